@@ -1,0 +1,151 @@
+// Package command holds all that heatsink knows about each Redis command.
+package command
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/resp"
+)
+
+// Kind says what a command does, as far as a proxy must care.
+type Kind uint8
+
+// The kinds of command. Those from Alone on never travel on a shared connection
+// as they are.
+const (
+	Plain     Kind = iota // touches no key's value
+	Read                  // reads, but the reply depends on more than the value
+	Cacheable             // the same value always gives the same reply
+	MultiGet              // MGET: cacheable key by key
+	Write
+	Increment // a write that may be merged
+	Script    // a write that may reach keys it doesn't declare
+	Global    // may change any key, or who may read it
+	ListKeys  // its reply holds the names of keys
+
+	Alone    // must get past a busy connection, or ends its own
+	Identify // changes the connection's credentials, database or protocol
+	Reset
+	Quit
+	Multi
+	Exec
+	Discard
+	SetName
+	GetName
+	SetInfo
+	ClientID
+	Blocking // waits for data, except in a transaction
+	Stateful // needs a connection of its own
+	HTTP     // the start of a web request, which Redis hangs up on
+)
+
+// Reads reports whether the command reads its keys and changes none.
+func (k Kind) Reads() bool { return k == Read || k == Cacheable || k == MultiGet }
+
+// Writes reports whether the command may change a key.
+func (k Kind) Writes() bool {
+	return k == Write || k == Increment || k == Script || k == Global || k == Blocking
+}
+
+// Spec is a row of the command table.
+type Spec struct {
+	// Name is in lower case; a subcommand's is "parent|child".
+	Name string
+	// Arity counts the name too. A negative one is a minimum.
+	Arity int
+	Kind  Kind
+	// ClusterWide is set if one shard's answer would mislead on a Cluster.
+	ClusterWide bool
+
+	keys        keyFinder
+	subcommands map[string]*Spec
+	refine      func(args [][]byte) *Spec // for a command whose kind depends on its options
+	form        Form
+}
+
+// Keys appends the keys among args to dst.
+func (s *Spec) Keys(dst, args [][]byte) [][]byte {
+	if s.keys == nil {
+		return dst
+	}
+	return s.keys(dst, args)
+}
+
+// Accepts reports whether a command of count arguments has the right arity.
+func (s *Spec) Accepts(count int) bool {
+	return count == s.Arity || s.Arity < 0 && count >= -s.Arity
+}
+
+// Title returns the name as Redis's documentation writes it.
+func (s *Spec) Title() string { return strings.ToUpper(strings.ReplaceAll(s.Name, "|", " ")) }
+
+// IsGet reports whether this is GET itself.
+func (s *Spec) IsGet() bool { return s.form == Get }
+
+// Lookup returns the row for a command, or nil if the table has none.
+func Lookup(args [][]byte) *Spec {
+	spec := find(table, args[0])
+	switch {
+	case spec == nil:
+	case spec.subcommands != nil && len(args) > 1:
+		if sub := find(spec.subcommands, args[1]); sub != nil {
+			return sub
+		}
+	case spec.refine != nil:
+		if refined := spec.refine(args); refined != nil {
+			return refined
+		}
+	}
+	return spec
+}
+
+func find(specs map[string]*Spec, name []byte) *Spec {
+	var lower [24]byte // longer than any name in the table
+	if len(name) > len(lower) {
+		return nil
+	}
+	for i, b := range name {
+		if 'A' <= b && b <= 'Z' {
+			b += 'a' - 'A'
+		}
+		lower[i] = b
+	}
+	return specs[string(lower[:len(name)])]
+}
+
+// Learned returns a row for a command that the table lacks, from what COMMAND
+// says of it. To be safe it counts as a script: a write that may reach further
+// than the keys that it names.
+func Learned(name string, arity, firstKey, lastKey, step int, blocking bool) *Spec {
+	spec := &Spec{Name: name, Arity: arity, Kind: Script}
+	if firstKey > 0 {
+		spec.keys = stride(firstKey, lastKey, max(step, 1))
+	}
+	if blocking {
+		spec.Kind = Blocking
+	}
+	return spec
+}
+
+// OtherDatabase returns the key that MOVE or COPY writes in a database other
+// than the client's.
+func (s *Spec) OtherDatabase(args [][]byte) (db int, key []byte, ok bool) {
+	var number []byte
+	switch {
+	case s.Name == "move" && len(args) == 3:
+		key, number = args[1], args[2]
+	case s.Name == "copy":
+		for i := 3; i+1 < len(args); i++ {
+			if is(args[i], "db") {
+				key, number = args[2], args[i+1]
+			}
+		}
+	default:
+		return 0, nil, false
+	}
+	n, ok := resp.ParseInt(number)
+	return int(n), key, ok
+}
+
+func is(arg []byte, word string) bool { return bytes.EqualFold(arg, []byte(word)) }

@@ -1,0 +1,50 @@
+// Package epoch answers one question without a lock: may anything have been
+// written since I last looked?
+package epoch
+
+import "sync/atomic"
+
+// A clock's word holds the number of writes in flight in its low bits, and
+// above them a generation that only grows.
+const (
+	generation   = 1 << 24
+	inFlightMask = generation - 1
+)
+
+// Clock counts the writes to something. The zero Clock is ready for use.
+type Clock struct {
+	word   atomic.Uint64
+	parent *Clock
+}
+
+// Child returns a clock whose stamps also change with c's, so that a write to
+// everything need not visit every key.
+func (c *Clock) Child() *Clock { return &Clock{parent: c} }
+
+// Begin notes that a write is about to be sent.
+func (c *Clock) Begin() { c.word.Add(generation + 1) }
+
+// End notes that a write that began has been answered.
+func (c *Clock) End() { c.word.Add(generation - 1) }
+
+// Bump notes a write that is already over.
+func (c *Clock) Bump() { c.word.Add(generation) }
+
+// Stamp reads the clock.
+func (c *Clock) Stamp() Stamp {
+	word := c.word.Load()
+	if c.parent != nil {
+		return Stamp(word) + c.parent.Stamp()
+	}
+	return Stamp(word)
+}
+
+// Unchanged reports whether no write was in flight at s and none has begun
+// since: whatever was read after taking s is then still current.
+func (c *Clock) Unchanged(s Stamp) bool { return s.Quiet() && c.Stamp() == s }
+
+// Stamp is a reading of a Clock.
+type Stamp uint64
+
+// Quiet reports whether no write was in flight.
+func (s Stamp) Quiet() bool { return s&inFlightMask == 0 }

@@ -1,0 +1,176 @@
+// Package resp finds the frames of the Redis protocol in a stream of bytes. It
+// decodes no more than a proxy needs: frames travel on as they came.
+package resp
+
+import (
+	"bytes"
+	"math"
+)
+
+// The first three limits are Redis's defaults.
+const (
+	maxLine    = 64 << 10
+	maxBulk    = 512 << 20
+	maxCommand = 1 << 30
+	maxArgs    = 16 << 20
+)
+
+// ProtocolError is a malformed frame, in Redis's words. Nothing can follow it.
+type ProtocolError string
+
+func (e ProtocolError) Error() string { return "Protocol error: " + string(e) }
+
+// Command is one request. It is valid until the next call to its Parser.
+type Command struct {
+	// Frame is a well-formed array of bulk strings, whatever the client sent.
+	Frame []byte
+	// Args is empty for a blank line or an empty array, which get no reply.
+	Args [][]byte
+}
+
+// Parser reads commands. It remembers how far it got in an incomplete one, so a
+// command costs the same however it is cut, and it allocates for bytes that have
+// arrived, never for a declared size.
+type Parser struct {
+	pos       int // of the next byte to look at; 0 between commands
+	missing   int // arguments yet to come
+	spans     []span
+	irregular bool // a line didn't end in CRLF
+	args      [][]byte
+	rebuilt   []byte
+}
+
+type span struct{ start, end int32 }
+
+// keptArgs bounds what an idle Parser holds on to after a large command.
+const keptArgs = 1024
+
+// Next parses the command at the start of data, and returns its length. If that
+// is 0, call again with the same bytes and more.
+func (p *Parser) Next(data []byte) (Command, int, error) {
+	if p.pos == 0 {
+		if len(data) == 0 {
+			p.release()
+			return Command{}, 0, nil
+		}
+		if data[0] != '*' {
+			return p.inline(data)
+		}
+		if complete, err := p.header(data); !complete {
+			return Command{}, 0, err
+		}
+	}
+	for ; p.missing > 0; p.missing-- {
+		if complete, err := p.argument(data); !complete {
+			return Command{}, 0, err
+		}
+	}
+
+	p.args = p.args[:0]
+	for _, s := range p.spans {
+		p.args = append(p.args, data[s.start:s.end:s.end])
+	}
+	length := p.pos
+	p.pos = 0
+	if p.irregular {
+		return p.rebuild(), length, nil
+	}
+	return Command{Frame: data[:length], Args: p.args}, length, nil
+}
+
+func (p *Parser) header(data []byte) (complete bool, err error) {
+	p.spans, p.irregular = p.spans[:0], false
+	line, complete := p.line(data)
+	if !complete {
+		return false, tooLong(data, "too big mbulk count string")
+	}
+	count, ok := ParseInt(line[1:])
+	if !ok || count > maxArgs {
+		return false, ProtocolError("invalid multibulk length")
+	}
+	p.pos, p.missing = len(line)+2, int(max(count, 0))
+	return true, nil
+}
+
+func (p *Parser) argument(data []byte) (complete bool, err error) {
+	rest := data[p.pos:]
+	line, complete := p.line(rest)
+	if !complete {
+		return false, tooLong(rest, "too big bulk count string")
+	}
+	if rest[0] != '$' {
+		return false, ProtocolError("expected '$', got '" + string(rest[:1]) + "'")
+	}
+	size, ok := ParseInt(line[1:])
+	if !ok || size < 0 || size > maxBulk {
+		return false, ProtocolError("invalid bulk length")
+	}
+	start := p.pos + len(line) + 2
+	end := start + int(size)
+	if end > maxCommand {
+		return false, ProtocolError("too big request")
+	}
+	if len(data) < end+2 {
+		return false, nil
+	}
+	p.irregular = p.irregular || data[end] != '\r' || data[end+1] != '\n'
+	p.spans = append(p.spans, span{int32(start), int32(end)})
+	p.pos = end + 2
+	return true, nil
+}
+
+// line returns data up to its first CR. Redis skips the next byte unseen.
+func (p *Parser) line(data []byte) (line []byte, complete bool) {
+	end := bytes.IndexByte(data, '\r')
+	if end < 0 || end+1 == len(data) {
+		return nil, false
+	}
+	p.irregular = p.irregular || data[end+1] != '\n'
+	return data[:end], true
+}
+
+func tooLong(unterminated []byte, err ProtocolError) error {
+	if len(unterminated) > maxLine {
+		return err
+	}
+	return nil
+}
+
+// rebuild frames the arguments afresh, so that a server that is stricter than we
+// are never has cause to close a connection that other clients share.
+func (p *Parser) rebuild() Command {
+	p.rebuilt = AppendCommand(p.rebuilt[:0], p.args...)
+	return Command{Frame: p.rebuilt, Args: p.args}
+}
+
+// release lets go of the caller's buffer, and of what a large command grew.
+func (p *Parser) release() {
+	if cap(p.args) > keptArgs || cap(p.rebuilt) > keptArgs {
+		*p = Parser{}
+	}
+	clear(p.args[:cap(p.args)])
+}
+
+// ParseInt reads an integer as strictly as Redis does: no sign but a minus, no
+// leading zero, no "-0" and no space.
+func ParseInt(text []byte) (n int64, ok bool) {
+	digits, negative := text, len(text) > 0 && text[0] == '-'
+	if negative {
+		digits = text[1:]
+	}
+	const maxDigits = 19 // so the sum below can't overflow
+	if len(digits) == 0 || len(digits) > maxDigits || digits[0] == '0' && len(text) > 1 {
+		return 0, false
+	}
+	var magnitude uint64
+	for _, digit := range digits {
+		if digit -= '0'; digit > 9 {
+			return 0, false
+		}
+		magnitude = magnitude*10 + uint64(digit)
+	}
+	if negative {
+		return int64(-magnitude), magnitude <= -math.MinInt64
+	}
+	return int64(magnitude), magnitude <= math.MaxInt64
+}

@@ -1,0 +1,141 @@
+package resp
+
+import (
+	"bytes"
+	"iter"
+	"math"
+)
+
+// Scanner finds where RESP2 and RESP3 replies end. Like a Parser, it resumes
+// where it stopped.
+type Scanner struct {
+	pos     int
+	missing int // values yet to come, at any depth
+}
+
+// Next returns the length of the first count replies in data. If that is 0, call
+// again with the same bytes and more.
+func (s *Scanner) Next(data []byte, count int) (int, error) {
+	if s.pos == 0 {
+		s.missing = count
+	}
+	for s.missing > 0 {
+		rest := data[s.pos:]
+		newline := bytes.IndexByte(rest, '\n')
+		if newline < 0 {
+			return 0, nil
+		}
+		if newline < 2 {
+			return 0, errNotRedis
+		}
+		body, children, ok := shape(rest[0], rest[1:newline-1])
+		if !ok {
+			return 0, errNotRedis
+		}
+		if len(rest) < newline+1+body {
+			return 0, nil
+		}
+		s.pos += newline + 1 + body
+		s.missing += children - 1
+	}
+	length := s.pos
+	s.pos = 0
+	return length, nil
+}
+
+const errNotRedis = ProtocolError("the server's reply isn't RESP")
+
+// shape returns how many bytes and how many values follow a value's first line.
+func shape(kind byte, line []byte) (body, children int, ok bool) {
+	switch kind {
+	case '+', '-', ':', '_', ',', '#', '(':
+		return 0, 0, true
+	}
+	n, ok := ParseInt(line)
+	if !ok || n < 0 || n > math.MaxInt64/4 {
+		return 0, 0, ok && n == -1
+	}
+	switch kind {
+	case '$', '=', '!':
+		return int(n) + 2, 0, true
+	case '*', '~', '>':
+		return 0, int(n), true
+	case '%':
+		return 0, 2 * int(n), true
+	case '|': // attributes, and then the value that they describe
+		return 0, 2*int(n) + 1, true
+	}
+	return 0, 0, false
+}
+
+// Cut splits the first reply off a run of whole replies.
+func Cut(replies []byte) (first, rest []byte) {
+	var s Scanner
+	length, err := s.Next(replies, 1)
+	if length == 0 || err != nil {
+		return replies, nil
+	}
+	return replies[:length], replies[length:]
+}
+
+// All yields each of a run of whole replies.
+func All(replies []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for len(replies) > 0 {
+			var first []byte
+			if first, replies = Cut(replies); !yield(first) {
+				return
+			}
+		}
+	}
+}
+
+// Elements returns the run of replies inside an array or a push, and nothing for
+// a null or any other type.
+func Elements(reply []byte) []byte {
+	if len(reply) == 0 || reply[0] != '*' && reply[0] != '>' {
+		return nil
+	}
+	return reply[bytes.IndexByte(reply, '\n')+1:]
+}
+
+// Text returns the content of a simple or bulk string, an error or a number. It
+// is nil for a null.
+func Text(reply []byte) []byte {
+	if IsNull(reply) {
+		return nil
+	}
+	if reply[0] == '$' {
+		return reply[bytes.IndexByte(reply, '\n')+1 : len(reply)-2]
+	}
+	return reply[1 : len(reply)-2]
+}
+
+// Int returns the value of an integer reply.
+func Int(reply []byte) (n int64, ok bool) {
+	if reply[0] != ':' {
+		return 0, false
+	}
+	return ParseInt(Text(reply))
+}
+
+// IsNull reports whether reply is a null of either protocol.
+func IsNull(reply []byte) bool {
+	return reply[0] == '_' || (reply[0] == '$' || reply[0] == '*') && reply[1] == '-'
+}
+
+// IsError reports whether reply is an error.
+func IsError(reply []byte) bool { return reply[0] == '-' || reply[0] == '!' }
+
+// HasError reports whether reply is an error whose text begins with any of prefixes.
+func HasError(reply []byte, prefixes ...string) bool {
+	if reply[0] != '-' {
+		return false
+	}
+	for _, prefix := range prefixes {
+		if len(reply) > len(prefix) && string(reply[1:1+len(prefix)]) == prefix {
+			return true
+		}
+	}
+	return false
+}

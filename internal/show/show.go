@@ -1,0 +1,42 @@
+// Package show turns keys, which are any bytes, into text that is safe in JSON,
+// a label, a terminal or a log.
+package show
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// maxKeyBytes is how much of a long key is shown.
+const maxKeyBytes = 128
+
+// Key escapes key as redis-cli does. A long key is cut and ends with a hash of
+// the whole, so that it stays unique. If redactAs isn't empty, it stands in for
+// the key's text.
+func Key(key, redactAs string) string {
+	switch {
+	case redactAs != "":
+		return fmt.Sprintf("%s#%016x", escape(redactAs), xxhash.Sum64String(key))
+	case len(key) > maxKeyBytes:
+		return fmt.Sprintf("%s...#%016x", escape(key[:maxKeyBytes]), xxhash.Sum64String(key))
+	}
+	return escape(key)
+}
+
+func escape(key string) string {
+	const special, letters = "\\\"\n\r\t\a\b", `\"nrtab`
+	var text strings.Builder
+	for _, b := range []byte(key) {
+		switch i := strings.IndexByte(special, b); {
+		case i >= 0:
+			text.WriteString(`\` + letters[i:i+1])
+		case b < ' ' || b > '~':
+			fmt.Fprintf(&text, `\x%02x`, b)
+		default:
+			text.WriteByte(b)
+		}
+	}
+	return text.String()
+}

@@ -1,0 +1,57 @@
+package sock
+
+import (
+	"slices"
+	"sync"
+)
+
+// BufferSize is the capacity of a pooled buffer.
+const BufferSize = 64 << 10
+
+var buffers = sync.Pool{New: func() any { return new([BufferSize]byte) }}
+
+// Buffer returns an empty buffer from a pool that all connections share, so
+// that an idle one needs none.
+func Buffer() []byte { return buffers.Get().(*[BufferSize]byte)[:0] }
+
+// Recycle gives back a buffer. One that has grown is left to the collector.
+func Recycle(buffer []byte) {
+	if cap(buffer) == BufferSize {
+		buffers.Put((*[BufferSize]byte)(buffer[:BufferSize]))
+	}
+}
+
+// window holds the bytes that have been read and not yet used.
+type window struct {
+	buffer []byte
+	start  int
+}
+
+// space returns room to read into.
+func (w *window) space() []byte {
+	if w.buffer == nil {
+		w.buffer = Buffer()
+	}
+	if w.start > 0 {
+		w.buffer, w.start = append(w.buffer[:0], w.buffer[w.start:]...), 0
+	}
+	if len(w.buffer) == cap(w.buffer) {
+		w.buffer = slices.Grow(w.buffer, len(w.buffer))
+	}
+	return w.buffer[len(w.buffer):cap(w.buffer)]
+}
+
+// grow takes in n bytes that were read into space, and returns all unused bytes.
+func (w *window) grow(n int) []byte {
+	w.buffer = w.buffer[:len(w.buffer)+n]
+	return w.buffer[w.start:]
+}
+
+func (w *window) discard(n int) { w.start += n }
+
+func (w *window) releaseIfEmpty() {
+	if w.start == len(w.buffer) {
+		Recycle(w.buffer)
+		*w = window{}
+	}
+}

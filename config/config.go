@@ -1,0 +1,165 @@
+// Package config turns a file, the environment and flags into one validated
+// value, which nothing changes afterwards.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"time"
+)
+
+// Config is every setting. Get one from Load or Parse.
+type Config struct {
+	Listen string // host:port, or unix:PATH
+	Admin  string // the same, or empty for off
+	Redis  Redis
+	Hotkey Hotkey
+	Cache  Cache
+	Buffer Buffer
+	Salt   Salt
+
+	observe bool
+	journal string
+	rules   []rule
+}
+
+// Redis says where Redis is and how heatsink uses it.
+type Redis struct {
+	URLs         []string
+	Username     string
+	PasswordFile string
+	Timeout      time.Duration
+	KeyPrefix    string
+}
+
+// Hotkey says what makes a key hot.
+type Hotkey struct {
+	Threshold int
+	Bandwidth int
+	Cooldown  time.Duration
+	MaxKeys   int
+}
+
+// Cache bounds the cache.
+type Cache struct {
+	Size   int
+	MaxAge time.Duration
+}
+
+// Buffer is for deferred increments.
+type Buffer struct {
+	Interval time.Duration
+}
+
+// Salt is for salted counters.
+type Salt struct {
+	RatePerPart  int
+	MaxWidth     int
+	FoldInterval time.Duration
+	Cooldown     time.Duration
+}
+
+func defaults() *Config {
+	return &Config{
+		Listen: "127.0.0.1:6380",
+		Admin:  "127.0.0.1:9380",
+		Redis:  Redis{URLs: []string{"redis://127.0.0.1:6379"}, Timeout: 5 * time.Second, KeyPrefix: "heatsink:"},
+		Hotkey: Hotkey{Threshold: 50, Bandwidth: 1 << 20, Cooldown: 10 * time.Second, MaxKeys: 4096},
+		Cache:  Cache{Size: 64 << 20, MaxAge: time.Second},
+		Buffer: Buffer{Interval: 100 * time.Millisecond},
+		Salt:   Salt{RatePerPart: 5000, MaxWidth: 32, FoldInterval: time.Second, Cooldown: time.Minute},
+	}
+}
+
+// Flags are the values of the command line or the environment, which beat the
+// file's. An empty one is unset.
+type Flags struct {
+	Listen, Admin, Mode, Journal string
+	Redis, Salt, Defer           []string
+}
+
+// Load reads the file at path, if path isn't empty, and applies flags.
+func Load(path string, flags Flags) (*Config, error) {
+	var text []byte
+	if path != "" {
+		var err error
+		if text, err = os.ReadFile(path); err != nil {
+			return nil, fmt.Errorf("reading the configuration: %w", err)
+		}
+	}
+	return Parse(path, text, flags)
+}
+
+// Parse is Load for text that is already in memory. Errors call it name.
+func Parse(name string, text []byte, flags Flags) (*Config, error) {
+	c := defaults()
+	if err := errors.Join(c.readFile(name, text), c.applyFlags(flags)); err != nil {
+		return nil, err
+	}
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Config) applyFlags(flags Flags) error {
+	var problems []error
+	apply := func(flag string, to value, texts ...string) {
+		if texts = nonEmpty(texts); len(texts) > 0 {
+			if err := to.set(texts); err != nil {
+				problems = append(problems, fmt.Errorf("--%s: %w", flag, err))
+			}
+		}
+	}
+	settings := c.settings()
+	apply("listen", settings.find("listen"), flags.Listen)
+	apply("admin", settings.find("admin"), flags.Admin)
+	apply("mode", settings.find("mode"), flags.Mode)
+	apply("journal", settings.find("buffer.journal"), flags.Journal)
+	apply("redis", settings.find("redis.url"), flags.Redis...)
+
+	var first []rule
+	for _, glob := range nonEmpty(flags.Salt) {
+		first = append(first, rule{origin: "--salt", match: glob, sets: []string{"salt"}, policy: Policy{Salt: SaltAuto}})
+	}
+	for _, glob := range nonEmpty(flags.Defer) {
+		first = append(first, rule{origin: "--defer", match: glob, sets: []string{"increments"}, policy: Policy{Increments: IncrementsDeferred}})
+	}
+	c.rules = append(first, c.rules...)
+	return errors.Join(problems...)
+}
+
+func nonEmpty(texts []string) []string {
+	return slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return text == "" })
+}
+
+// check finds the settings that are each valid but don't agree.
+func (c *Config) check() error {
+	var problems []error
+	for _, r := range c.rules {
+		if r.policy.Increments == IncrementsDeferred && c.journal == "" {
+			problems = append(problems, fmt.Errorf("%s: deferring increments needs --journal none or buffer.journal: none, "+
+				"to accept that a crash loses up to buffer.interval of them", r.origin))
+		}
+		if r.policy.Salt > c.Salt.MaxWidth {
+			problems = append(problems, fmt.Errorf("%s: salt: %d is above salt.max_width, which is %d", r.origin, r.policy.Salt, c.Salt.MaxWidth))
+		}
+	}
+	for _, text := range c.Redis.URLs {
+		u, err := url.Parse(text)
+		if err != nil || u.User == nil {
+			continue
+		}
+		switch _, hasPassword := u.User.Password(); {
+		case hasPassword && c.Redis.PasswordFile != "":
+			problems = append(problems, errors.New("redis.url has a password and redis.password_file is set: keep one"))
+		case !hasPassword && c.Redis.PasswordFile == "":
+			problems = append(problems, errors.New("redis.url has one word before its @, which could be a user or a password: "+
+				"write USER:PASSWORD@ or :PASSWORD@, or set redis.username"))
+		}
+	}
+	return errors.Join(problems...)
+}

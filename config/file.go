@@ -1,0 +1,155 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// fileReader walks a file's YAML, and collects every problem with its line.
+type fileReader struct {
+	name     string
+	problems []error
+}
+
+func (c *Config) readFile(name string, text []byte) error {
+	f := &fileReader{name: name}
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	for seen := false; ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return errors.Join(f.problems...)
+		case err != nil:
+			return fmt.Errorf("%s: %w", name, err)
+		case len(document.Content) == 0 || isNull(document.Content[0]):
+		case seen:
+			f.complain(document.Content[0], "a second YAML document; expected one")
+		default:
+			seen = true
+			f.readSection(c, "", document.Content[0])
+		}
+	}
+}
+
+func (f *fileReader) complain(at *yaml.Node, problem string) {
+	f.problems = append(f.problems, fmt.Errorf("%s: %s", f.place(at), problem))
+}
+
+func (f *fileReader) place(at *yaml.Node) string { return fmt.Sprintf("%s, line %d", f.name, at.Line) }
+
+// readSection reads the top level, or the section whose name and dot are prefix.
+func (f *fileReader) readSection(c *Config, prefix string, node *yaml.Node) {
+	all := c.settings()
+	var names []string
+	for _, s := range all {
+		if rest, ok := strings.CutPrefix(s.name, prefix); ok {
+			name, _, _ := strings.Cut(rest, ".")
+			names = append(names, name)
+		}
+	}
+	if names = slices.Compact(names); prefix == "" {
+		names = append(names, "rules")
+	}
+	for field, content := range f.fields(node, prefix, names) {
+		switch name := prefix + field; {
+		case name == "rules":
+			f.readRules(c, content)
+		case all.find(name) != nil:
+			f.readValue(name, all.find(name), content)
+		default:
+			f.readSection(c, name+".", content)
+		}
+	}
+}
+
+func (f *fileReader) readRules(c *Config, node *yaml.Node) {
+	if node.Kind != yaml.SequenceNode {
+		f.complain(node, `rules: expected a list, each entry starting with "- match:"`)
+		return
+	}
+	for _, entry := range node.Content {
+		r := rule{origin: f.place(entry)}
+		all := append(settings{{"match", text(&r.match)}}, r.policy.settings()...)
+		var names []string
+		for _, s := range all {
+			names = append(names, s.name)
+		}
+		before := len(f.problems)
+		for field, content := range f.fields(entry, "", names) {
+			f.readValue(field, all.find(field), content)
+			if field != "match" {
+				r.sets = append(r.sets, field)
+			}
+		}
+		switch {
+		case len(f.problems) > before:
+		case r.match == "":
+			f.complain(entry, `a rule needs a glob, such as match: "views:*"`)
+		case r.policy.conflicts():
+			f.complain(entry, fmt.Sprintf("salt and increments: %v can't be in one rule; keep one", all.find("increments")))
+		}
+		c.rules = append(c.rules, r)
+	}
+}
+
+// fields yields the fields of a mapping that are among names and have a value.
+func (f *fileReader) fields(node *yaml.Node, prefix string, names []string) iter.Seq2[string, *yaml.Node] {
+	return func(yield func(string, *yaml.Node) bool) {
+		if node = dealias(node); node.Kind != yaml.MappingNode {
+			f.complain(node, "expected fields written as NAME: VALUE, such as "+prefix+names[0])
+			return
+		}
+		lines := map[string]int{}
+		for pair := range slices.Chunk(node.Content, 2) {
+			key, content := pair[0], dealias(pair[1])
+			switch {
+			case !slices.Contains(names, key.Value):
+				f.complain(key, fmt.Sprintf("unknown field %s; expected %s", quoteSafely(prefix+key.Value), oneOf(names)))
+			case lines[key.Value] != 0:
+				f.complain(key, fmt.Sprintf("%s%s is already set on line %d", prefix, key.Value, lines[key.Value]))
+			case !isNull(content) && !yield(key.Value, content):
+				return
+			}
+			lines[key.Value] = key.Line
+		}
+	}
+}
+
+func (f *fileReader) readValue(name string, to value, node *yaml.Node) {
+	items := []*yaml.Node{node}
+	if node.Kind == yaml.SequenceNode {
+		items = node.Content
+	}
+	var texts []string
+	for _, item := range items {
+		if item = dealias(item); item.Kind != yaml.ScalarNode {
+			f.complain(item, name+": expected a plain value; quote it if it has a colon or a brace")
+			return
+		}
+		texts = append(texts, item.Value)
+	}
+	// An unquoted glob such as [ab] is a list to YAML, and mustn't pass for "ab".
+	if _, takesList := to.(urls); node.Kind == yaml.SequenceNode && !takesList {
+		f.complain(node, name+": expected one value, not a list; quote it if it starts with [")
+		return
+	}
+	if err := to.set(texts); err != nil {
+		f.complain(node, name+": "+err.Error())
+	}
+}
+
+func dealias(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }

@@ -1,0 +1,122 @@
+package config
+
+import (
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/glob"
+	"github.com/heatsink/heatsink/internal/show"
+)
+
+// Reads says how a hot key's reads are served.
+type Reads uint8
+
+// The values of a rule's reads field.
+const (
+	ReadsCached Reads = iota
+	ReadsShared
+	ReadsDirect
+)
+
+// Increments says how a hot key's increments are sent.
+type Increments uint8
+
+// The values of a rule's increments field.
+const (
+	IncrementsMerged Increments = iota
+	IncrementsDeferred
+	IncrementsDirect
+)
+
+// SaltAuto is the Salt of a key whose width follows its rate.
+const SaltAuto = -1
+
+// Policy is what the rules say of one key.
+type Policy struct {
+	Observe    bool
+	Threshold  int
+	Pin        bool
+	Reads      Reads
+	MaxStale   time.Duration
+	Increments Increments
+	Salt       int // 0 for off, SaltAuto, or a width
+
+	redact bool
+}
+
+type rule struct {
+	origin string // a flag, or a file and line
+	match  string
+	sets   []string // the fields of policy that the rule sets
+	policy Policy
+}
+
+// PolicyFor applies the rules to key: for each field, the first matching rule
+// that sets it wins.
+func (c *Config) PolicyFor(key []byte) Policy {
+	policy, _ := c.resolve(key)
+	return policy
+}
+
+// resolve also returns the rule that decided each field.
+func (c *Config) resolve(key []byte) (Policy, map[string]*rule) {
+	policy := Policy{Observe: c.observe, Threshold: c.Hotkey.Threshold}
+	decided := map[string]*rule{}
+	for i := range c.rules {
+		r := &c.rules[i]
+		if !glob.Match(r.match, key) {
+			continue
+		}
+		for _, field := range r.sets {
+			if decided[field] != nil {
+				continue
+			}
+			tried := policy
+			err := tried.settings().find(field).set([]string{r.policy.settings().find(field).String()})
+			if err == nil && !tried.conflicts() { // of two that conflict, the earlier wins
+				policy, decided[field] = tried, r
+			}
+		}
+	}
+	return policy, decided
+}
+
+// conflicts reports whether p both salts increments and sends them another way.
+func (p *Policy) conflicts() bool { return p.Salt != 0 && p.Increments != IncrementsMerged }
+
+// ShowKey returns key as text for people: escaped, cut if long, and reduced to a
+// glob and a hash if a rule redacts it.
+func (c *Config) ShowKey(key string) string {
+	if policy, decided := c.resolve([]byte(key)); policy.redact {
+		return show.Key(key, decided["redact"].match)
+	}
+	return show.Key(key, "")
+}
+
+// LowestThreshold returns the least rate at which any key can turn hot.
+func (c *Config) LowestThreshold() int {
+	lowest := c.Hotkey.Threshold
+	for _, r := range c.rules {
+		if r.policy.Threshold > 0 {
+			lowest = min(lowest, r.policy.Threshold)
+		}
+	}
+	return lowest
+}
+
+// Pinned returns a test for pinned keys that is cheap enough for every command,
+// or nil if no rule pins any.
+func (c *Config) Pinned() func(key []byte) bool {
+	if !slices.ContainsFunc(c.rules, func(r rule) bool { return r.policy.Pin }) {
+		return nil
+	}
+	deciding := slices.DeleteFunc(slices.Clone(c.rules), func(r rule) bool { return !slices.Contains(r.sets, "pin") })
+	return func(key []byte) bool {
+		for i := range deciding {
+			if glob.Match(deciding[i].match, key) {
+				return deciding[i].policy.Pin
+			}
+		}
+		return false
+	}
+}

@@ -1,0 +1,65 @@
+package config
+
+import "time"
+
+// setting is a field of the file, bound to where its value is kept. Reading,
+// printing and explaining all work from the same lists of settings.
+type setting struct {
+	name  string // with its section: "cache.size"
+	value value
+}
+
+type settings []setting
+
+func (s settings) find(name string) value {
+	for _, candidate := range s {
+		if candidate.name == name {
+			return candidate.value
+		}
+	}
+	return nil
+}
+
+const (
+	million  = 1_000_000
+	day      = 24 * time.Hour
+	maxWidth = 256
+)
+
+func (c *Config) settings() settings {
+	return settings{
+		{"listen", address(&c.Listen, false)},
+		{"admin", address(&c.Admin, true)},
+		{"mode", mode(&c.observe)},
+		{"redis.url", urls{&c.Redis.URLs}},
+		{"redis.username", text(&c.Redis.Username)},
+		{"redis.password_file", text(&c.Redis.PasswordFile)},
+		{"redis.timeout", duration(&c.Redis.Timeout, time.Millisecond)},
+		{"redis.key_prefix", keyPrefix(&c.Redis.KeyPrefix)},
+		{"hotkey.threshold", count(&c.Hotkey.Threshold, 1000*million)},
+		{"hotkey.bandwidth", size(&c.Hotkey.Bandwidth)},
+		{"hotkey.cooldown", duration(&c.Hotkey.Cooldown, time.Millisecond)},
+		{"hotkey.max_keys", count(&c.Hotkey.MaxKeys, million)},
+		{"cache.size", size(&c.Cache.Size)},
+		{"cache.max_age", duration(&c.Cache.MaxAge, time.Millisecond)},
+		{"buffer.interval", duration(&c.Buffer.Interval, time.Millisecond)},
+		{"buffer.journal", journal(&c.journal)},
+		{"salt.rate_per_part", count(&c.Salt.RatePerPart, 1000*million)},
+		{"salt.max_width", count(&c.Salt.MaxWidth, maxWidth)},
+		{"salt.fold_interval", duration(&c.Salt.FoldInterval, time.Millisecond)},
+		{"salt.cooldown", duration(&c.Salt.Cooldown, time.Millisecond)},
+	}
+}
+
+func (p *Policy) settings() settings {
+	return settings{
+		{"mode", mode(&p.Observe)},
+		{"threshold", count(&p.Threshold, 1000*million)},
+		{"pin", boolean(&p.Pin)},
+		{"reads", choice(&p.Reads, "cached", "shared", "direct")},
+		{"max_stale", duration(&p.MaxStale, 0)},
+		{"increments", choice(&p.Increments, "merged", "deferred", "direct")},
+		{"salt", width(&p.Salt)},
+		{"redact", boolean(&p.redact)},
+	}
+}

@@ -1,0 +1,240 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// value is where one setting is kept.
+type value interface {
+	// set takes one text. Only urls take more.
+	set(texts []string) error
+	// String gives the value as YAML, with no password.
+	String() string
+}
+
+// scalar is a value with one text.
+type scalar[T any] struct {
+	at       *T
+	expected string
+	parse    func(string) (T, bool)
+	format   func(T) string
+}
+
+func (s scalar[T]) set(texts []string) error {
+	parsed, ok := s.parse(texts[0])
+	if !ok {
+		return fmt.Errorf("expected %s, not %s", s.expected, quoteSafely(texts[0]))
+	}
+	*s.at = parsed
+	return nil
+}
+
+func (s scalar[T]) String() string { return s.format(*s.at) }
+
+// quoteSafely quotes a bad value, unless it is a URL in the wrong place, which
+// may hold a password.
+func quoteSafely(text string) string {
+	if strings.Contains(text, "@") {
+		return "something with an @"
+	}
+	return strconv.Quote(text)
+}
+
+func text(at *string) value {
+	return scalar[string]{at, "text", func(s string) (string, bool) { return s, true }, strconv.Quote}
+}
+
+func keyPrefix(at *string) value {
+	return scalar[string]{at, "a prefix that isn't empty and has no { or }", func(s string) (string, bool) {
+		return s, s != "" && !strings.ContainsAny(s, "{}")
+	}, strconv.Quote}
+}
+
+func journal(at *string) value {
+	return scalar[string]{at, "none (this version keeps no journal on disk)", func(s string) (string, bool) {
+		return s, s == "" || s == "none"
+	}, strconv.Quote}
+}
+
+func isOff(s string) bool { return strings.EqualFold(s, "off") || strings.EqualFold(s, "false") }
+
+func address(at *string, mayBeOff bool) value {
+	expected := "host:port or unix:PATH"
+	if mayBeOff {
+		expected = "host:port, unix:PATH or off"
+	}
+	return scalar[string]{at, expected, func(s string) (string, bool) {
+		if path, ok := strings.CutPrefix(s, "unix:"); ok {
+			return s, path != ""
+		}
+		if isOff(s) {
+			return "", mayBeOff
+		}
+		_, port, err := net.SplitHostPort(s)
+		return s, err == nil && isPort(port) && !strings.ContainsAny(s, "/@")
+	}, func(s string) string {
+		if s == "" {
+			return "off"
+		}
+		return strconv.Quote(s)
+	}}
+}
+
+func isPort(s string) bool {
+	_, err := strconv.ParseUint(s, 10, 16)
+	return err == nil
+}
+
+func mode(observe *bool) value {
+	return scalar[bool]{observe, "active or observe", func(s string) (bool, bool) {
+		return s == "observe", s == "observe" || s == "active"
+	}, func(observe bool) string {
+		if observe {
+			return "observe"
+		}
+		return "active"
+	}}
+}
+
+func boolean(at *bool) value {
+	return scalar[bool]{at, "true or false", func(s string) (bool, bool) {
+		on := slices.Contains([]string{"true", "on", "yes"}, strings.ToLower(s))
+		return on, on || isOff(s) || strings.EqualFold(s, "no")
+	}, strconv.FormatBool}
+}
+
+// choice takes the names in the order of T's constants.
+func choice[T ~uint8](at *T, names ...string) value {
+	return scalar[T]{at, oneOf(names), func(s string) (T, bool) {
+		i := slices.Index(names, s)
+		return T(i), i >= 0
+	}, func(v T) string { return names[v] }}
+}
+
+func oneOf(names []string) string {
+	last := len(names) - 1
+	if last == 0 {
+		return names[0]
+	}
+	return strings.Join(names[:last], ", ") + " or " + names[last]
+}
+
+func count(at *int, most int) value {
+	return scalar[int]{at, fmt.Sprintf("a whole number from 1 to %d", most), func(s string) (int, bool) {
+		n, err := strconv.Atoi(strings.ReplaceAll(s, "_", ""))
+		return n, err == nil && 1 <= n && n <= most
+	}, strconv.Itoa}
+}
+
+func width(at *int) value {
+	return scalar[int]{at, fmt.Sprintf("off, auto or a width from 2 to %d", maxWidth), func(s string) (int, bool) {
+		switch {
+		case isOff(s):
+			return 0, true
+		case s == "auto":
+			return SaltAuto, true
+		}
+		n, err := strconv.Atoi(s)
+		return n, err == nil && 2 <= n && n <= maxWidth
+	}, func(n int) string {
+		switch n {
+		case 0:
+			return "off"
+		case SaltAuto:
+			return "auto"
+		}
+		return strconv.Itoa(n)
+	}}
+}
+
+func duration(at *time.Duration, least time.Duration) value {
+	expected := fmt.Sprintf("a duration with its unit, such as 250ms or 5s, from %v to 24h", least)
+	return scalar[time.Duration]{at, expected, func(s string) (time.Duration, bool) {
+		d, err := time.ParseDuration(strings.ReplaceAll(s, " ", ""))
+		return d, err == nil && least <= d && d <= day
+	}, time.Duration.String}
+}
+
+// Redis's units and Kubernetes's agree wherever they overlap, case aside.
+var (
+	sizeSyntax = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?([a-z]*)$`)
+	sizeUnits  = map[string]float64{
+		"": 1, "b": 1, "k": 1e3, "m": 1e6, "g": 1e9,
+		"kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30,
+		"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30,
+		"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30,
+	}
+)
+
+func size(at *int) value {
+	return scalar[int]{at, "a size such as 64mb or 64Mi, from 1kb to 1024gb", func(s string) (int, bool) {
+		parts := sizeSyntax.FindStringSubmatch(strings.ToLower(s))
+		if parts == nil {
+			return 0, false
+		}
+		number, err := strconv.ParseFloat(parts[1], 64)
+		bytes := number * sizeUnits[parts[2]]
+		return int(bytes), err == nil && 1<<10 <= bytes && bytes <= 1<<40
+	}, func(bytes int) string {
+		for _, unit := range []string{"gb", "mb", "kb"} {
+			if per := int(sizeUnits[unit]); bytes%per == 0 {
+				return strconv.Itoa(bytes/per) + unit
+			}
+		}
+		return strconv.Itoa(bytes)
+	}}
+}
+
+// urls is one Redis URL or a list. Its errors never repeat one, for the password.
+type urls struct{ at *[]string }
+
+func (u urls) set(texts []string) error {
+	if len(texts) == 0 {
+		return errors.New("expected at least one URL")
+	}
+	for _, text := range texts {
+		if err := checkURL(text); err != nil {
+			return err
+		}
+	}
+	*u.at = texts
+	return nil
+}
+
+func checkURL(text string) error {
+	u, err := url.Parse(text)
+	switch {
+	case err == nil && u.Scheme == "rediss":
+		return errors.New("expected redis:// or unix:// (this version has no TLS)")
+	case err != nil, u.Scheme != "redis" && u.Scheme != "unix", u.Opaque != "",
+		u.Scheme == "redis" && (u.Hostname() == "" || u.Port() != "" && !isPort(u.Port())),
+		u.Scheme == "unix" && (u.Path == "" || u.Host != ""):
+		return errors.New("expected redis://[USER:PASSWORD@]HOST[:PORT] or unix:///PATH, with special characters percent-encoded")
+	case u.RawQuery != "" || u.Fragment != "":
+		return errors.New("expected a URL with no ? or # part; percent-encode these in a password")
+	case u.Scheme == "redis" && strings.Trim(u.Path, "/0") != "":
+		return errors.New("expected a URL with no database, since each client selects its own")
+	}
+	return nil
+}
+
+func (u urls) String() string {
+	var shown []string
+	for _, text := range *u.at {
+		if parsed, err := url.Parse(text); err == nil {
+			shown = append(shown, strconv.Quote(parsed.Redacted()))
+		}
+	}
+	if len(shown) == 1 {
+		return shown[0]
+	}
+	return "[" + strings.Join(shown, ", ") + "]"
+}

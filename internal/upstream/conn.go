@@ -1,0 +1,204 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/sock"
+)
+
+// conn is one connection, from its dial to its end: a writer and a reader around
+// an ordered queue.
+//
+//  1. Requests are written, and answered, in the order queued.
+//  2. None is written before the handshake has succeeded.
+//  3. None is written twice. When the oldest is overdue the connection ends and
+//     all fail, so a late reply can't reach the wrong request.
+type conn struct {
+	link  *Link
+	abort context.CancelCauseFunc
+	wake  chan struct{}
+
+	mu        sync.Mutex
+	unwritten []byte
+	waiting   queue
+	answering mono.Time // the deadline of the request that the reader has taken
+	watchdog  *time.Timer
+	ended     bool
+
+	// Only the reader touches these.
+	scanner resp.Scanner
+	current *Request
+	inPush  bool
+	flushes []Flusher
+}
+
+func newConn(link *Link, first *Request) *conn {
+	redis := link.redis
+	ctx, abort := context.WithCancelCause(redis.ctx)
+	c := &conn{link: link, abort: abort, wake: make(chan struct{}, 1), answering: mono.Never}
+	c.send(first)
+	c.mu.Lock()
+	c.watchdog = time.AfterFunc(first.deadline.Sub(mono.Now()), c.checkDeadline)
+	c.mu.Unlock()
+	redis.goroutines.Go(func() { c.run(ctx) })
+	return c
+}
+
+// send queues r, unless the connection has ended.
+func (c *conn) send(r *Request) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended {
+		return false
+	}
+	if c.waiting.full() {
+		r.refuse(replyQueueFull)
+		return true
+	}
+	if c.unwritten == nil {
+		c.unwritten = sock.Buffer()
+		c.wake <- struct{}{} // never blocks: the writer takes this before it takes the buffer
+	}
+	c.unwritten = append(c.unwritten, r.Frame...)
+	c.waiting.push(r)
+	return true
+}
+
+func (c *conn) run(ctx context.Context) {
+	socket, err := c.link.connect(ctx)
+	established := err == nil
+	if established {
+		c.serve(ctx, socket)
+	}
+	c.abort(err)
+	failure := Reply{Frame: c.link.ended(context.Cause(ctx), established), Unknown: established}
+
+	c.mu.Lock()
+	c.ended = true
+	c.watchdog.Stop()
+	c.mu.Unlock()
+	if c.current != nil {
+		c.current.answer(failure)
+	}
+	for r := c.waiting.pop(); r != nil; r = c.waiting.pop() {
+		r.answer(failure)
+	}
+}
+
+// serve returns once ctx holds the reason that the connection ended.
+func (c *conn) serve(ctx context.Context, socket *sock.Conn) {
+	var writer sync.WaitGroup
+	writer.Go(func() { c.abort(c.write(ctx, socket)) })
+	c.abort(socket.Consume(c.read))
+	writer.Wait()
+	_ = socket.Close() // nothing is left to do about a failure
+}
+
+func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-c.wake:
+		}
+		// Let every client that is ready add its commands first. Larger batches
+		// save system calls here and in Redis, and matter more than anything else.
+		runtime.Gosched()
+
+		c.mu.Lock()
+		batch := c.unwritten
+		c.unwritten = nil
+		c.mu.Unlock()
+		if _, err := socket.Write(batch); err != nil {
+			return err
+		}
+		sock.Recycle(batch)
+	}
+}
+
+var errUnasked = errors.New("it sent a reply that nothing asked for")
+
+func (c *conn) read(data []byte) (used int, err error) {
+	defer c.flush()
+	for used < len(data) {
+		rest := data[used:]
+		if c.current == nil && !c.inPush {
+			if c.inPush = rest[0] == '>'; !c.inPush && !c.takeOldest() {
+				return used, errUnasked
+			}
+		}
+		count := 1
+		if !c.inPush {
+			count += c.current.Extra
+		}
+		length, err := c.scanner.Next(rest, count)
+		if length == 0 {
+			return used, err
+		}
+		used += length
+		c.deliver(rest[:length])
+	}
+	return used, nil
+}
+
+func (c *conn) takeOldest() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current = c.waiting.pop(); c.current != nil {
+		c.answering = c.current.deadline
+	}
+	return c.current != nil
+}
+
+func (c *conn) deliver(frame []byte) {
+	if c.inPush {
+		c.inPush = false
+		if c.link.watcher != nil {
+			c.link.watcher.Pushed(frame)
+		}
+		return
+	}
+	r := c.current
+	c.current = nil
+	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, flushes: &c.flushes})
+}
+
+func (c *conn) flush() {
+	if c.current == nil {
+		c.mu.Lock()
+		c.answering = mono.Never
+		c.mu.Unlock()
+	}
+	for _, f := range c.flushes {
+		f.Flush()
+	}
+	clear(c.flushes)
+	c.flushes = c.flushes[:0]
+}
+
+// checkDeadline runs when the oldest request may be overdue, so that requests
+// need no timer of their own.
+func (c *conn) checkDeadline() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended {
+		return
+	}
+	timeout, now := c.link.redis.timeout, mono.Now()
+	next := min(c.answering, now.Add(timeout))
+	if c.waiting.head != nil {
+		next = min(next, c.waiting.head.deadline)
+	}
+	if next <= now {
+		c.abort(fmt.Errorf("no reply within redis.timeout (%v)", timeout))
+		return
+	}
+	c.watchdog.Reset(next.Sub(now))
+}

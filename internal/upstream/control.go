@@ -1,0 +1,125 @@
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+)
+
+// control holds the go-redis clients: at most one for each database.
+type control struct {
+	mu      sync.Mutex
+	clients map[controlKey]redis.UniversalClient
+}
+
+type controlKey struct {
+	cluster bool
+	db      int
+}
+
+// Control returns a go-redis client with heatsink's own credentials. It resends
+// after a lost reply, so it must carry only reads and idempotent writes.
+func (r *Redis) Control(db int) redis.UniversalClient {
+	l := r.layout.Load()
+	key := controlKey{l.cluster, db}
+	r.control.mu.Lock()
+	defer r.control.mu.Unlock()
+	if client := r.control.clients[key]; client != nil {
+		return client
+	}
+	if l.cluster {
+		r.control.clients[key] = r.newClusterClient()
+	} else {
+		r.control.clients[key] = redis.NewClient(r.clientOptions(l.shards[0], db))
+	}
+	return r.control.clients[key]
+}
+
+func (r *Redis) clientOptions(server *Shard, db int) *redis.Options {
+	return &redis.Options{
+		Network: server.network, Addr: server.Addr, DB: db, Protocol: 2,
+		CredentialsProviderContext: func(context.Context) (username, password string, err error) {
+			own, err := r.credentials()
+			return own.Username, own.Password, err
+		},
+		DialTimeout: r.timeout, ReadTimeout: r.timeout, ContextTimeoutEnabled: true,
+		MaxRetries: 1, DialerRetries: 1, DisableIdentity: true,
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	}
+}
+
+func (r *Redis) newClusterClient() *redis.ClusterClient {
+	options := &redis.ClusterOptions{
+		NewClient: func(node *redis.Options) *redis.Client {
+			return redis.NewClient(r.clientOptions(&Shard{network: "tcp", Addr: node.Addr}, 0))
+		},
+		ContextTimeoutEnabled: true, DisableRoutingPolicies: true,
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	}
+	for _, shard := range r.Shards() {
+		options.Addrs = append(options.Addrs, shard.Addr)
+	}
+	return redis.NewClusterClient(options)
+}
+
+func (c *control) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, client := range c.clients {
+		_ = client.Close() // nothing is left to do about a failure
+	}
+}
+
+// EachShard calls visit for every primary, side by side.
+func (r *Redis) EachShard(ctx context.Context, db int, visit func(context.Context, *redis.Client) error) error {
+	switch client := r.Control(db).(type) {
+	case *redis.ClusterClient:
+		return client.ForEachMaster(ctx, visit)
+	case *redis.Client:
+		return visit(ctx, client)
+	default:
+		panic("upstream: unknown kind of client")
+	}
+}
+
+// Databases returns the numbers of the databases that hold keys.
+func (r *Redis) Databases(ctx context.Context) ([]int, error) {
+	if r.Cluster() {
+		return []int{0}, nil
+	}
+	info, err := r.Control(0).Info(ctx, "keyspace").Result()
+	if err != nil {
+		return nil, fmt.Errorf("listing databases with INFO: %w", err)
+	}
+	var databases []int
+	for line := range strings.Lines(info) {
+		name, _, _ := strings.Cut(line, ":")
+		if db, err := strconv.Atoi(strings.TrimPrefix(name, "db")); err == nil {
+			databases = append(databases, db)
+		}
+	}
+	return databases, nil
+}
+
+// Scan calls visit, one call at a time, with each key that matches pattern on
+// any shard. A key may come more than once.
+func (r *Redis) Scan(ctx context.Context, db int, pattern string, visit func(key string) error) error {
+	const batch = 1000
+	var one sync.Mutex
+	return r.EachShard(ctx, db, func(ctx context.Context, shard *redis.Client) error {
+		one.Lock()
+		defer one.Unlock()
+		keys := shard.Scan(ctx, 0, pattern, batch).Iterator()
+		for keys.Next(ctx) {
+			if err := visit(keys.Val()); err != nil {
+				return err
+			}
+		}
+		return keys.Err()
+	})
+}

@@ -1,0 +1,119 @@
+package upstream
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/resp"
+)
+
+// The pause before dialling a server again doubles between these bounds.
+const (
+	minBackoff = 10 * time.Millisecond
+	maxBackoff = 500 * time.Millisecond
+)
+
+var (
+	errClosed   = errors.New("heatsink closed it")
+	replyClosed = resp.Refusal("the connection to Redis has been closed")
+)
+
+// Link is a connection to one shard as one identity, dialled when needed and
+// again after a failure. While it waits to redial, requests fail at once.
+type Link struct {
+	redis    *Redis
+	shard    *Shard
+	identity Identity
+	private  bool
+	watcher  Watcher
+
+	mu      sync.Mutex
+	conn    *conn
+	backoff time.Duration
+	retryAt mono.Time
+	failure []byte
+	closed  bool
+}
+
+// Watcher hears what happens on a tracking connection. Its methods run on the
+// connection's reader, in order with the replies.
+type Watcher interface {
+	// Connected comes before any reply. refusal is empty if tracking is on.
+	Connected(refusal string)
+	Pushed(frame []byte)
+	Disconnected()
+}
+
+// Watch returns a RESP3 link under heatsink's own credentials that has CLIENT
+// TRACKING on. It follows no redirects.
+func (r *Redis) Watch(shard *Shard, db int, watcher Watcher) *Link {
+	return &Link{redis: r, shard: shard, identity: Identity{DB: db, RESP3: true, own: true}, watcher: watcher}
+}
+
+// Send queues r.
+func (l *Link) Send(r *Request) {
+	r.deadline = mono.Now().Add(l.redis.timeout)
+	l.send(r)
+}
+
+func (l *Link) send(r *Request) {
+	l.shard.commands.Add(uint64(1 + r.Extra))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.closed || l.redis.closing.Load():
+		r.refuse(replyClosed)
+	case l.conn != nil && l.conn.send(r):
+	case mono.Now() < l.retryAt:
+		r.refuse(l.failure)
+	default:
+		l.conn = newConn(l, r)
+	}
+}
+
+// Close fails what is unanswered, and whatever is sent later.
+func (l *Link) Close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	if l.conn != nil {
+		l.conn.abort(errClosed)
+	}
+}
+
+// ended notes the end of the current connection, and returns the error reply for
+// the requests that it held.
+func (l *Link) ended(cause error, established bool) []byte {
+	if l.watcher != nil && established {
+		l.watcher.Disconnected()
+	}
+	if errors.Is(cause, io.EOF) {
+		cause = errors.New("it closed the connection")
+	}
+	refusal, refused := errors.AsType[handshakeRefusal](cause)
+	if !refused && !errors.Is(cause, errClosed) {
+		l.shard.failures.Add(1)
+		l.redis.refreshSoon()
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if established {
+		l.backoff = 0
+		return resp.Refusal(fmt.Sprintf("lost Redis at %s: %v; the command may or may not have run", l.shard.Addr, cause))
+	}
+	l.backoff = min(max(2*l.backoff, minBackoff), maxBackoff)
+	l.retryAt = mono.Now().Add(l.backoff/2 + rand.N(l.backoff/2))
+	if refused {
+		l.failure = resp.Error(string(refusal))
+	} else {
+		l.failure = resp.Refusal(fmt.Sprintf("can't reach Redis at %s: %v", l.shard.Addr, cause))
+		l.shard.setReachable(l.redis.log, cause)
+	}
+	return l.failure
+}

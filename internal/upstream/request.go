@@ -1,0 +1,126 @@
+package upstream
+
+import (
+	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/resp"
+)
+
+// Request is a frame on its way to Redis. It is answered exactly once, never on
+// the goroutine that sent it, and must be left alone until then.
+type Request struct {
+	Frame []byte
+	// Extra is how many commands Frame holds after its first. Their replies
+	// arrive together, back to back.
+	Extra int
+	// Slot is that of the request's keys, or slot.None.
+	Slot   int
+	Writes bool
+	To     Receiver
+
+	origin    uint64 // the Session that sent it, or 0 if it speaks for several
+	deadline  mono.Time
+	redirects int
+	router    *router // sees the reply first, on a Cluster
+	next      *Request
+}
+
+// Receiver takes a reply. It runs on a connection's reader, so it mustn't block.
+type Receiver interface{ Receive(Reply) }
+
+// ReceiverFunc adapts a function to Receiver.
+type ReceiverFunc func(Reply)
+
+// Receive calls f.
+func (f ReceiverFunc) Receive(reply Reply) { f(reply) }
+
+// Reply is Redis's answer, or an error frame that stands in for it.
+type Reply struct {
+	// Frame is valid only during Receive.
+	Frame []byte
+	// Unknown is set if the request may have run although this is an error.
+	Unknown bool
+	// Redirected is set if the slot's owner sent the request elsewhere.
+	Redirected bool
+
+	flushes *[]Flusher
+}
+
+// Flusher is a destination that is cheaper to write to in batches.
+type Flusher interface{ Flush() }
+
+// With returns the same reply with another frame.
+func (r Reply) With(frame []byte) Reply {
+	r.Frame = frame
+	return r
+}
+
+// FlushSoon calls f.Flush once the replies that arrived with this one have all
+// been received.
+func (r Reply) FlushSoon(f Flusher) {
+	if r.flushes == nil {
+		f.Flush()
+		return
+	}
+	*r.flushes = append(*r.flushes, f)
+}
+
+func (r *Request) answer(reply Reply) {
+	if r.router != nil {
+		r.router.answered(r, reply)
+		return
+	}
+	r.To.Receive(reply)
+}
+
+// refuse answers a request that was never sent. The sender may hold locks that
+// its Receiver needs, hence the goroutine, which ends at once.
+func (r *Request) refuse(frame []byte) { go r.answer(Reply{Frame: frame}) }
+
+// Await is a Receiver for a goroutine that waits for one reply.
+type Await chan Reply
+
+// NewAwait returns an Await for one reply.
+func NewAwait() Await { return make(Await, 1) }
+
+// Receive hands over a copy of the reply.
+func (a Await) Receive(reply Reply) {
+	reply.Frame, reply.flushes = append([]byte(nil), reply.Frame...), nil
+	a <- reply
+}
+
+// queue is a FIFO list that needs no allocation.
+type queue struct {
+	head, tail *Request
+	len, bytes int
+}
+
+// What may wait on one connection, or for one slot. Past it, requests are refused.
+const (
+	maxQueuedRequests = 1 << 20
+	maxQueuedBytes    = 256 << 20
+)
+
+var replyQueueFull = resp.Refusal("too many commands are waiting for this shard")
+
+func (q *queue) full() bool { return q.len >= maxQueuedRequests || q.bytes >= maxQueuedBytes }
+
+func (q *queue) push(r *Request) {
+	if q.head == nil {
+		q.head = r
+	} else {
+		q.tail.next = r
+	}
+	q.tail = r
+	q.len++
+	q.bytes += len(r.Frame)
+}
+
+func (q *queue) pop() *Request {
+	r := q.head
+	if r != nil {
+		q.head, r.next = r.next, nil
+		q.len--
+		q.bytes -= len(r.Frame)
+	}
+	return r
+}

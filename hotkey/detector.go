@@ -1,0 +1,320 @@
+// Package hotkey finds the keys that are hot, in fixed memory.
+//
+// Commands are sampled into a sketch, more thinly as traffic rises. The sketch
+// only nominates: a candidate is then counted exactly, and turns hot the moment
+// that its count within one second reaches the threshold. It cools after a
+// cooldown spent below half of that. The data path takes no lock to count a key
+// or to ask whether it is hot, and skips a sample rather than wait.
+package hotkey
+
+import (
+	"cmp"
+	"iter"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/mono"
+)
+
+// TickInterval is how often Tick expects to be called.
+const TickInterval = 100 * time.Millisecond
+
+const (
+	window = time.Second
+	// samplesPerSecond is the most that the sketch is meant to be fed.
+	samplesPerSecond = 20_000
+	// maxCandidates bounds the keys that are counted exactly but aren't yet hot.
+	// Half are kept for strong nominees, so that a crowd can't hide a celebrity.
+	maxCandidates = 4096
+	// maxName bounds the memory of a counted key. A longer one never turns hot.
+	maxName = 4096
+)
+
+// Options tie a Detector to its caller. The functions run with it locked.
+type Options[S any] struct {
+	Config *config.Config
+	// Admit makes the state for a key that turns hot. hot says if it still is.
+	Admit func(db int, name string, hot func() bool) *S
+	// Release is asked at each tick, once a key has cooled, whether its state can
+	// be forgotten. Until it can, the key may turn hot again with that state.
+	Release func(*S) bool
+
+	now    func() mono.Time
+	random func() uint32
+}
+
+// Detector watches the keys of every command.
+type Detector[S any] struct {
+	options         Options[S]
+	limits          config.Hotkey
+	pinned          func(name []byte) bool
+	lowestThreshold uint32
+	bytesPerRequest int // a reply this large weighs as much as a request
+
+	keys     table[S]
+	thinning atomic.Uint32 // one command in thinning+1 is sampled
+	full     atomic.Bool   // no more keys can be admitted
+
+	mu         sync.Mutex
+	sketch     sketch
+	samples    int
+	tickedAt   mono.Time
+	halvedAt   mono.Time
+	candidates int
+	admitted   int
+}
+
+// New returns a Detector that knows no key.
+func New[S any](options Options[S]) *Detector[S] {
+	if options.now == nil {
+		options.now, options.random = mono.Now, rand.Uint32
+	}
+	limits := options.Config.Hotkey
+	lowest := options.Config.LowestThreshold()
+	return &Detector[S]{
+		options: options, limits: limits, pinned: options.Config.Pinned(),
+		lowestThreshold: uint32(lowest), bytesPerRequest: max(1, limits.Bandwidth/lowest),
+		keys:     newTable[S](limits.MaxKeys + maxCandidates),
+		tickedAt: options.now(), halvedAt: options.now(),
+	}
+}
+
+func hashOf(db int, name []byte) uint64 {
+	const odd = 0x9e3779b97f4a7c15 // spreads a small number over all the bits
+	return xxhash.Sum64(name) ^ uint64(db)*odd
+}
+
+// Find returns a key if it is being counted, or nil.
+func (d *Detector[S]) Find(db int, name []byte) *Key[S] {
+	return d.keys.find(hashOf(db, name), db, name)
+}
+
+// Observe counts a request of some size, and returns what Find would.
+func (d *Detector[S]) Observe(db int, name []byte, write bool, size int) *Key[S] {
+	hash := hashOf(db, name)
+	k := d.keys.find(hash, db, name)
+	if k == nil {
+		if k = d.consider(hash, db, name, size); k == nil {
+			return nil
+		}
+	}
+	if write {
+		k.writes.Add(1)
+	} else {
+		k.reads.Add(1)
+	}
+	d.count(k, size)
+	return k
+}
+
+// ObserveReply counts the size of a reply. k is what Observe returned.
+func (d *Detector[S]) ObserveReply(k *Key[S], db int, name []byte, size int) {
+	switch {
+	case k != nil:
+		d.count(k, size)
+	case size >= d.bytesPerRequest:
+		d.consider(hashOf(db, name), db, name, size)
+	}
+}
+
+func (d *Detector[S]) count(k *Key[S], size int) {
+	k.bytes.Add(uint64(size))
+	if k.Hot() || d.full.Load() && k.State() == nil {
+		return
+	}
+	if k.provedHot() || d.pinned != nil && d.pinned([]byte(k.name)) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.promote(k)
+	}
+}
+
+// consider samples a key that isn't being counted, and returns it if it now is.
+func (d *Detector[S]) consider(hash uint64, db int, name []byte, size int) *Key[S] {
+	if len(name) > maxName {
+		return nil
+	}
+	if d.pinned != nil && !d.full.Load() && d.pinned(name) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		return d.nominate(hash, db, name, true)
+	}
+	// A large request stands for several, and is that much likelier to be sampled.
+	const heaviest = 1 << 16
+	weight, thinning := uint32(min(1+size/d.bytesPerRequest, heaviest)), d.thinning.Load()
+	if d.options.random()&thinning >= weight || !d.mu.TryLock() {
+		return nil
+	}
+	defer d.mu.Unlock()
+	d.samples++
+	every := thinning + 1
+	samples := d.sketch.add(hash, max(1, weight/every), d.options.random)
+
+	// A few samples prove nothing when each stands for many requests.
+	const fewest, fewestIfStrong = 3, 8
+	requests, threshold := uint64(samples)*uint64(every), uint64(d.lowestThreshold)
+	if samples < min(fewest, d.lowestThreshold) || 4*requests < threshold {
+		return nil
+	}
+	return d.nominate(hash, db, name, samples >= fewestIfStrong && requests >= 2*threshold)
+}
+
+func (d *Detector[S]) nominate(hash uint64, db int, name []byte, strong bool) *Key[S] {
+	if k := d.keys.find(hash, db, name); k != nil {
+		return k
+	}
+	if d.candidates >= maxCandidates || d.candidates >= maxCandidates/2 && !strong {
+		return nil
+	}
+	now := d.options.now()
+	k := &Key[S]{
+		db: db, name: string(name), hash: hash, since: now, tickedAt: now,
+		threshold: uint64(d.options.Config.PolicyFor(name).Threshold),
+	}
+	k.startWindow(now, uint64(d.limits.Bandwidth))
+	d.sketch.forget(hash)
+	d.keys.insert(k)
+	d.candidates++
+	return k
+}
+
+func (d *Detector[S]) promote(k *Key[S]) {
+	if k.removed || k.Hot() {
+		return
+	}
+	if k.State() == nil {
+		if d.admitted >= d.limits.MaxKeys {
+			return
+		}
+		k.state.Store(d.options.Admit(k.db, k.name, k.Hot))
+		d.candidates--
+		d.admitted++
+		d.full.Store(d.admitted >= d.limits.MaxKeys)
+	}
+	k.warmAt = d.options.now()
+	k.hot.Store(true)
+}
+
+// Tick ages what the detector knows: it closes windows, cools keys, and fits the
+// sampling rate to the traffic.
+func (d *Detector[S]) Tick() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.options.now()
+	d.fitSampling(now)
+	if now.Sub(d.halvedAt) >= window {
+		d.sketch.halve()
+		d.halvedAt = now
+	}
+	if d.full.Load() {
+		d.makeRoom(now)
+	}
+	for k := range d.keys.all() {
+		k.decay(now)
+		d.review(k, now)
+	}
+	d.full.Store(d.admitted >= d.limits.MaxKeys)
+}
+
+func (d *Detector[S]) fitSampling(now mono.Time) {
+	seconds := max(now.Sub(d.tickedAt), time.Millisecond).Seconds()
+	perSecond := float64(d.samples) * float64(d.thinning.Load()+1) / seconds
+	every := uint32(1)
+	for perSecond/float64(every) > samplesPerSecond && every < 1<<16 {
+		every *= 2
+	}
+	d.thinning.Store(every - 1)
+	d.samples, d.tickedAt = 0, now
+}
+
+func (d *Detector[S]) review(k *Key[S], now mono.Time) {
+	bandwidth := uint64(d.limits.Bandwidth)
+	// A window closes at the last tick before it is a second old, so that a count
+	// within it never overstates the rate.
+	warm, closing := k.warm(now, bandwidth), now.Sub(k.windowStart) > window-TickInterval
+	if warm && k.totals() != k.atWindow {
+		k.warmAt = now
+	}
+	if closing {
+		k.startWindow(now, bandwidth)
+	}
+	switch state := k.State(); {
+	case k.Hot():
+		if closing && !warm && now.Sub(k.warmAt) >= d.limits.Cooldown {
+			k.hot.Store(false)
+		}
+	case state == nil:
+		if closing && !warm {
+			d.remove(k)
+			d.candidates--
+		}
+	case d.options.Release(state):
+		d.remove(k)
+		d.admitted--
+	}
+}
+
+func (d *Detector[S]) remove(k *Key[S]) {
+	k.removed = true
+	d.keys.remove(k)
+}
+
+// makeRoom cools the coolest hot keys, one for each candidate that has proved
+// itself and is more than twice as hot.
+func (d *Detector[S]) makeRoom(now mono.Time) {
+	var hot, waiting []Rate[S]
+	for _, r := range d.rates(now) {
+		switch {
+		case r.Hot:
+			hot = append(hot, r)
+		case r.State == nil && r.key.provedHot():
+			waiting = append(waiting, r)
+		}
+	}
+	leaving := d.admitted - len(hot) // their places are as good as free
+	for _, candidate := range waiting[min(leaving, len(waiting)):] {
+		if len(hot) == 0 || candidate.heat <= 2*hot[len(hot)-1].heat {
+			return
+		}
+		coolest := hot[len(hot)-1].key
+		coolest.startWindow(now, uint64(d.limits.Bandwidth))
+		coolest.hot.Store(false)
+		hot = hot[:len(hot)-1]
+	}
+}
+
+// rates needs the lock.
+func (d *Detector[S]) rates(now mono.Time) []Rate[S] {
+	var rates []Rate[S]
+	for k := range d.keys.all() {
+		k.decay(now)
+		rates = append(rates, k.rate(float64(d.limits.Bandwidth)/float64(d.limits.Threshold)))
+	}
+	slices.SortFunc(rates, func(a, b Rate[S]) int { return cmp.Compare(b.heat, a.heat) })
+	return rates
+}
+
+// Hottest returns up to n of the keys being counted, hottest first.
+func (d *Detector[S]) Hottest(n int) []Rate[S] {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	rates := d.rates(d.options.now())
+	return rates[:min(n, len(rates))]
+}
+
+// Admitted yields every key that has a state.
+func (d *Detector[S]) Admitted() iter.Seq[*Key[S]] {
+	return func(yield func(*Key[S]) bool) {
+		for k := range d.keys.all() {
+			if k.State() != nil && !yield(k) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,107 @@
+package hotkey
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/mono"
+)
+
+// Key is a key that is counted exactly: a candidate, a hot key, or one that has
+// cooled but whose state is still in use. S is what the caller keeps for it.
+type Key[S any] struct {
+	db    int
+	name  string
+	hash  uint64
+	next  atomic.Pointer[Key[S]]
+	hot   atomic.Bool
+	state atomic.Pointer[S]
+
+	reads, writes, bytes atomic.Uint64
+	// The totals at which this window's traffic proves the key hot.
+	hotAtRequests, hotAtBytes atomic.Uint64
+
+	// Guarded by the detector's lock.
+	threshold   uint64
+	removed     bool
+	since       mono.Time
+	windowStart mono.Time
+	atWindow    totals
+	warmAt      mono.Time // when it last ran at half the threshold or more
+	tickedAt    mono.Time
+	atTick      totals
+	decayed     [3]float64 // reads, writes and bytes, each weighted by its age
+}
+
+// Hot reports whether the key is hot now.
+func (k *Key[S]) Hot() bool { return k.hot.Load() }
+
+// State returns what Options.Admit made for the key, or nil for a candidate.
+func (k *Key[S]) State() *S { return k.state.Load() }
+
+type totals struct{ reads, writes, bytes uint64 }
+
+func (k *Key[S]) totals() totals { return totals{k.reads.Load(), k.writes.Load(), k.bytes.Load()} }
+
+func (t totals) requests() uint64 { return t.reads + t.writes }
+
+func (t totals) minus(u totals) totals {
+	return totals{t.reads - u.reads, t.writes - u.writes, t.bytes - u.bytes}
+}
+
+func (k *Key[S]) provedHot() bool {
+	now := k.totals()
+	return now.requests() >= k.hotAtRequests.Load() || now.bytes >= k.hotAtBytes.Load()
+}
+
+func (k *Key[S]) startWindow(now mono.Time, bandwidth uint64) {
+	k.windowStart, k.atWindow = now, k.totals()
+	k.hotAtRequests.Store(k.atWindow.requests() + k.threshold)
+	k.hotAtBytes.Store(k.atWindow.bytes + bandwidth)
+}
+
+// warm reports whether the window so far ran at half of either threshold.
+func (k *Key[S]) warm(now mono.Time, bandwidth uint64) bool {
+	seen, seconds := k.totals().minus(k.atWindow), max(now.Sub(k.windowStart), window).Seconds()
+	return 2*float64(seen.requests()) >= float64(k.threshold)*seconds || 2*float64(seen.bytes) >= float64(bandwidth)*seconds
+}
+
+// memory is the time constant of the reported rates.
+const memory = 2 * time.Second
+
+// decay brings the weighted counts up to now.
+func (k *Key[S]) decay(now mono.Time) {
+	current := k.totals()
+	fresh := current.minus(k.atTick)
+	kept := math.Exp(-now.Sub(k.tickedAt).Seconds() / memory.Seconds())
+	for i, n := range []uint64{fresh.reads, fresh.writes, fresh.bytes} {
+		k.decayed[i] = k.decayed[i]*kept + float64(n)*math.Sqrt(kept) // as if they came halfway
+	}
+	k.tickedAt, k.atTick = now, current
+}
+
+// Rate is a key's recent traffic, each second.
+type Rate[S any] struct {
+	DB                   int
+	Name                 string
+	Hot                  bool
+	State                *S
+	Reads, Writes, Bytes float64
+
+	key  *Key[S]
+	heat float64 // in requests, with bytes at the exchange rate of the two thresholds
+}
+
+func (k *Key[S]) rate(bytesPerRequest float64) Rate[S] {
+	// A young key has had less time to fill its counts. Up to a window, its count
+	// is its rate, so that two quick requests don't look like a flood.
+	age := max(k.tickedAt.Sub(k.since), window)
+	seconds := memory.Seconds() * (1 - math.Exp(-age.Seconds()/memory.Seconds()))
+	r := Rate[S]{
+		DB: k.db, Name: k.name, Hot: k.Hot(), State: k.State(), key: k,
+		Reads: k.decayed[0] / seconds, Writes: k.decayed[1] / seconds, Bytes: k.decayed[2] / seconds,
+	}
+	r.heat = max(r.Reads+r.Writes, r.Bytes/bytesPerRequest)
+	return r
+}

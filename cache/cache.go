@@ -1,0 +1,81 @@
+// Package cache answers the reads of hot keys from memory, and lets reads that
+// it can't answer share one fetch.
+//
+//  1. An entry is a raw reply, found by key, identity and the whole command. It
+//     was fetched on that identity's connection, so Redis has checked the rights.
+//  2. It is stored only if its key was armed before the read was sent: registered
+//     with CLIENT TRACKING, by a PTTL that also told its expiry.
+//  3. It is served only while no write to the key through this process has begun
+//     since then, the key hasn't expired, and the entry is younger than its
+//     lifetime: cache.max_age, or just max_stale once a push has come.
+//
+// Nothing visits entries to invalidate them. Each remembers the key's clocks, and
+// is void when they have moved on.
+package cache
+
+import (
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+// Cache holds the replies for all hot keys.
+type Cache struct {
+	redis   *upstream.Redis
+	log     *slog.Logger
+	maxAge  time.Duration
+	entries *store
+	flights singleflight.Group
+
+	mu       sync.Mutex
+	trackers map[trackerID]*tracker
+
+	warnUntracked, warnUnarmed sync.Once
+	invalidations, fetches     atomic.Uint64
+}
+
+// New returns an empty cache.
+func New(redis *upstream.Redis, settings config.Cache, log *slog.Logger) *Cache {
+	return &Cache{
+		redis: redis, log: log, maxAge: settings.MaxAge,
+		entries: newStore(settings.Size), trackers: map[trackerID]*tracker{},
+	}
+}
+
+// Tick frees old entries and keeps the tracking connections alive. Call it a few
+// times a second.
+func (c *Cache) Tick() {
+	now := mono.Now()
+	c.entries.sweep(now.Add(-c.maxAge))
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, t := range c.trackers {
+		if id.shard.Gone() {
+			t.link.Close()
+			delete(c.trackers, id)
+		} else {
+			t.keepAlive(now)
+		}
+	}
+}
+
+// Stats returns the cache's counts.
+func (c *Cache) Stats() report.Cache {
+	stats := c.entries.stats()
+	stats.Invalidations, stats.Fetches = c.invalidations.Load(), c.fetches.Load()
+	return stats
+}
+
+// refreshPoint picks the part of its lifetime after which an entry is fetched
+// again, at random so that a fleet of sidecars doesn't do so together.
+func refreshPoint() float64 { return 0.7 + 0.2*rand.Float64() }

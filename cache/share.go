@@ -1,0 +1,52 @@
+package cache
+
+import (
+	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+// lineID names a command of one identity. A key has a line for it only while a
+// fetch is unanswered.
+type lineID struct {
+	pool  *upstream.Pool
+	frame string
+}
+
+// share joins read to a fetch that hasn't been sent yet, so its reply is as fresh
+// as that of a read of its own.
+func (k *Key) share(read Read, to upstream.Receiver) report.Route {
+	if k.line(read).Join(read.Session, to) {
+		return report.Passed
+	}
+	return report.Shared
+}
+
+func (k *Key) line(read Read) *upstream.Line[upstream.Receiver] {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	line := k.lines[lineID{read.Session.Pool(), string(read.Frame)}]
+	if line != nil {
+		return line
+	}
+	id := lineID{read.Session.Pool(), string(read.Frame)}
+	frame := []byte(id.frame)
+	line = upstream.NewLine(func(batch upstream.Batch[upstream.Receiver]) {
+		k.cache.fetches.Add(1)
+		batch.Send(id.pool, &upstream.Request{Frame: frame, Slot: k.slot, To: upstream.ReceiverFunc(func(reply upstream.Reply) {
+			if idle := line.Done(); idle {
+				k.forgetLine(id) // one that a client has just picked up still works
+			}
+			for _, to := range batch.Members {
+				to.Receive(reply)
+			}
+		})})
+	})
+	k.lines[id] = line
+	return line
+}
+
+func (k *Key) forgetLine(id lineID) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.lines, id)
+}

@@ -1,0 +1,185 @@
+// Package buffer turns the many increments of a hot key into few.
+//
+// Merging sends concurrent increments as one INCRBY, and gives each client its
+// own number once Redis has answered. Deferring answers at once, and adds the
+// sum to the key on a timer. Both need proof that Redis would take the increment;
+// without it, an increment is an ordinary command, and its reply is the next proof.
+package buffer
+
+import (
+	"maps"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/ledger"
+	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+// maxLanes bounds the identities and hash fields that are merged on one key.
+const maxLanes = 256
+
+// Counter takes the increments of one hot key.
+type Counter struct {
+	book     *ledger.Book
+	maxAge   time.Duration
+	deferral *deferral // or nil
+	parts    Parts     // or nil
+
+	mu      sync.Mutex
+	lanes   map[laneID]*lane
+	sweptAt mono.Time
+}
+
+// Parts is somewhere other than the key that a batch's sum can go.
+type Parts interface {
+	// Open reports whether Add is likely to succeed.
+	Open() bool
+	// Add sends sum, unless it returns false. The reply is the counter's estimated
+	// value, a null if the sum was certainly not taken, or an error.
+	Add(sum int64, to upstream.Receiver) bool
+	// Reached is told the value that each write to the key itself gave.
+	Reached(sum, value int64)
+}
+
+// Merging returns a Counter that merges. If parts isn't nil, batches go there
+// when they can.
+func Merging(book *ledger.Book, parts Parts) *Counter {
+	return &Counter{book: book, maxAge: book.Ledger.Config.Cache.MaxAge, parts: parts, lanes: map[laneID]*lane{}}
+}
+
+// Deferring returns a Counter that defers while hot says so, and merges when it can't.
+func Deferring(book *ledger.Book, hot func() bool) *Counter {
+	c := Merging(book, nil)
+	c.deferral = newDeferral(book, hot)
+	return c
+}
+
+// Increment is a client's command.
+type Increment struct {
+	Session *upstream.Session
+	Delta   command.Delta
+	// InOrder is set if an earlier command of the client may touch the key and
+	// hasn't been answered. The increment must then follow it to the key itself.
+	InOrder bool
+}
+
+// Defer takes an increment without asking Redis, if it may, and returns the
+// counter's estimated value.
+func (c *Counter) Defer(inc Increment) (estimate int64, ok bool) {
+	if c.deferral == nil || inc.InOrder || inc.Delta.Form == command.HIncrBy {
+		return 0, false
+	}
+	now := mono.Now()
+	c.mu.Lock()
+	l := c.lanes[laneID{pool: inc.Session.Pool()}]
+	proven := l != nil && l.proof.judge(inc.Delta.Form, now) == proven
+	c.mu.Unlock()
+	if !proven {
+		return 0, false
+	}
+	return c.deferral.add(inc.Delta.By, now)
+}
+
+// Send gets an increment to Redis, with others if it can. request is the command
+// as the client sent it, and its receiver gets the reply.
+func (c *Counter) Send(inc Increment, request *upstream.Request) report.Route {
+	form, self := inc.Delta.Form, member{inc.Delta.By, request.To}
+	l, next := c.plan(inc.Session.Pool(), form, inc.Delta.Field)
+	switch {
+	case next == proven && c.parts != nil && !inc.InOrder && form != command.HIncrBy && c.parts.Open():
+		l.line(toParts, self.by).Join(inc.Session, self)
+		return report.Salted
+	case next == proven:
+		if first := l.line(toKey, self.by).Join(inc.Session, self); !first {
+			return report.Merged
+		}
+		return report.Passed
+	case next == tryBatchForm && l.tryBatchForm(inc.Session, self):
+		return report.Passed
+	}
+	request.To = c.begin(l, form, []member{self})
+	inc.Session.Send(request)
+	return report.Passed
+}
+
+// Peek answers a GET from the last known value and this process's own increments,
+// if that value is younger than maxStale and Redis has lately let session read it.
+func (c *Counter) Peek(session *upstream.Session, maxStale time.Duration) (value int64, ok bool) {
+	if _, next := c.plan(session.Pool(), command.Get, nil); next != proven {
+		return 0, false
+	}
+	return c.book.Value(maxStale)
+}
+
+// Get sends the GET that Peek didn't answer, and takes its reply as proof.
+func (c *Counter) Get(session *upstream.Session, request *upstream.Request) {
+	to, pool, sent := request.To, session.Pool(), c.now()
+	request.To = upstream.ReceiverFunc(func(reply upstream.Reply) {
+		c.mu.Lock()
+		if l := c.lanes[laneID{pool: pool}]; l != nil {
+			l.proof.noteRight(command.Get, sent, !resp.IsError(reply.Frame))
+		}
+		c.mu.Unlock()
+		to.Receive(reply)
+	})
+	session.Send(request)
+}
+
+// plan finds the lane for a command, and what its proof allows. The lane is nil
+// if there are too many.
+func (c *Counter) plan(pool *upstream.Pool, form command.Form, field []byte) (*lane, verdict) {
+	now, inHash := mono.Now(), form == command.HIncrBy
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l := c.lanes[laneID{pool, inHash, string(field)}]
+	if l == nil {
+		if len(field) > maxField || !c.makeRoom(now) {
+			return nil, sendAsIs
+		}
+		l = newLane(c, laneID{pool, inHash, string(field)})
+		c.lanes[l.id] = l
+	}
+	return l, l.proof.claim(form, now)
+}
+
+func (c *Counter) makeRoom(now mono.Time) bool {
+	if len(c.lanes) >= maxLanes && now.Sub(c.sweptAt) >= c.maxAge {
+		c.sweptAt = now
+		// A lane that no batch has left by lately is saving nothing.
+		maps.DeleteFunc(c.lanes, func(_ laneID, l *lane) bool { return !l.proof.holds(l.batchForm(), now) })
+	}
+	return len(c.lanes) < maxLanes
+}
+
+// Withheld says why increments aren't being merged, and why they aren't being
+// deferred under a rule that asks for it. Each is empty if they are.
+func (c *Counter) Withheld() (merged, deferred string) {
+	now := mono.Now()
+	c.mu.Lock()
+	merged = "Redis hasn't lately accepted an increment, or other writes keep ending that proof"
+	for _, l := range c.lanes {
+		if l.proof.holds(l.batchForm(), now) {
+			merged = ""
+			break
+		}
+		if l.proof.batchFormDenied {
+			merged = "the client's user may not run INCRBY"
+		}
+	}
+	c.mu.Unlock()
+	if deferred = merged; deferred == "" && c.deferral != nil {
+		deferred = c.deferral.withheld()
+	}
+	return merged, deferred
+}
+
+func (c *Counter) now() moment {
+	return moment{at: mono.Now(), rights: c.book.Ledger.Redis.Everything.Stamp(), others: c.book.Clocks.Others.Stamp()}
+}
+
+func formatInt(n int64) string { return strconv.FormatInt(n, 10) }

@@ -3,6 +3,7 @@ package command
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 
 	"github.com/heatsink/heatsink/internal/resp"
@@ -117,16 +118,23 @@ func find(specs map[string]*Spec, name []byte) *Spec {
 // Learned returns a row for a command that the table lacks, from what COMMAND
 // says of it. To be safe it counts as a script: a write that may reach further
 // than the keys that it names.
-func Learned(name string, arity, firstKey, lastKey, step int, blocking bool) *Spec {
+func Learned(name string, arity, firstKey, lastKey, step int, flags []string) *Spec {
 	spec := &Spec{Name: name, Arity: arity, Kind: Script}
 	if firstKey > 0 {
 		spec.keys = stride(firstKey, lastKey, max(step, 1))
 	}
-	if blocking {
+	switch {
+	case slices.Contains(flags, "blocking"):
 		spec.Kind = Blocking
+	case slices.Contains(flags, "movablekeys") && slices.Contains(flags, "write"):
+		spec.Kind = Global // its keys can't be found
 	}
 	return spec
 }
+
+// Unknown is the row for a command that Redis hasn't described either. If it
+// exists after all, its first argument is the likeliest key.
+var Unknown = &Spec{Name: "an unknown command", Arity: -1, Kind: Script, keys: first}
 
 // OtherDatabase returns the key that MOVE or COPY writes in a database other
 // than the client's.

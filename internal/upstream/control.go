@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -54,17 +55,29 @@ func (r *Redis) clientOptions(server *Shard, db int) *redis.Options {
 }
 
 func (r *Redis) newClusterClient() *redis.ClusterClient {
-	options := &redis.ClusterOptions{
+	return redis.NewClusterClient(&redis.ClusterOptions{
+		// It routes by our layout, and asks for it again when it finds it wrong.
+		ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+			r.refreshSoon()
+			return r.layout.Load().ranges(), nil
+		},
 		NewClient: func(node *redis.Options) *redis.Client {
-			return redis.NewClient(r.clientOptions(&Shard{network: "tcp", Addr: node.Addr}, 0))
+			// go-redis drops a loopback host from Addr.
+			return redis.NewClient(r.clientOptions(&Shard{network: "tcp", Addr: cmp.Or(node.NodeAddress, node.Addr)}, 0))
 		},
 		ContextTimeoutEnabled: true, DisableRoutingPolicies: true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	})
+}
+
+func (c *control) layoutChanged() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, client := range c.clients {
+		if cluster, ok := client.(*redis.ClusterClient); ok {
+			cluster.ReloadState(context.Background()) // doesn't wait
+		}
 	}
-	for _, shard := range r.Shards() {
-		options.Addrs = append(options.Addrs, shard.Addr)
-	}
-	return redis.NewClusterClient(options)
 }
 
 func (c *control) close() {

@@ -79,6 +79,16 @@ func (l *layout) assign(shard *Shard, from, to int) {
 	}
 }
 
+func (l *layout) ranges() (ranges []redis.ClusterSlot) {
+	for s, owner := range l.owners {
+		if s == 0 || owner != l.owners[s-1] {
+			ranges = append(ranges, redis.ClusterSlot{Start: s, Nodes: []redis.ClusterNode{{Addr: l.shards[owner].Addr}}})
+		}
+		ranges[len(ranges)-1].End = s
+	}
+	return ranges
+}
+
 func (l *layout) sameOwners(other *layout) bool {
 	for s := range slot.Count {
 		if l.shards[l.owners[s]] != other.shards[other.owners[s]] {
@@ -136,6 +146,7 @@ func (r *Redis) learn(to redirect, keySlot int, from *Shard) *Shard {
 func (r *Redis) publish(next *layout) {
 	if previous := r.layout.Swap(next); !previous.sameOwners(next) {
 		r.Everything.Bump()
+		r.control.layoutChanged()
 	}
 }
 

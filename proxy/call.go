@@ -1,0 +1,127 @@
+package proxy
+
+import (
+	"sync"
+
+	"github.com/heatsink/heatsink/internal/epoch"
+	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+// keptBytes bounds each buffer of a pooled call.
+const keptBytes = 4 << 10
+
+// call is a command that is waiting for its reply, or a reply that is waiting for
+// its turn.
+type call struct {
+	client  *client
+	request upstream.Request
+	frame   []byte
+
+	// What the reply puts an end to.
+	writing        []*epoch.Clock
+	script, fenced bool
+
+	// The one key that is read, so that the reply's size can count towards it.
+	key  *hotKey
+	db   int
+	name []byte
+
+	// Guarded by the outbox.
+	next     *call
+	reply    []byte
+	answered bool
+}
+
+var calls = sync.Pool{New: func() any { return new(call) }}
+
+func (c *client) newCall(r *request) *call {
+	call := c.callFor(r.slot())
+	call.frame = append(call.frame, r.Frame...)
+	call.request.Frame, call.request.Writes = call.frame, r.spec.Kind.Writes()
+	if r.spec.Kind.Reads() && len(r.names) == 1 {
+		call.key, call.db, call.name = r.keys[0], c.session.DB(), append(call.name, r.names[0]...)
+	}
+	return call
+}
+
+func (c *client) callFor(keySlot int) *call {
+	call := calls.Get().(*call)
+	call.client, call.request = c, upstream.Request{Slot: keySlot, To: call}
+	return call
+}
+
+func (call *call) begin(clock *epoch.Clock) {
+	clock.Begin()
+	call.writing = append(call.writing, clock)
+}
+
+// markScript notes that the call may write any key.
+func (call *call) markScript() {
+	if !call.script {
+		call.script = true
+		call.client.scripts.Add(1)
+	}
+	call.fenceIf(true)
+}
+
+// fenceIf keeps the client's later increments behind the call.
+func (call *call) fenceIf(needed bool) {
+	if needed && !call.fenced {
+		call.fenced = true
+		call.client.fences.Add(1)
+	}
+}
+
+// edit has the reply pass through change.
+func (call *call) edit(change func(reply []byte) []byte) {
+	call.request.To = upstream.ReceiverFunc(func(reply upstream.Reply) { call.Receive(reply.With(change(reply.Frame))) })
+}
+
+// Receive implements upstream.Receiver.
+func (call *call) Receive(reply upstream.Reply) {
+	c := call.client
+	call.end() // first, so that whoever hears of a write finds it over
+	if len(call.name) > 0 {
+		c.proxy.detector.ObserveReply(call.key, call.db, call.name, len(reply.Frame))
+	}
+	if flush := c.outbox.complete(call, reply.Frame); flush {
+		reply.FlushSoon(&c.outbox)
+	}
+}
+
+func (call *call) end() {
+	for _, clock := range call.writing {
+		clock.End()
+	}
+	if call.script {
+		call.client.scriptAt.Store(int64(mono.Now()))
+		call.client.scripts.Add(-1)
+	}
+	if call.fenced {
+		call.client.fences.Add(-1)
+	}
+}
+
+// abandon answers a call that couldn't be prepared.
+func (c *client) abandon(call *call, err error) {
+	call.end()
+	recycle(call)
+	c.refuse(err.Error())
+}
+
+func recycle(used *call) {
+	clear(used.writing)
+	*used = call{
+		frame: reusable(used.frame), name: reusable(used.name), reply: reusable(used.reply),
+		writing: reusable(used.writing),
+	}
+	calls.Put(used)
+}
+
+func reusable[T any](buffer []T) []T {
+	if cap(buffer) > keptBytes {
+		return nil
+	}
+	return buffer[:0]
+}

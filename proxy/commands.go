@@ -1,0 +1,72 @@
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+const (
+	maxLearned     = 1024
+	maxCommandName = 64
+	// relearnAfter lets a module be loaded, or Redis upgraded, under a running proxy.
+	relearnAfter = time.Minute
+)
+
+// commands is the command table, extended by asking Redis about what it lacks.
+type commands struct {
+	redis   *upstream.Redis
+	learned *lru.Cache[string, lesson]
+}
+
+type lesson struct {
+	spec *command.Spec
+	at   mono.Time
+}
+
+func newCommands(redis *upstream.Redis) *commands {
+	learned, _ := lru.New[string, lesson](maxLearned) // fails only for a size below 1
+	return &commands{redis: redis, learned: learned}
+}
+
+func (c *commands) lookup(args [][]byte) *command.Spec {
+	if spec := command.Lookup(args); spec != nil {
+		return spec
+	}
+	if len(args[0]) > maxCommandName {
+		return command.Unknown
+	}
+	name := string(bytes.ToLower(args[0]))
+	if known, ok := c.learned.Get(name); ok && mono.Now().Sub(known.at) < relearnAfter {
+		return known.spec
+	}
+	spec, err := c.ask(name)
+	if _, answered := errors.AsType[redis.Error](err); err == nil || answered {
+		c.learned.Add(name, lesson{spec, mono.Now()})
+	}
+	return spec
+}
+
+// ask returns a usable row even when it fails. It takes at most half of
+// redis.timeout, since the command itself has yet to be sent.
+func (c *commands) ask(name string) (*command.Spec, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), c.redis.Timeout()/2)
+	defer cancel()
+	query := redis.NewCommandsInfoCmd(ctx, "COMMAND", "INFO", name)
+	err := c.redis.Control(0).Process(ctx, query)
+	for _, info := range query.Val() {
+		return command.Learned(name, int(info.Arity), int(info.FirstKeyPos), int(info.LastKeyPos), int(info.StepCount), info.Flags), nil
+	}
+	if err == nil || errors.Is(err, redis.Nil) { // there is no such command, as Redis will say
+		return command.Learned(name, -1, 0, 0, 0, nil), nil
+	}
+	return command.Unknown, err
+}

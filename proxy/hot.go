@@ -1,0 +1,99 @@
+package proxy
+
+import (
+	"sync/atomic"
+
+	"github.com/heatsink/heatsink/buffer"
+	"github.com/heatsink/heatsink/cache"
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/hotkey"
+	"github.com/heatsink/heatsink/internal/epoch"
+	"github.com/heatsink/heatsink/internal/ledger"
+	"github.com/heatsink/heatsink/internal/salt"
+)
+
+type hotKey = hotkey.Key[hotState]
+
+// hotState composes the mechanisms for one key, from when it turns hot until it
+// has cooled and none of them needs it. One that the policy rules out is nil.
+type hotState struct {
+	policy  config.Policy
+	book    *ledger.Book
+	cache   *cache.Key
+	counter *buffer.Counter
+	salt    *salt.Key
+	kept    bool // its increments may be deferred or salted
+	usage   usage
+
+	coldWrites       *epoch.Clock
+	ripened, retired atomic.Bool
+}
+
+func stateOf(key *hotKey) *hotState {
+	if key == nil {
+		return nil
+	}
+	return key.State()
+}
+
+func (p *Proxy) admit(db int, name string, hot func() bool) *hotState {
+	everything, policy := &p.redis.Everything, p.config.PolicyFor([]byte(name))
+	s := &hotState{
+		policy: policy, coldWrites: p.coldWrites.of([]byte(name)),
+		book: p.ledger.Book(db, name, ledger.Clocks{Writes: everything.Child(), Others: everything.Child()}),
+	}
+	if policy.Observe {
+		return s
+	}
+	if policy.Reads != config.ReadsDirect {
+		s.cache = p.cache.Key(db, name, policy, s.book.Clocks.Writes)
+	}
+	switch {
+	case policy.Salt != 0:
+		s.salt = salt.Keep(s.book, policy, hot)
+		s.counter, s.kept = buffer.Merging(s.book, s.salt), true
+	case policy.Increments == config.IncrementsDeferred:
+		s.counter, s.kept = buffer.Deferring(s.book, hot), true
+	case policy.Increments == config.IncrementsMerged:
+		s.counter = buffer.Merging(s.book, nil)
+	}
+	return s
+}
+
+// ripe reports whether the state's clocks know of every unanswered write to the key.
+func (s *hotState) ripe() bool {
+	if s.ripened.Load() {
+		return true
+	}
+	if !s.coldWrites.Stamp().Quiet() {
+		return false
+	}
+	s.book.Clocks.Others.Bump() // the book may have read the key before those writes
+	s.ripened.Store(true)
+	return true
+}
+
+// beginWrite counts a write in Clocks.Writes, unless the state is being released.
+func (s *hotState) beginWrite() bool {
+	writes := s.book.Clocks.Writes
+	if writes.Begin(); s.retired.Load() {
+		writes.End()
+		return false
+	}
+	return true
+}
+
+// release gives up the state of a key that has cooled, if nothing needs it. No
+// write may be in flight, because the key's next state wouldn't know of it.
+func (s *hotState) release() bool {
+	s.retired.Store(true)
+	if !s.book.Clocks.Writes.Stamp().Quiet() || s.kept && !s.book.Release() {
+		s.retired.Store(false)
+		return false
+	}
+	s.book.Clocks.Writes.Begin() // for good, in case a read still holds the state
+	if s.cache != nil {
+		s.cache.Close()
+	}
+	return true
+}

@@ -1,0 +1,112 @@
+package proxy
+
+import (
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/epoch"
+	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/slot"
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+var mgetName = []byte("MGET")
+
+// hits are the values of an MGET that came from the cache.
+type hits struct {
+	values [][]byte // for each key; nil if it has to be fetched
+	guards []guard
+}
+
+type guard struct {
+	writes *epoch.Clock
+	stamp  epoch.Stamp
+}
+
+// current reports whether no hit has been written since it was found. MGET is
+// atomic, so it mustn't show half of an MSET.
+func (h *hits) current() bool {
+	return !slices.ContainsFunc(h.guards, func(g guard) bool { return !g.writes.Unchanged(g.stamp) })
+}
+
+// reply fills the gaps between the hits from a run of fetched values.
+func (h *hits) reply(fetched []byte) []byte {
+	reply := resp.AppendArray(nil, len(h.values))
+	for _, value := range h.values {
+		if value == nil {
+			value, fetched = resp.Cut(fetched)
+		}
+		reply = append(reply, value...)
+	}
+	return reply
+}
+
+// readSomeHot serves an MGET whose hot keys are cached, and reports whether it did.
+func (c *client) readSomeHot(r *request) bool {
+	found := c.findHits(r)
+	switch {
+	case found == nil || !found.current():
+		return false
+	case len(found.guards) == len(r.names):
+		c.answer(report.Cached, found.reply(nil))
+		return true
+	}
+
+	call := c.newCall(r)
+	if err := c.prepare(call, r); err != nil {
+		c.abandon(call, err)
+		return true
+	}
+	rest := [][]byte{mgetName}
+	for i, name := range r.names {
+		if found.values[i] == nil {
+			rest = append(rest, name)
+		}
+	}
+	pool := c.session.Pool()
+	c.mayReread = true
+	c.routes[report.Passed]++
+	c.outbox.expect(call)
+	c.session.Send(&upstream.Request{Frame: resp.AppendCommand(nil, rest...), Slot: call.request.Slot, To: upstream.ReceiverFunc(func(reply upstream.Reply) {
+		switch {
+		case resp.IsError(reply.Frame):
+			call.Receive(reply)
+		case found.current():
+			call.Receive(reply.With(found.reply(resp.Elements(reply.Frame))))
+		default:
+			pool.Send(&call.request)
+		}
+	})})
+	return true
+}
+
+// findHits looks each hot key up as an MGET of that key alone, which Redis checks
+// against the same rights. It returns nil if there is no hit.
+func (c *client) findHits(r *request) (found *hits) {
+	for i, key := range r.keys {
+		state := c.cacheFor(key)
+		if state == nil || state.kept {
+			continue
+		}
+		c.scratch = resp.AppendCommand(c.scratch[:0], mgetName, r.names[i])
+		read, writes := c.cacheRead(c.scratch), state.book.Clocks.Writes
+		stamp := writes.Stamp()
+		reply := state.cache.Get(read)
+		if reply == nil {
+			state.cache.Prefetch(read)
+			continue
+		}
+		if found == nil {
+			found = &hits{values: make([][]byte, len(r.keys))}
+		}
+		found.values[i], found.guards = resp.Elements(reply), append(found.guards, guard{writes, stamp})
+		c.proxy.detector.ObserveReply(key, c.session.DB(), r.names[i], len(reply))
+	}
+	// The answer to keys in several slots is Redis's CROSSSLOT, however hot they are.
+	if found != nil && c.proxy.redis.Cluster() {
+		if first := r.slot(); slices.ContainsFunc(r.names, func(name []byte) bool { return slot.Of(name) != first }) {
+			return nil
+		}
+	}
+	return found
+}

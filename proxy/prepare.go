@@ -1,0 +1,110 @@
+package proxy
+
+import (
+	"hash/maphash"
+	"runtime"
+
+	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/epoch"
+)
+
+// prepare does what must come before an ordinary command is sent. A write voids
+// what is cached and ends the proof for increments, until it has been answered.
+// Any command waits until its keys hold their deferred and salted increments.
+func (c *client) prepare(call *call, r *request) error {
+	kind, db := r.spec.Kind, c.session.DB()
+	if kind.Writes() && c.mayReread {
+		c.barrier()
+	}
+	call.request.Writes = call.request.Writes || kind.Writes()
+	if kind == command.Script {
+		call.markScript()
+	}
+	if kind == command.Global {
+		return c.prepareGlobal(call)
+	}
+	for i, name := range r.names {
+		state := stateOf(r.keys[i])
+		if kind.Writes() {
+			state = c.proxy.beginWrite(call, db, name, state)
+		}
+		if err := c.follow(call, state); err != nil {
+			return err
+		}
+	}
+	if kind != command.Write {
+		return nil
+	}
+	if otherDB, name, ok := r.spec.OtherDatabase(r.Args); ok {
+		return c.follow(call, c.proxy.beginWrite(call, otherDB, name, nil))
+	}
+	return nil
+}
+
+func (c *client) prepareGlobal(call *call) error {
+	call.begin(&c.proxy.redis.Everything)
+	for key := range c.proxy.detector.Admitted() {
+		if err := c.follow(call, key.State()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// follow puts a call after a key's earlier increments, and before the client's later ones.
+func (c *client) follow(call *call, state *hotState) error {
+	if state == nil {
+		return nil
+	}
+	call.fenceIf(state.kept)
+	return c.settle(state)
+}
+
+func (c *client) settle(state *hotState) error {
+	if !state.kept {
+		return nil
+	}
+	if c.sentToParts {
+		c.barrier()
+	}
+	if !state.book.Owes() {
+		return nil
+	}
+	c.session.Release()
+	c.outbox.Flush()
+	return state.book.Settle()
+}
+
+// coldWrites counts the unanswered writes to keys that have no state, by hash. A
+// key that turns hot can't be served until those that began before are over.
+type coldWrites [8192]epoch.Clock
+
+var coldSeed = maphash.MakeSeed()
+
+func (w *coldWrites) of(name []byte) *epoch.Clock {
+	return &w[maphash.Bytes(coldSeed, name)%uint64(len(w))]
+}
+
+// beginWrite counts a write that isn't a hot increment, either in the key's state,
+// which it returns, or as a cold one. state is what the key had a moment ago.
+func (p *Proxy) beginWrite(call *call, db int, name []byte, state *hotState) *hotState {
+	for {
+		if state != nil {
+			if state.beginWrite() {
+				call.writing = append(call.writing, state.book.Clocks.Writes)
+				call.begin(state.book.Clocks.Others)
+				return state
+			}
+			runtime.Gosched() // the detector is about to drop the state, or to keep it after all
+		}
+		// Count first and look second. A state is published first and checks the
+		// count second, so at least one of the two sees the other.
+		cold := p.coldWrites.of(name)
+		cold.Begin()
+		if state = stateOf(p.detector.Find(db, name)); state == nil {
+			call.writing = append(call.writing, cold)
+			return nil
+		}
+		cold.End()
+	}
+}

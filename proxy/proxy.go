@@ -1,0 +1,185 @@
+// Package proxy serves Redis clients, and picks each command's route.
+//
+//	client ─ parse ─ look up ─ sample ─┬─ cold ────────────────────────┬─ shard
+//	                                   ├─ hot read ─ cache ─ one fetch ┤
+//	                                   ├─ hot increment ─ merge/defer ─┤
+//	                                   └─ salted ─ part ───────────────┘
+//
+// Start at (*client).route.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/cache"
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/hotkey"
+	"github.com/heatsink/heatsink/internal/ledger"
+	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/sock"
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+const (
+	maxClients = 65536
+	// acceptPause follows a failed Accept, which is usually a lack of descriptors.
+	acceptPause = 100 * time.Millisecond
+)
+
+var errTooManyClients = errors.New("max number of clients reached")
+
+// Proxy is one sidecar.
+type Proxy struct {
+	config   *config.Config
+	log      *slog.Logger
+	redis    *upstream.Redis
+	commands *commands
+	detector *hotkey.Detector[hotState]
+	cache    *cache.Cache
+	ledger   *ledger.Ledger
+
+	coldWrites coldWrites
+	ticks      atomic.Int64
+	routes     [report.Routes]atomic.Uint64
+	dropped    atomic.Uint64
+
+	draining   context.Context
+	drain      context.CancelFunc
+	stopTicker func()
+
+	mu      sync.Mutex
+	clients map[*client]struct{}
+	serving sync.WaitGroup
+}
+
+// New returns a proxy for the Redis in settings, which needn't be up yet. The
+// caller must call Shutdown.
+func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
+	redis, err := upstream.Open(settings.Redis, log)
+	if err != nil {
+		return nil, err
+	}
+	if err := redis.Err(); err != nil {
+		log.Warn("starting without Redis; commands fail until it answers", "error", err)
+	}
+	p := &Proxy{
+		config: settings, log: log, redis: redis, commands: newCommands(redis),
+		cache: cache.New(redis, settings.Cache, log), ledger: ledger.New(redis, settings, log),
+		clients: map[*client]struct{}{},
+	}
+	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: (*hotState).release})
+	p.draining, p.drain = context.WithCancel(context.Background())
+
+	stop := make(chan struct{})
+	var ticking sync.WaitGroup
+	ticking.Go(func() { p.tick(stop) })
+	p.stopTicker = func() {
+		close(stop)
+		ticking.Wait()
+	}
+	return p, nil
+}
+
+func (p *Proxy) tick(stop <-chan struct{}) {
+	ticker := time.NewTicker(hotkey.TickInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-stop:
+			return
+		case <-ticker.C:
+			p.ticks.Add(1)
+			p.detector.Tick()
+			p.cache.Tick()
+		}
+	}
+}
+
+// Serve accepts clients on a TCP or Unix listener. It closes the listener, and
+// returns nil, when Shutdown begins.
+func (p *Proxy) Serve(listener net.Listener) error {
+	defer context.AfterFunc(p.draining, func() { _ = listener.Close() })()
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case err == nil:
+			p.accept(conn)
+		case p.draining.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return err
+		default:
+			p.log.Warn("can't accept a client", "error", err)
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+func (p *Proxy) accept(conn net.Conn) {
+	socket, err := sock.Wrap(conn)
+	if err != nil {
+		p.log.Warn("can't serve a client", "error", err)
+		return
+	}
+	if err := p.start(socket); err != nil {
+		socket.TryWrite(resp.Error("ERR " + err.Error()))
+		_ = socket.Close() // nothing is left to do about a failure
+	}
+}
+
+func (p *Proxy) start(socket *sock.Conn) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.draining.Err() != nil {
+		return errors.New("heatsink: shutting down")
+	}
+	if len(p.clients) >= maxClients {
+		p.dropped.Add(1)
+		return errTooManyClients
+	}
+	session, err := p.redis.NewSession()
+	if err != nil {
+		p.dropped.Add(1)
+		return err
+	}
+	c := newClient(p, socket, session)
+	p.clients[c] = struct{}{}
+	p.serving.Go(func() {
+		c.serve()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.clients, c)
+	})
+	return nil
+}
+
+// Shutdown stops reading commands, answers those that it has read, and adds every
+// deferred and salted increment to its key. When ctx ends it stops waiting for
+// clients to take their replies; each later step is bounded by redis.timeout. An
+// error means that some increments didn't reach their key. Call it once.
+func (p *Proxy) Shutdown(ctx context.Context) error {
+	p.drain()
+	p.eachSocket((*sock.Conn).StopReading)
+	defer context.AfterFunc(ctx, func() { p.eachSocket((*sock.Conn).Abort) })()
+	p.serving.Wait()
+
+	err := p.ledger.Close()
+	p.stopTicker()
+	p.redis.Close()
+	return err
+}
+
+func (p *Proxy) eachSocket(visit func(*sock.Conn)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for c := range p.clients {
+		visit(c.socket)
+	}
+}

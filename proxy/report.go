@@ -1,0 +1,164 @@
+package proxy
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/hotkey"
+	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/slot"
+)
+
+// Stats returns a snapshot of the proxy's counts.
+func (p *Proxy) Stats() report.Stats {
+	stats := report.Stats{
+		Ready: p.draining.Err() == nil, ClientsDropped: p.dropped.Load(),
+		Cache: p.cache.Stats(), Counters: p.ledger.Stats(), Shards: p.redis.Stats(),
+	}
+	for route := range p.routes {
+		stats.Commands[route] = p.routes[route].Load()
+	}
+	for key := range p.detector.Admitted() {
+		if key.Hot() {
+			stats.HotKeys++
+		}
+		if state := key.State(); state.salt == nil {
+			stats.Counters.Pending += uint64(state.book.Unfolded())
+		} else if state.salt.Width() > 0 {
+			stats.Counters.SaltedKeys++
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	stats.Clients = len(p.clients)
+	return stats
+}
+
+// HotKeys returns up to n keys, hottest first, with what is being done about each.
+func (p *Proxy) HotKeys(n int) []report.HotKey {
+	keys := []report.HotKey{}
+	for _, rate := range p.detector.Hottest(n) {
+		keySlot := slot.Of([]byte(rate.Name))
+		key := report.HotKey{
+			Key: p.config.ShowKey(rate.Name), DB: rate.DB, Slot: keySlot, Shard: p.redis.Owner(keySlot).Addr, Hot: rate.Hot,
+			ReadsPerSecond: tenths(rate.Reads), WritesPerSecond: tenths(rate.Writes), BytesPerSecond: math.Round(rate.Bytes),
+			Actions: []string{}, Width: 1, Withheld: []report.Withheld{},
+		}
+		if rate.Hot && rate.State != nil {
+			rate.State.describe(&key, p.ticks.Load())
+		}
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+func tenths(rate float64) float64 { return math.Round(10*rate) / 10 }
+
+// use is a way of using a key that calls for its own treatment.
+type use uint8
+
+const (
+	cacheableRead use = iota
+	otherRead
+	increment
+	otherWrite
+	uses
+)
+
+// usageTicks is how long a use counts as current.
+const usageTicks = int64(10 * time.Second / hotkey.TickInterval)
+
+// usage remembers how a key has lately been used, to say what is withheld from it.
+type usage [uses]struct {
+	until atomic.Int64 // a tick
+	spec  atomic.Pointer[command.Spec]
+}
+
+func (u *usage) note(r *request, tick int64) {
+	kind := otherWrite
+	switch {
+	case r.cacheable() || r.spec.Kind == command.MultiGet:
+		kind = cacheableRead
+	case !r.spec.Kind.Writes():
+		kind = otherRead
+	case r.spec.Kind == command.Increment:
+		kind = increment
+	}
+	if last := &u[kind]; last.until.Load() != tick+usageTicks {
+		last.spec.Store(r.spec)
+		last.until.Store(tick + usageTicks)
+	}
+}
+
+// latest returns a command that lately used the key in this way, or nil.
+func (u *usage) latest(kind use, tick int64) *command.Spec {
+	if u[kind].until.Load() <= tick {
+		return nil
+	}
+	return u[kind].spec.Load()
+}
+
+func (s *hotState) describe(key *report.HotKey, tick int64) {
+	add := func(action report.Route, withheldBecause string) {
+		if withheldBecause == "" {
+			key.Actions = append(key.Actions, action.String())
+		} else {
+			key.Withheld = append(key.Withheld, report.Withheld{Action: action.String(), Because: withheldBecause})
+		}
+	}
+	if s.usage.latest(cacheableRead, tick) != nil {
+		s.describeReads(add)
+	} else if spec := s.usage.latest(otherRead, tick); spec != nil {
+		add(report.Cached, "the reply to "+spec.Title()+" depends on more than this key's value")
+	}
+	if s.usage.latest(increment, tick) != nil {
+		s.describeIncrements(add)
+	} else if spec := s.usage.latest(otherWrite, tick); spec != nil {
+		add(report.Merged, spec.Title()+" isn't an increment, so each one has to reach Redis")
+	}
+	if s.salt != nil {
+		key.Width = max(s.salt.Width(), 1)
+	}
+}
+
+const observing = "the mode is observe"
+
+func (s *hotState) describeReads(add func(report.Route, string)) {
+	switch {
+	case s.policy.Reads == config.ReadsDirect:
+		add(report.Cached, "the rule says reads: direct")
+	case s.policy.Observe && s.policy.Reads == config.ReadsShared:
+		add(report.Shared, observing)
+	case s.policy.Observe:
+		add(report.Cached, observing)
+	default:
+		because := s.cache.Withheld()
+		if add(report.Cached, because); because != "" {
+			add(report.Shared, "")
+		}
+	}
+}
+
+func (s *hotState) describeIncrements(add func(report.Route, string)) {
+	if s.policy.Increments == config.IncrementsDirect {
+		add(report.Merged, "the rule says increments: direct")
+		return
+	}
+	merged, deferred, salted := observing, observing, observing
+	if !s.policy.Observe {
+		merged, deferred = s.counter.Withheld()
+	}
+	if s.salt != nil {
+		salted = s.salt.Withheld()
+	}
+	add(report.Merged, merged)
+	if s.policy.Increments == config.IncrementsDeferred {
+		add(report.Deferred, deferred)
+	}
+	if s.policy.Salt != 0 {
+		add(report.Salted, salted)
+	}
+}

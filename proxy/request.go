@@ -1,0 +1,54 @@
+package proxy
+
+import (
+	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/slot"
+)
+
+// keptKeys bounds what an idle client holds on to after a command with many keys.
+const keptKeys = 64
+
+// request is the command being routed. It points into the client's read buffer.
+type request struct {
+	resp.Command
+	spec  *command.Spec
+	names [][]byte
+	keys  []*hotKey // for each name; nil if the detector isn't counting it
+}
+
+// sample finds a command's keys, and shows them to the detector.
+func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
+	r := &c.current
+	r.Command, r.spec = cmd, spec
+	r.names, r.keys = spec.Keys(r.names[:0], cmd.Args), r.keys[:0]
+	for _, name := range r.names {
+		key := c.proxy.detector.Observe(c.session.DB(), name, spec.Kind.Writes(), len(cmd.Frame)/len(r.names))
+		if state := stateOf(key); state != nil {
+			state.usage.note(r, c.proxy.ticks.Load())
+		}
+		r.keys = append(r.keys, key)
+	}
+	return r
+}
+
+// slot returns that of the first key. If the others' differ, Redis says so.
+func (r *request) slot() int {
+	if len(r.names) == 0 {
+		return slot.None
+	}
+	return slot.Of(r.names[0])
+}
+
+// cacheable reports whether the whole reply depends on the value of one key.
+func (r *request) cacheable() bool { return r.spec.Kind == command.Cacheable && len(r.names) == 1 }
+
+// forget lets go of the read buffer.
+func (r *request) forget() {
+	names, keys := r.names[:0], r.keys[:0]
+	if cap(names) > keptKeys {
+		names, keys = nil, nil
+	}
+	clear(names[:cap(names)])
+	*r = request{names: names, keys: keys}
+}

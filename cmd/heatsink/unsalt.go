@@ -1,0 +1,59 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/ledger"
+	"github.com/heatsink/heatsink/internal/salt"
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+type unsaltCommand struct {
+	Where  redisFlags `embed:""`
+	DryRun bool       `help:"Only list what would be unsalted."`
+	All    bool       `help:"Every salted key, and whatever a crash left behind."`
+	Keys   []string   `arg:"" optional:"" name:"key" sep:"none" help:"The keys to unsalt, in any database."`
+}
+
+func (cmd *unsaltCommand) Run(c *console) error {
+	if cmd.All == (len(cmd.Keys) > 0) {
+		return usageError{errors.New("unsalt needs either keys or --all")}
+	}
+	settings, err := cmd.Where.load(config.Flags{Journal: "none"}) // nothing is deferred here
+	if err != nil {
+		return err
+	}
+	redis, err := upstream.Open(settings.Redis, c.log)
+	if err != nil {
+		return err
+	}
+	defer redis.Close()
+	if err := redis.Err(); err != nil {
+		return err
+	}
+
+	verb, count := "unsalted", 0
+	if cmd.DryRun {
+		verb = "would unsalt"
+	}
+	books := ledger.New(redis, settings, c.log)
+	unsalter := salt.Unsalter{Ledger: books, DryRun: cmd.DryRun, Report: func(found salt.Unsalted) {
+		count++
+		fmt.Fprintf(c.out, "%s %s (database %d, parts: %d, orphans: %d)\n", verb, settings.ShowKey(found.Key), found.DB, found.Parts, found.Orphans)
+	}}
+	if cmd.All {
+		if err = unsalter.All(c.ctx); err == nil && count == 0 {
+			fmt.Fprintf(c.out, "no key is salted under the prefix %q\n", settings.Redis.KeyPrefix)
+		}
+	}
+	for _, key := range cmd.Keys {
+		before := count
+		failure := unsalter.Key(c.ctx, key)
+		if err = errors.Join(err, failure); failure == nil && count == before {
+			fmt.Fprintf(c.out, "%s isn't salted\n", settings.ShowKey(key))
+		}
+	}
+	return err
+}

@@ -1,0 +1,77 @@
+package demo
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const barWidth = 20
+
+func (s *stage) print(sc scene, without, with measurement, verdict string) {
+	what := "GET"
+	if sc.increments {
+		what = "INCR"
+	}
+	fmt.Fprintf(s.Out, "\n%s: %d clients %s %s", sc.title, sc.clients, what, sc.key)
+	if sc.sidecars > 1 {
+		fmt.Fprintf(s.Out, " through %d sidecars", sc.sidecars)
+	}
+	heading := func(label string, m measurement) string {
+		return fmt.Sprintf("%s, %s requests", label, commas(int64(len(m.replies))))
+	}
+	fmt.Fprintf(s.Out, "\n%11s%-32s  %s\n", "", heading("without", without), heading("with", with))
+
+	busiestWithout, busiestWith := slices.Max(slices.Collect(maps.Values(without.commands))), slices.Max(slices.Collect(maps.Values(with.commands)))
+	bar := func(commands int64) string {
+		filled := int(commands * barWidth / max(busiestWithout, busiestWith, 1))
+		return fmt.Sprintf("%s%s %9s", strings.Repeat("█", filled), strings.Repeat("·", barWidth-filled), commas(commands))
+	}
+	for i, shard := range s.redis.Shards() {
+		fmt.Fprintf(s.Out, "  shard %-2d %s    %s\n", i+1, bar(without.commands[shard.Addr]), bar(with.commands[shard.Addr]))
+	}
+	perRequest := func(commands int64, m measurement) float64 { return float64(commands) / float64(len(m.replies)) }
+	fmt.Fprintf(s.Out, "  The busiest shard's load is %.1f%% of what it was.\n", 100*perRequest(busiestWith, with)/perRequest(busiestWithout, without))
+	if sc.sidecars > 1 && len(s.redis.Shards()) == 1 {
+		fmt.Fprintln(s.Out, "  One server holds every part here: salting needs a Cluster to help.")
+	}
+	fmt.Fprintf(s.Out, "  Exact: %s.\n", verdict)
+}
+
+// showProgress keeps a line on the terminal up to date, until stop erases it.
+func (s *stage) showProgress(label string, requests *atomic.Int64) (stop func()) {
+	if s.Progress == nil {
+		return func() {}
+	}
+	const eraseLine = "\r\x1b[K"
+	done := make(chan struct{})
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		defer fmt.Fprint(s.Progress, eraseLine)
+		for {
+			fmt.Fprintf(s.Progress, "%s%s: %s requests", eraseLine, label, commas(requests.Load()))
+			select {
+			case <-done:
+				return
+			case <-time.After(100 * time.Millisecond):
+			}
+		}
+	})
+	return func() {
+		close(done)
+		showing.Wait()
+	}
+}
+
+func commas(n int64) string {
+	text := strconv.FormatInt(n, 10)
+	for i := len(text) - 3; i > 0 && n > 0; i -= 3 {
+		text = text[:i] + "," + text[i:]
+	}
+	return text
+}

@@ -7,6 +7,7 @@
 package buffer
 
 import (
+	"cmp"
 	"maps"
 	"strconv"
 	"sync"
@@ -33,6 +34,8 @@ type Counter struct {
 	mu      sync.Mutex
 	lanes   map[laneID]*lane
 	sweptAt mono.Time
+	// When an increment last came, had proof, and was deferred.
+	askedAt, provenAt, deferredAt mono.Time
 }
 
 // Parts is somewhere other than the key that a batch's sum can go.
@@ -76,13 +79,14 @@ func (c *Counter) Defer(inc Increment) (estimate int64, ok bool) {
 	}
 	now := mono.Now()
 	c.mu.Lock()
-	l := c.lanes[laneID{pool: inc.Session.Pool()}]
-	proven := l != nil && l.proof.judge(inc.Delta.Form, now) == proven
-	c.mu.Unlock()
-	if !proven {
+	defer c.mu.Unlock()
+	if l := c.lanes[laneID{pool: inc.Session.Pool()}]; l == nil || l.proof.judge(inc.Delta.Form, now) != proven {
 		return 0, false
 	}
-	return c.deferral.add(inc.Delta.By, now)
+	if estimate, ok = c.deferral.add(inc.Delta.By, now); ok {
+		c.askedAt, c.provenAt, c.deferredAt = now, now, now
+	}
+	return estimate, ok
 }
 
 // Send gets an increment to Redis, with others if it can. request is the command
@@ -144,7 +148,13 @@ func (c *Counter) plan(pool *upstream.Pool, form command.Form, field []byte) (*l
 		l = newLane(c, laneID{pool, inHash, string(field)})
 		c.lanes[l.id] = l
 	}
-	return l, l.proof.claim(form, now)
+	next := l.proof.claim(form, now)
+	if form != command.Get {
+		if c.askedAt = now; next == proven {
+			c.provenAt = now
+		}
+	}
+	return l, next
 }
 
 func (c *Counter) makeRoom(now mono.Time) bool {
@@ -156,24 +166,21 @@ func (c *Counter) makeRoom(now mono.Time) bool {
 	return len(c.lanes) < maxLanes
 }
 
-// Withheld says why increments aren't being merged, and why they aren't being
-// deferred under a rule that asks for it. Each is empty if they are.
+// Withheld says why the latest increments weren't merged, and why they weren't
+// deferred under a rule that asks for it. Each is empty if they were.
 func (c *Counter) Withheld() (merged, deferred string) {
-	now := mono.Now()
 	c.mu.Lock()
-	merged = "Redis hasn't lately accepted an increment, or other writes keep ending that proof"
-	for _, l := range c.lanes {
-		if l.proof.holds(l.batchForm(), now) {
-			merged = ""
-			break
-		}
-		if l.proof.batchFormDenied {
-			merged = "the client's user may not run INCRBY"
+	defer c.mu.Unlock()
+	if c.askedAt.Sub(c.provenAt) >= c.maxAge {
+		merged = "Redis hasn't lately accepted an increment, or other writes keep ending that proof"
+		for _, l := range c.lanes {
+			if l.proof.batchFormDenied {
+				merged = "the client's user may not run INCRBY"
+			}
 		}
 	}
-	c.mu.Unlock()
-	if deferred = merged; deferred == "" && c.deferral != nil {
-		deferred = c.deferral.withheld()
+	if c.deferral != nil && c.askedAt.Sub(c.deferredAt) >= c.maxAge {
+		deferred = cmp.Or(merged, c.deferral.withheld())
 	}
 	return merged, deferred
 }

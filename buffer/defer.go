@@ -130,10 +130,7 @@ func (d *deferral) withheld() string {
 	if err := d.book.Problem(); err != nil {
 		return err.Error()
 	}
-	if d.source.Load() == nil || !d.book.Ready() {
-		return "the key is a hash, is about to expire, or was just written in another way"
-	}
-	return ""
+	return "the key is a hash or about to expire, or the increments are pipelined behind other commands on it"
 }
 
 func (d *deferral) recordKey(source string) string {

@@ -48,12 +48,13 @@ func (p *Proxy) admit(db int, name string, hot func() bool) *hotState {
 	if policy.Reads != config.ReadsDirect {
 		s.cache = p.cache.Key(db, name, policy, s.book.Clocks.Writes)
 	}
+	active := func() bool { return hot() && s.ripe() }
 	switch {
 	case policy.Salt != 0:
-		s.salt = salt.Keep(s.book, policy, hot)
+		s.salt = salt.Keep(s.book, policy, active)
 		s.counter, s.kept = buffer.Merging(s.book, s.salt), true
 	case policy.Increments == config.IncrementsDeferred:
-		s.counter, s.kept = buffer.Deferring(s.book, hot), true
+		s.counter, s.kept = buffer.Deferring(s.book, active), true
 	case policy.Increments == config.IncrementsMerged:
 		s.counter = buffer.Merging(s.book, nil)
 	}
@@ -62,15 +63,10 @@ func (p *Proxy) admit(db int, name string, hot func() bool) *hotState {
 
 // ripe reports whether the state's clocks know of every unanswered write to the key.
 func (s *hotState) ripe() bool {
-	if s.ripened.Load() {
-		return true
+	if !s.ripened.Load() && s.coldWrites.Stamp().Quiet() {
+		s.ripened.Store(true)
 	}
-	if !s.coldWrites.Stamp().Quiet() {
-		return false
-	}
-	s.book.Clocks.Others.Bump() // the book may have read the key before those writes
-	s.ripened.Store(true)
-	return true
+	return s.ripened.Load()
 }
 
 // beginWrite counts a write in Clocks.Writes, unless the state is being released.

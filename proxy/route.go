@@ -140,7 +140,7 @@ func (c *client) incrementHot(r *request) bool {
 		return false
 	}
 	state := stateOf(r.keys[0])
-	if state == nil || state.counter == nil || !state.ripe() {
+	if state == nil || state.counter == nil {
 		return false
 	}
 	if c.mayReread {

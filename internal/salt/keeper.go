@@ -32,11 +32,24 @@ type keeper struct {
 func newKeeper(k *Key, policy config.Policy) *keeper {
 	kp := &keeper{key: k, layout: k.layout, settings: k.book.Ledger.Config.Salt, fixed: max(policy.Salt, 0)}
 	k.gaps.since = mono.Now()
+	kp.setRefused(false)
 	kp.explain("its layout hasn't been read yet")
 	return kp
 }
 
 func (kp *keeper) explain(because string) { kp.because.Store(&because) }
+
+// setRefused also says how many writes should wake the keeper before its period is
+// over: as many as prove that the key needs its full width.
+func (kp *keeper) setRefused(refused bool) {
+	plenty := max(int64(float64(kp.settings.RatePerPart*kp.widest())*ratePeriod.Seconds()), fewestWrites)
+	if kp.refused = refused; refused {
+		plenty = 0
+	} else if kp.fixed > 0 {
+		plenty = 1
+	}
+	kp.key.gaps.plenty.Store(plenty)
+}
 
 // Owes implements ledger.Keeper. Other sidecars may have added to any part.
 func (kp *keeper) Owes() bool { return kp.key.Width() > 0 }
@@ -73,7 +86,7 @@ func (kp *keeper) Tend(ctx context.Context, hot bool) (done bool, err error) {
 		interval := kp.settings.FoldInterval
 		kp.nextLook = now.Add(interval*3/4 + rand.N(interval/2))
 		kp.failure = kp.review(ctx, now)
-		kp.refused = kp.key.Width() == 0 && kp.wantedWidth() > 1
+		kp.setRefused(kp.key.Width() == 0 && kp.wantedWidth() > 1)
 		kp.key.open.Store(hot && kp.key.Width() > 0 && !kp.layout.records.Hold && !kp.layout.records.Expires)
 	}
 	return kp.key.Width() == 0, kp.failure
@@ -144,12 +157,15 @@ func (kp *keeper) begin(ctx context.Context) error {
 	return nil
 }
 
-// wantedWidth never puts two parts on a shard by itself: the shard would do the
-// same work for both as for one.
+// widest keeps auto from putting two parts on a shard, which would do the same work
+// for both as for one.
+func (kp *keeper) widest() int {
+	return min(kp.settings.MaxWidth, len(kp.key.book.Ledger.Redis.Shards()))
+}
+
 func (kp *keeper) wantedWidth() int {
 	if kp.fixed == 0 {
-		most := min(kp.settings.MaxWidth, len(kp.key.book.Ledger.Redis.Shards()))
-		return int(min(math.Ceil(kp.rate/float64(kp.settings.RatePerPart)), float64(most)))
+		return int(min(math.Ceil(kp.rate/float64(kp.settings.RatePerPart)), float64(kp.widest())))
 	}
 	if kp.rate > 0 || kp.key.gaps.active() {
 		return kp.fixed

@@ -64,7 +64,11 @@ func (k *Key) Withheld() string {
 func (k *Key) Open() bool { return k.open.Load() && k.book.Ready() }
 
 // Reached notes the value that a write to the key itself gave.
-func (k *Key) Reached(sum, value int64) { k.gaps.note(sum, value) }
+func (k *Key) Reached(sum, value int64) {
+	if plenty := k.gaps.note(sum, value); plenty {
+		k.book.Wake()
+	}
+}
 
 // Add sends sum to the next part, unless it returns false. The reply is the
 // counter's estimated value, a null if the part didn't take the sum, or an error.

@@ -3,19 +3,25 @@ package salt
 import (
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/ledger"
 	"github.com/heatsink/heatsink/internal/mono"
 )
 
-// ratePeriod is how often the rate of a key that isn't salted is judged.
-const ratePeriod = 100 * time.Millisecond
+const (
+	// ratePeriod is how often the rate of a key that isn't salted is judged.
+	ratePeriod   = 100 * time.Millisecond
+	fewestWrites = 8
+)
 
 // gaps estimates the whole fleet's writes to a plain key. Whatever the value
 // moved between two of this process's own writes, others added; and their
 // batches are taken to be as large as ours.
 type gaps struct {
+	plenty atomic.Int64
+
 	mu    sync.Mutex
 	since mono.Time
 	last  int64 // the value after our last write
@@ -25,7 +31,8 @@ type gaps struct {
 	widest               float64 // left out, since it may be a SET or a fold
 }
 
-func (g *gaps) note(sum, value int64) {
+// note reports whether there are now so many writes that take needn't wait.
+func (g *gaps) note(sum, value int64) (plenty bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.known {
@@ -35,16 +42,17 @@ func (g *gaps) note(sum, value int64) {
 	g.writes++
 	g.ours += math.Abs(float64(sum))
 	g.last, g.known = value, true
+	return g.writes == float64(g.plenty.Load())
 }
 
-// take returns the writes a second since it last returned any, if there has been
-// time, and enough of our own, to tell.
+// take returns the writes a second since it last returned any, if there have been
+// enough of our own to tell. A burst counts as if it took the whole period.
 func (g *gaps) take(now mono.Time) (perSecond float64, ok bool) {
-	const enough, longest = 8, time.Second
+	const longest = time.Second
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	elapsed := now.Sub(g.since)
-	if elapsed < ratePeriod/2 || g.writes < enough && elapsed < longest {
+	elapsed := max(now.Sub(g.since), ratePeriod)
+	if g.writes < fewestWrites && elapsed < longest {
 		return 0, false
 	}
 	perSecond = g.writes * (1 + g.theirs/max(g.ours, 1)) / elapsed.Seconds()

@@ -128,8 +128,8 @@ func (r *Redis) Scan(ctx context.Context, db int, pattern string, visit func(key
 		one.Lock()
 		defer one.Unlock()
 		keys := shard.Scan(ctx, 0, pattern, batch).Iterator()
-		for keys.Next(ctx) {
-			if err := visit(keys.Val()); err != nil {
+		for key := range keys.Vals(ctx) {
+			if err := visit(key); err != nil {
 				return err
 			}
 		}

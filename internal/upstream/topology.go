@@ -208,7 +208,7 @@ func (r *Redis) refreshFrom(server *Shard) error {
 	defer cancel()
 	client := redis.NewClient(r.clientOptions(server, 0))
 	defer client.Close()
-	ranges, err := client.ClusterSlots(ctx).Result()
+	ranges, err := client.ClusterSlots(ctx).Result() //nolint:staticcheck // CLUSTER SHARDS needs Redis 7
 
 	r.topologyMu.Lock()
 	defer r.topologyMu.Unlock()

@@ -1,0 +1,43 @@
+# Every setting, at its default. docs/configuration.md explains each one.
+
+listen: 127.0.0.1:6380
+admin: 127.0.0.1:9380
+mode: active
+
+redis:
+  url: redis://127.0.0.1:6379
+  username: ""
+  password_file: ""
+  timeout: 5s
+  key_prefix: "heatsink:"
+
+hotkey:
+  threshold: 50
+  bandwidth: 1mb
+  cooldown: 10s
+  max_keys: 4096
+
+cache:
+  size: 64mb
+  max_age: 1s
+
+buffer:
+  interval: 100ms
+  journal: ""
+
+salt:
+  rate_per_part: 5000
+  max_width: 32
+  fold_interval: 1s
+  cooldown: 1m
+
+rules:
+  # - match: "lock:*"
+  #   reads: direct
+  # - match: "likes:*"
+  #   salt: auto
+  #   max_stale: 1s
+  # - match: "views:*"        # also needs buffer.journal: none
+  #   increments: deferred
+  # - match: "session:*"
+  #   redact: true

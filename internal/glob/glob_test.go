@@ -1,0 +1,45 @@
+package glob
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/resp"
+)
+
+func TestMatchAgreesWithRedis(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	word := func(letters string, longest int) (text string) {
+		for range 1 + random.IntN(longest) {
+			text += string(letters[random.IntN(len(letters))])
+		}
+		return text
+	}
+	server := redistest.Start(t)
+	conn := redistest.Dial(t, server.Addr)
+	for range 300 {
+		conn.Do("SET", word(`aabbc*]\-^`, 4), "")
+	}
+	keys := server.Keys()
+	for range 3000 {
+		pattern := word(`aabbc**?[[]]\-^`, 7)
+		var want []string
+		for key := range resp.All(resp.Elements([]byte(conn.Do("KEYS", pattern)))) {
+			want = append(want, string(resp.Text(key)))
+		}
+		for _, key := range keys {
+			if got := Match(pattern, []byte(key)); got != slices.Contains(want, key) {
+				t.Fatalf("Match(%q, %q) = %v", pattern, key, got)
+			}
+		}
+	}
+}
+
+func TestQuoteMatchesOnlyItsLiteral(t *testing.T) {
+	const literal = `a*?[b]\`
+	if pattern := Quote(literal); !Match(pattern, []byte(literal)) || Match(pattern, []byte(`axxb\`)) {
+		t.Errorf("Quote(%q) = %q", literal, pattern)
+	}
+}

@@ -1,0 +1,90 @@
+package redistest
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/slot"
+)
+
+// Cluster is primaries that began with equal shares of the slots, in order.
+type Cluster []*Server
+
+// StartCluster returns once every node serves its slots.
+func StartCluster(t testing.TB, shards int) Cluster {
+	t.Helper()
+	var c Cluster
+	for i := range shards {
+		s := start(t, true, nil)
+		s.must("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
+		s.must("CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slot.Count/shards), strconv.Itoa((i+1)*slot.Count/shards-1))
+		for _, other := range c {
+			s.must("CLUSTER", "MEET", "127.0.0.1", other.Port(), other.busPort)
+		}
+		c = append(c, s)
+	}
+	for _, s := range c {
+		Eventually(t, "the Cluster to form", func() bool { return strings.Contains(s.Do("CLUSTER", "INFO"), "cluster_state:ok") })
+	}
+	return c
+}
+
+func (s *Server) must(args ...string) string {
+	s.t.Helper()
+	reply := []byte(s.Do(args...))
+	if resp.IsError(reply) {
+		s.t.Fatalf("%q: %s", args, reply)
+	}
+	return string(resp.Text(reply))
+}
+
+// Home returns the shard that began with key's slot.
+func (c Cluster) Home(key string) *Server {
+	for i, s := range c {
+		if slot.Of([]byte(key)) < (i+1)*slot.Count/len(c) {
+			return s
+		}
+	}
+	panic("unreachable")
+}
+
+// Keys returns the keys of every shard.
+func (c Cluster) Keys() (keys []string) {
+	for _, s := range c {
+		keys = append(keys, s.Keys()...)
+	}
+	return keys
+}
+
+// Migration is a slot on its way from one shard to another.
+type Migration struct {
+	cluster  Cluster
+	slot     string
+	from, to *Server
+}
+
+// BeginMigration marks the slot of key as migrating.
+func (c Cluster) BeginMigration(key string, from, to *Server) Migration {
+	m := Migration{c, strconv.Itoa(slot.Of([]byte(key))), from, to}
+	to.must("CLUSTER", "SETSLOT", m.slot, "IMPORTING", from.must("CLUSTER", "MYID"))
+	from.must("CLUSTER", "SETSLOT", m.slot, "MIGRATING", to.must("CLUSTER", "MYID"))
+	return m
+}
+
+// Move moves one key.
+func (m Migration) Move(key string) {
+	m.from.must("MIGRATE", "127.0.0.1", m.to.Port(), key, "0", "10000")
+}
+
+// Finish moves the keys that are left, and hands the slot over.
+func (m Migration) Finish() {
+	for key := range resp.All(resp.Elements([]byte(m.from.Do("CLUSTER", "GETKEYSINSLOT", m.slot, "10000")))) {
+		m.Move(string(resp.Text(key)))
+	}
+	owner := m.to.must("CLUSTER", "MYID")
+	for _, s := range append(Cluster{m.to, m.from}, m.cluster...) {
+		s.must("CLUSTER", "SETSLOT", m.slot, "NODE", owner)
+	}
+}

@@ -1,0 +1,105 @@
+package proxy_test
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"testing"
+
+	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+func another(cluster redistest.Cluster, than *redistest.Server) *redistest.Server {
+	return cluster[(slices.Index(cluster, than)+1)%len(cluster)]
+}
+
+func TestCommandsAreRoutedBySlot(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 3)
+	h := startHeatsink(t, cluster[0].URL(), allHot)
+	conn := h.dial()
+	var commands, want []string
+	for i := range 100 {
+		commands = append(commands, fmt.Sprintf("SET k%d %d", i, i), fmt.Sprintf("GET k%d", i))
+		want = append(want, redistest.OK, redistest.BulkInt(i))
+	}
+	wantReplies(t, conn.Pipeline(commands...), want...)
+	for _, shard := range cluster {
+		if redirects := shard.Info("errorstat_MOVED"); redirects != "" || len(shard.Keys()) == 0 {
+			t.Errorf("%s has %d keys, and redirected: %s", shard.Addr, len(shard.Keys()), redirects)
+		}
+	}
+	h.repeatUntil(report.Cached, conn, "MGET k1")
+	h.repeatUntil(report.Cached, conn, "MGET k2")
+	conn.WantError("MGET k1 k2", "CROSSSLOT")
+	conn.WantError("FLUSHALL", "only one shard")
+	conn.WantError("SELECT 1", "not allowed in cluster mode")
+}
+
+func TestRedirectsAreFollowed(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2)
+	h := startHeatsink(t, cluster[0].URL(), allHot)
+	conn, from := h.dial(), cluster.Home("t")
+	conn.Want("MSET {t}a 1 {t}b 2", redistest.OK)
+	h.repeatUntil(report.Cached, conn, "GET {t}missing")
+
+	migration := cluster.BeginMigration("t", from, another(cluster, from))
+	migration.Move("{t}a")
+	wantReplies(t, conn.Pipeline("INCR {t}a", "GET {t}a"), redistest.Int(2), redistest.BulkInt(2))
+	wantReplies(t, conn.Pipeline("MULTI", "INCR {t}a", "EXEC")[2:], array(redistest.Int(3)))
+
+	conn.Send("SUNIONSTORE {t}c {t}b {t}a", "EXISTS {t}a {t}b")
+	redistest.Eventually(t, "a TRYAGAIN", func() bool { return from.Info("errorstat_TRYAGAIN") != "" })
+	migration.Finish()
+	wantReplies(t, []string{conn.Reply()[:10], conn.Reply()}, "-WRONGTYPE", redistest.Int(2))
+
+	// Redis announces nothing for a missing key whose slot has left.
+	another(cluster, from).Do("SET", "{t}missing", "found")
+	conn.Want("GET {t}missing", redistest.Bulk("found"))
+}
+
+func TestASlotMovesUnderLoadWithNothingLostOrReordered(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 3)
+	h := startHeatsink(t, cluster[0].URL(), `
+salt: {fold_interval: 50ms}
+rules: [{match: "*views", increments: deferred}, {match: "*likes", salt: 3}]`)
+	counters := []string{"{t}merged", "{t}views", "{t}likes"}
+	var stops []func() int
+	for _, key := range counters {
+		stops = append(stops, incrementing(t, key, h, h))
+	}
+	var moved atomic.Bool
+	done, conn := make(chan struct{}), h.dial()
+	go func() {
+		defer close(done)
+		for i := 0; !moved.Load() && !t.Failed(); i++ {
+			wantReplies(t, conn.Pipeline("SET {t}k "+strconv.Itoa(i), "GET {t}k"), redistest.OK, redistest.BulkInt(i))
+		}
+	}()
+	for from, moves := cluster.Home("t"), 0; moves < 3; from, moves = another(cluster, from), moves+1 {
+		h.awaitMore(report.Deferred, 100)
+		h.awaitMore(report.Salted, 100)
+		cluster.BeginMigration("t", from, another(cluster, from)).Finish()
+	}
+	moved.Store(true)
+	<-done
+	for i, key := range counters {
+		total := stops[i]()
+		conn.Want("GET "+key, redistest.BulkInt(total))
+	}
+}
+
+func TestADeadShardFailsOnlyItsOwnKeys(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2)
+	h := startHeatsink(t, cluster[0].URL(), "")
+	conn := h.dial()
+	wantReplies(t, conn.Pipeline("SET a 1", "SET b 2"), redistest.OK, redistest.OK)
+	cluster.Home("a").Kill()
+	conn.WantError("GET a", "Redis at "+cluster.Home("a").Addr)
+	conn.Want("GET b", redistest.BulkInt(2))
+}

@@ -1,0 +1,71 @@
+package proxy_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+func TestClientsGetErrorsWhileRedisIsAwayAndThenRecover(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	server.Kill()
+	h := startHeatsink(t, server.URL(), allHot)
+	conn := h.dial()
+	for range 2 {
+		for _, command := range []string{"SET k 1", "GET k", "INCR k", "MULTI", "SELECT 1", "NOSUCHCOMMAND"} {
+			conn.WantError(command, "Redis at "+server.Addr)
+		}
+		server.Restart()
+		redistest.Eventually(t, "Redis to be reached", func() bool { return conn.Do("SET", "k", "1") == redistest.OK })
+		h.repeatUntil(report.Cached, conn, "GET k")
+		server.Kill()
+	}
+	if !h.Proxy.Stats().Ready {
+		t.Error("an outage made the proxy unready")
+	}
+}
+
+func TestAStalledRedisTimesOutAndItsLateReplyReachesNobody(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, "redis: {timeout: 500ms}")
+	conn := h.dial()
+	conn.Want("MSET a 1 b 2", redistest.OK)
+	thaw := server.Freeze()
+	conn.WantError("GET a", "redis.timeout")
+	thaw()
+	conn.Want("GET b", redistest.BulkInt(2))
+}
+
+func TestAStopAnswersWhatIsInFlight(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, "")
+	conn, idle := h.dial(), h.dial()
+	idle.Want("PING", "+PONG\r\n")
+	thaw := server.Freeze()
+	conn.Send("INCR k", "INCR k")
+	redistest.Eventually(t, "the commands to be sent", func() bool { return h.countAll() == 3 })
+	stopped := make(chan error)
+	go func() { stopped <- h.stop() }()
+	if wantReplies(t, []string{idle.Reply()}, redistest.Closed); h.Proxy.Stats().Ready {
+		t.Error("the proxy is ready while it drains")
+	}
+	thaw()
+	wantReplies(t, []string{conn.Reply(), conn.Reply(), conn.Reply()}, redistest.Int(1), redistest.Int(2), redistest.Closed)
+	if err := <-stopped; err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAClientThatNeverReadsDelaysNobody(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, "rules: [{match: '*', reads: direct}]")
+	deaf, conn := h.dial(), h.dial()
+	conn.Do("SET", "big", strings.Repeat("x", 100<<10))
+	deaf.SendRaw(strings.Repeat("GET big\r\n", 300))
+	redistest.Eventually(t, "its reads to be sent", func() bool { return h.countAll() == 301 })
+	conn.Want("PING", "+PONG\r\n")
+	deaf.Close()
+}

@@ -1,0 +1,196 @@
+package proxy_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/heatsink/heatsink/internal/redistest"
+)
+
+// templates are commands with K for a key and N for a number.
+var templates = strings.FieldsFunc(`GET K;GET K;GET K;GET K;MGET K K K;MGET K K;STRLEN K;EXISTS K;EXISTS K K;TYPE K;GETRANGE K 0 N
+INCR K;INCR K;INCR K;DECR K;INCRBY K N;DECRBY K N;INCRBY K 1.5;INCRBY K +1;INCRBY K 4294967296;INCRBYFLOAT K 2;INCR K K
+SET K N;SET K N;SET K text;SET K 9223372036854775806;MSET K N K N;APPEND K 1;GETSET K N;GETDEL K;DEL K;DEL K K;RENAME K K;COPY K K REPLACE
+HINCRBY K f N;HINCRBY K f N;HINCRBY K g N;HGET K f;HGETALL K;HSET K f N;ZADD K N m;ZRANGE K 0 -1 WITHSCORES;ZSCORE K m
+RPUSH K N;LRANGE K 0 -1;SADD K 1;SMEMBERS K;PING;ECHO N;GET;NOSUCHCOMMAND K;EXPIRE K 0
+EVAL return(redis.call('set',KEYS[1],'7')) 1 K;EVAL return(redis.call('set','{t}a','8')) 1 K`,
+	func(r rune) bool { return r == ';' || r == '\n' })
+
+func randomCommand(random *rand.Rand) string {
+	words := strings.Fields(templates[random.IntN(len(templates))])
+	for i, word := range words {
+		switch word {
+		case "K":
+			words[i] = "{t}" + string(rune('a'+random.IntN(3)))
+		case "N":
+			words[i] = fmt.Sprint(random.IntN(20) - 5)
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func TestRandomPipelinesGetTheRepliesThatRedisGives(t *testing.T) {
+	t.Parallel()
+	for name, yaml := range map[string]string{
+		"cold": allCold, "hot": allHot,
+		"shared":  `rules: [{match: "*", pin: true, reads: shared}]`,
+		"observe": "mode: observe" + allHot,
+	} {
+		for _, protocol := range []string{"2", "3"} {
+			t.Run(name+"/RESP"+protocol, func(t *testing.T) {
+				t.Parallel()
+				_, h := standalone(t, yaml)
+				compareWithRedis(t, h, protocol)
+			})
+		}
+	}
+	t.Run("hot/Cluster", func(t *testing.T) {
+		t.Parallel()
+		compareWithRedis(t, startHeatsink(t, redistest.StartCluster(t, 2)[0].URL(), allHot), "3")
+	})
+}
+
+func compareWithRedis(t *testing.T, h *heatsink, protocol string) {
+	proxied, direct := h.dial(), redistest.Dial(t, redistest.Start(t).Addr)
+	proxied.Do("HELLO", protocol)
+	direct.Do("HELLO", protocol)
+	random := rand.New(rand.NewPCG(1, 2))
+	for round := range 1500 {
+		var commands []string
+		for range 1 + random.IntN(6) {
+			command := randomCommand(random)
+			for range 1 + random.IntN(3) { // repeats are what gets cached and merged
+				commands = append(commands, command)
+			}
+		}
+		// Inside MULTI, an unknown command is reported at EXEC, not as it is queued.
+		if all := strings.Join(commands, " "); random.IntN(10) == 0 && !strings.Contains(all, "NOSUCH") {
+			commands = append(append([]string{"MULTI"}, commands...), "EXEC")
+		}
+		if wantReplies(t, proxied.Pipeline(commands...), direct.Pipeline(commands...)...); t.Failed() {
+			t.Fatalf("in round %d: %q", round, commands)
+		}
+	}
+}
+
+func TestRawInputIsAnsweredAsRedisAnswersIt(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, "")
+	bystander := h.dial()
+	bystander.Want("SET k v", redistest.OK)
+	for _, input := range []string{
+		"PING\r\n", "ping\n", "\r\n\r\nECHO  \"a\\x41\\n b\"  \r\n", "ECHO 'it\\'s'\r\n", "*0\r\n*-1\r\nPING\r\n",
+		"*2\r\n$4\r\nECHO\r\n$3\r\n\x00\r\n\r\n", "*1\r\n$4\r\nPINGxx", "QUIT\r\nPING\r\n",
+		"PING\r\n*x\r\n", "*1\r\n+PING\r\n", "*1\r\n$-1\r\n", "*1\r\n$536870913\r\n", "*1\r\n$01\r\n", "ECHO \"open\r\n", "ECHO \"a\"b\r\n",
+		"*3000000000\r\n", "POST / HTTP/1.1\r\n", "Host: example\r\n",
+	} {
+		transcript := func(addr string) (replies []string) {
+			conn := redistest.Dial(t, addr)
+			conn.SendRaw(input + "QUIT\r\n")
+			for reply := conn.Reply(); reply != redistest.Closed; reply = conn.Reply() {
+				replies = append(replies, reply)
+			}
+			return replies
+		}
+		t.Logf("%q", input)
+		wantReplies(t, transcript(h.Addr), transcript(server.Addr)...)
+	}
+	bystander.Want("GET k", redistest.Bulk("v"))
+	if failures := h.Proxy.Stats().Shards[0].Failures; failures > 0 {
+		t.Errorf("the shared connection was lost %d times", failures)
+	}
+}
+
+func TestDatabaseAndProtocolBelongToEachClient(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, allHot)
+	plain, other := h.dial(), h.dial()
+	wantReplies(t, other.Pipeline("SET k zero", "SELECT 3", "SET k three"), redistest.OK, redistest.OK, redistest.OK)
+	other.Do("HELLO", "3", "SETNAME", "worker")
+	other.WantError("SELECT 99", "DB index is out of range")
+	other.WantError("HELLO 4", "NOPROTO")
+	for range 20 {
+		wantReplies(t, plain.Pipeline("GET k", "GET none", "CLIENT GETNAME"), redistest.Bulk("zero"), redistest.Nil, redistest.Nil)
+		wantReplies(t, other.Pipeline("GET k", "GET none", "CLIENT GETNAME"), redistest.Bulk("three"), "_\r\n", redistest.Bulk("worker"))
+	}
+	wantReplies(t, other.Pipeline("RESET", "GET k", "GET none"), "+RESET\r\n", redistest.Bulk("zero"), redistest.Nil)
+}
+
+func TestCommandsThatNeedTheirOwnConnectionAreRefusedClearly(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, "")
+	conn := h.dial()
+	for _, command := range []string{
+		"WATCH k", "SUBSCRIBE c", "BLPOP k 0", "MONITOR", "WAIT 1 0", "XREAD BLOCK 0 STREAMS s $", "CLIENT REPLY OFF", "CLIENT TRACKING ON",
+	} {
+		conn.WantError(command, "needs a connection of its own")
+		conn.Want("PING", "+PONG\r\n")
+	}
+}
+
+func TestATransactionIsWholeOrAbsent(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, allHot)
+	conn, other := h.dial(), h.dial()
+	conn.Pipeline("MULTI", "SET k 1", "BLPOP none 0")
+	other.Want("GET k", redistest.Nil)
+	conn.Want("EXEC", array(redistest.OK, "*-1\r\n"))
+	other.Want("GET k", redistest.BulkInt(1))
+
+	conn.Pipeline("MULTI", "SET k 2", "NOSUCHCOMMAND")
+	conn.WantError("EXEC", "EXECABORT Transaction discarded because of: ERR unknown command")
+	conn.Pipeline("MULTI", "SET k 3")
+	conn.WantError("SELECT 1", "can't be used inside MULTI")
+	conn.WantError("EXEC", "EXECABORT")
+	wantReplies(t, conn.Pipeline("MULTI", "SET k 4", "DISCARD", "GET k"), redistest.OK, "+QUEUED\r\n", redistest.OK, redistest.BulkInt(1))
+
+	server.Do("ACL", "SETUSER", "nomulti", "on", ">pw", "~*", "+@all", "-multi")
+	conn.Want("AUTH nomulti pw", redistest.OK)
+	conn.WantError("MULTI", "NOPERM")
+	conn.Want("GET k", redistest.BulkInt(1))
+}
+
+func TestAClientMayWriteAWholePipelineBeforeItReads(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, allCold)
+	conn := h.dial()
+	const n = 100_000
+	value := strings.Repeat("v", 200)
+	conn.SendRaw(strings.Repeat("INCR n\r\nECHO "+value+"\r\n", n))
+	for i := 1; i <= n && !t.Failed(); i++ {
+		wantReplies(t, []string{conn.Reply(), conn.Reply()}, redistest.Int(i), redistest.Bulk(value))
+	}
+}
+
+func TestACommandTooLargeForRedisCostsOthersNothing(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--proto-max-bulk-len", "2mb")
+	h := startHeatsink(t, server.URL(), allCold)
+	conn, fits := h.dial(), strings.Repeat("x", 3<<19)
+	if got := conn.Do("SET", "k", fits); got != redistest.OK || conn.Do("GET", "k") != redistest.Bulk(fits) {
+		t.Errorf("a large value didn't come back: SET gave %q", got)
+	}
+	if got := conn.Do("SET", "k", fits+fits); got[0] != '-' {
+		t.Errorf("SET of 3 MB = %q, want an error", got)
+	}
+	conn.Want("STRLEN k", redistest.Int(len(fits)))
+	if pings := server.Calls("ping"); pings != 1 {
+		t.Errorf("the shared connection was opened %d times, want once", pings)
+	}
+}
+
+func TestWithoutARuleNothingIsStored(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, allHot)
+	h.together(8, func(_ int, conn *redistest.Conn) {
+		for range 200 {
+			conn.Pipeline("INCR k", "INCR k", "GET k")
+		}
+	})
+	wantReplies(t, server.Keys(), "k")
+	if n := server.Calls("eval") + server.Calls("evalsha"); n > 0 {
+		t.Errorf("%d scripts ran", n)
+	}
+}

@@ -9,16 +9,30 @@ import (
 // table is a hash table of fixed size that is read without a lock. Writers hold
 // the detector's. A removed key keeps its link, so a reader that stands on it
 // still reaches the rest of the chain.
-type table[S any] []atomic.Pointer[Key[S]]
-
-func newTable[S any](capacity int) table[S] {
-	return make(table[S], 1<<bits.Len(uint(capacity)))
+type table[S any] struct {
+	chains []atomic.Pointer[Key[S]]
+	// Nearly every lookup is for a cold key. Each key sets one bit here, in the
+	// word for its chain's group, so that those end without leaving the CPU's cache.
+	marks []atomic.Uint64
 }
 
-func (t table[S]) chain(hash uint64) *atomic.Pointer[Key[S]] { return &t[hash&uint64(len(t)-1)] }
+const chainsPerMark = 8
+
+func newTable[S any](capacity int) table[S] {
+	chains := 1 << bits.Len(uint(capacity))
+	return table[S]{make([]atomic.Pointer[Key[S]], chains), make([]atomic.Uint64, chains/chainsPerMark)}
+}
+
+func (t table[S]) index(hash uint64) uint64 { return hash & uint64(len(t.chains)-1) }
+
+func mark(hash uint64) uint64 { return 1 << (hash >> 58) }
 
 func (t table[S]) find(hash uint64, db int, name []byte) *Key[S] {
-	for k := t.chain(hash).Load(); k != nil; k = k.next.Load() {
+	i := t.index(hash)
+	if t.marks[i/chainsPerMark].Load()&mark(hash) == 0 {
+		return nil
+	}
+	for k := t.chains[i].Load(); k != nil; k = k.next.Load() {
 		if k.hash == hash && k.db == db && k.name == string(name) {
 			return k
 		}
@@ -27,24 +41,34 @@ func (t table[S]) find(hash uint64, db int, name []byte) *Key[S] {
 }
 
 func (t table[S]) insert(k *Key[S]) {
-	head := t.chain(k.hash)
-	k.next.Store(head.Load())
-	head.Store(k)
+	i := t.index(k.hash)
+	k.next.Store(t.chains[i].Load())
+	t.chains[i].Store(k)
+	t.marks[i/chainsPerMark].Or(mark(k.hash))
 }
 
 func (t table[S]) remove(k *Key[S]) {
-	link := t.chain(k.hash)
+	i := t.index(k.hash)
+	link := &t.chains[i]
 	for link.Load() != k {
 		link = &link.Load().next
 	}
 	link.Store(k.next.Load())
+
+	group, marks := i/chainsPerMark, uint64(0)
+	for other := range keysIn(t.chains[group*chainsPerMark:][:chainsPerMark]) {
+		marks |= mark(other.hash)
+	}
+	t.marks[group].Store(marks)
 }
 
 // all yields every key. The current one may be removed.
-func (t table[S]) all() iter.Seq[*Key[S]] {
+func (t table[S]) all() iter.Seq[*Key[S]] { return keysIn(t.chains) }
+
+func keysIn[S any](chains []atomic.Pointer[Key[S]]) iter.Seq[*Key[S]] {
 	return func(yield func(*Key[S]) bool) {
-		for i := range t {
-			for k := t[i].Load(); k != nil; k = k.next.Load() {
+		for i := range chains {
+			for k := chains[i].Load(); k != nil; k = k.next.Load() {
 				if !yield(k) {
 					return
 				}

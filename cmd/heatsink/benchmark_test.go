@@ -42,24 +42,32 @@ func startTwemproxy(b *testing.B, redis *redistest.Server, bufferSize string) (a
 	return addr
 }
 
+// BenchmarkColdGets reads 64-byte values at random from so many keys that none is hot.
 func BenchmarkColdGets(b *testing.B) {
+	const keys = "100000"
 	redis := redistest.Start(b)
-	redisBenchmark(b, redis.Addr, 3_000_000, 64, "-r", "500000", "SET", "key:__rand_int__", strings.Repeat("v", 64))
-	addrs := []string{serve(b, redis.URL()).addr, startTwemproxy(b, redis, "512"), startTwemproxy(b, redis, "16384"), redis.Addr}
-	var ours, overTwemproxy, overDirect []float64
-	for b.Loop() {
-		var rates []float64
-		for _, addr := range addrs {
-			rates = append(rates, redisBenchmark(b, addr, 800_000, 16, "-r", "500000", "GET", "key:__rand_int__"))
-		}
-		ours = append(ours, rates[0])
-		overTwemproxy = append(overTwemproxy, rates[0]/max(rates[1], rates[2]))
-		overDirect = append(overDirect, rates[0]/rates[3])
+	redisBenchmark(b, redis.Addr, 1_000_000, 64, "-r", keys, "SET", "key:__rand_int__", strings.Repeat("v", 64))
+	rate := func(addr string) float64 {
+		return redisBenchmark(b, addr, 300_000, 16, "-r", keys, "GET", "key:__rand_int__")
 	}
-	b.ReportMetric(quantile(ours, 0.5), "GET/s")
-	b.ReportMetric(quantile(overTwemproxy, 0.5), "×twemproxy")
-	b.ReportMetric(quantile(overTwemproxy, 0), "×twemproxy-worst")
-	b.ReportMetric(quantile(overDirect, 0.5), "×direct")
+	sidecar := serve(b, redis.URL())
+	rivals := map[string]string{
+		"twemproxy": startTwemproxy(b, redis, "16384"), "twemproxy-m512": startTwemproxy(b, redis, "512"), "direct": redis.Addr,
+	}
+	samples := map[string][]float64{}
+	for b.Loop() {
+		for name, addr := range rivals {
+			ours := rate(sidecar.addr)
+			samples["GET/s"], samples["×"+name] = append(samples["GET/s"], ours), append(samples["×"+name], ours/rate(addr))
+		}
+	}
+	for unit, values := range samples {
+		b.ReportMetric(quantile(values, 0.5), unit)
+		b.Logf("%s: quartiles %.2f and %.2f", unit, quantile(values, 0.25), quantile(values, 0.75))
+	}
+	if keys := sidecar.hotKeys(); len(keys) > 0 && keys[0].Hot {
+		b.Errorf("%s turned hot", keys[0].Key)
+	}
 }
 
 // BenchmarkSalting compares the CPU of the busiest shard under two sidecars that

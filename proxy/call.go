@@ -36,7 +36,7 @@ type call struct {
 var calls = sync.Pool{New: func() any { return new(call) }}
 
 func (c *client) newCall(r *request) *call {
-	call := c.callFor(r.slot())
+	call := c.callFor(c.slotOf(r))
 	call.frame = append(call.frame, r.Frame...)
 	call.request.Frame, call.request.Writes = call.frame, r.spec.Kind.Writes()
 	if r.spec.Kind.Reads() && len(r.names) == 1 {

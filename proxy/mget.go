@@ -104,7 +104,7 @@ func (c *client) findHits(r *request) (found *hits) {
 	}
 	// The answer to keys in several slots is Redis's CROSSSLOT, however hot they are.
 	if found != nil && c.proxy.redis.Cluster() {
-		if first := r.slot(); slices.ContainsFunc(r.names, func(name []byte) bool { return slot.Of(name) != first }) {
+		if first := c.slotOf(r); slices.ContainsFunc(r.names, func(name []byte) bool { return slot.Of(name) != first }) {
 			return nil
 		}
 	}

@@ -32,12 +32,12 @@ func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
 	return r
 }
 
-// slot returns that of the first key. If the others' differ, Redis says so.
-func (r *request) slot() int {
+// slotOf returns that of the first key. If the others' differ, Redis says so.
+func (c *client) slotOf(r *request) int {
 	if len(r.names) == 0 {
 		return slot.None
 	}
-	return slot.Of(r.names[0])
+	return c.proxy.redis.SlotOf(r.names[0])
 }
 
 // cacheable reports whether the whole reply depends on the value of one key.

@@ -57,7 +57,7 @@ func (c *client) send(call *call, alone bool) {
 	c.routes[report.Passed]++
 	if !alone {
 		c.outbox.expect(call)
-		c.session.Send(&call.request)
+		c.session.Queue(&call.request)
 		return
 	}
 	c.barrier()

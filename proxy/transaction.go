@@ -112,7 +112,7 @@ func (c *client) exec() {
 		cmd, length, _ := parser.Next(rest) // it has been parsed before
 		r := c.sample(spec, cmd)
 		if rest = rest[length:]; call.request.Slot == slot.None {
-			call.request.Slot = r.slot()
+			call.request.Slot = c.slotOf(r)
 		}
 		if err := c.prepare(call, r); err != nil {
 			c.abandon(call, err)

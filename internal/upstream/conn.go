@@ -28,46 +28,47 @@ type conn struct {
 	mu        sync.Mutex
 	unwritten []byte
 	waiting   queue
-	answering mono.Time // the deadline of the request that the reader has taken
+	answering mono.Time // the earliest deadline of those that the reader has taken
 	watchdog  *time.Timer
 	ended     bool
 
 	// Only the reader touches these.
 	scanner resp.Scanner
-	current *Request
-	inPush  bool
+	taken   queue // older than any in waiting
 	flushes []Flusher
 }
 
-func newConn(link *Link, first *Request) *conn {
+func newConn(link *Link, first queue) *conn {
 	redis := link.redis
 	ctx, abort := context.WithCancelCause(redis.ctx)
 	c := &conn{link: link, abort: abort, wake: make(chan struct{}, 1), answering: mono.Never}
-	c.send(first)
 	c.mu.Lock()
-	c.watchdog = time.AfterFunc(first.deadline.Sub(mono.Now()), c.checkDeadline)
+	c.watchdog = time.AfterFunc(first.head.deadline.Sub(mono.Now()), c.checkDeadline)
 	c.mu.Unlock()
+	c.send(first)
 	redis.goroutines.Go(func() { c.run(ctx) })
 	return c
 }
 
-// send queues r, unless the connection has ended.
-func (c *conn) send(r *Request) bool {
+// send queues requests, unless the connection has ended.
+func (c *conn) send(requests queue) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ended {
 		return false
 	}
 	if c.waiting.full() {
-		r.refuse(replyQueueFull)
+		requests.refuse(replyQueueFull)
 		return true
 	}
 	if c.unwritten == nil {
 		c.unwritten = sock.Buffer()
 		c.wake <- struct{}{} // never blocks: the writer takes this before it takes the buffer
 	}
-	c.unwritten = append(c.unwritten, r.Frame...)
-	c.waiting.push(r)
+	for r := requests.head; r != nil; r = r.next {
+		c.unwritten = append(c.unwritten, r.Frame...)
+	}
+	c.waiting.pushAll(requests)
 	return true
 }
 
@@ -84,11 +85,10 @@ func (c *conn) run(ctx context.Context) {
 	c.ended = true
 	c.watchdog.Stop()
 	c.mu.Unlock()
-	if c.current != nil {
-		c.current.answer(failure)
-	}
-	for r := c.waiting.pop(); r != nil; r = c.waiting.pop() {
-		r.answer(failure)
+	for _, unanswered := range []queue{c.taken, c.waiting} {
+		for r := unanswered.pop(); r != nil; r = unanswered.pop() {
+			r.answer(failure)
+		}
 	}
 }
 
@@ -129,14 +129,12 @@ func (c *conn) read(data []byte) (used int, err error) {
 	defer c.flush()
 	for used < len(data) {
 		rest := data[used:]
-		if c.current == nil && !c.inPush {
-			if c.inPush = rest[0] == '>'; !c.inPush && !c.takeOldest() {
+		count := 1
+		if rest[0] != '>' {
+			if c.taken.head == nil && !c.takeWaiting() {
 				return used, errUnasked
 			}
-		}
-		count := 1
-		if !c.inPush {
-			count += c.current.Extra
+			count += c.taken.head.Extra
 		}
 		length, err := c.scanner.Next(rest, count)
 		if length == 0 {
@@ -148,34 +146,36 @@ func (c *conn) read(data []byte) (used int, err error) {
 	return used, nil
 }
 
-func (c *conn) takeOldest() bool {
+// takeWaiting takes all the requests at once, to spare the lock.
+func (c *conn) takeWaiting() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.current = c.waiting.pop(); c.current != nil {
-		c.answering = c.current.deadline
+	c.taken, c.waiting = c.waiting, queue{}
+	c.noteTaken()
+	return c.taken.head != nil
+}
+
+func (c *conn) noteTaken() {
+	if c.answering = mono.Never; c.taken.head != nil {
+		c.answering = c.taken.head.deadline
 	}
-	return c.current != nil
 }
 
 func (c *conn) deliver(frame []byte) {
-	if c.inPush {
-		c.inPush = false
+	if frame[0] == '>' {
 		if c.link.watcher != nil {
 			c.link.watcher.Pushed(frame)
 		}
 		return
 	}
-	r := c.current
-	c.current = nil
+	r := c.taken.pop()
 	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, flushes: &c.flushes})
 }
 
 func (c *conn) flush() {
-	if c.current == nil {
-		c.mu.Lock()
-		c.answering = mono.Never
-		c.mu.Unlock()
-	}
+	c.mu.Lock()
+	c.noteTaken()
+	c.mu.Unlock()
 	for _, f := range c.flushes {
 		f.Flush()
 	}

@@ -58,21 +58,25 @@ func (r *Redis) Watch(shard *Shard, db int, watcher Watcher) *Link {
 // Send queues r.
 func (l *Link) Send(r *Request) {
 	r.deadline = mono.Now().Add(l.redis.timeout)
-	l.send(r)
+	l.send(queueOf(r))
 }
 
-func (l *Link) send(r *Request) {
-	l.shard.commands.Add(uint64(1 + r.Extra))
+func (l *Link) send(requests queue) {
+	commands := 0
+	for r := requests.head; r != nil; r = r.next {
+		commands += 1 + r.Extra
+	}
+	l.shard.commands.Add(uint64(commands))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
 	case l.closed || l.redis.closing.Load():
-		r.refuse(replyClosed)
-	case l.conn != nil && l.conn.send(r):
+		requests.refuse(replyClosed)
+	case l.conn != nil && l.conn.send(requests):
 	case mono.Now() < l.retryAt:
-		r.refuse(l.failure)
+		requests.refuse(l.failure)
 	default:
-		l.conn = newConn(l, r)
+		l.conn = newConn(l, requests)
 	}
 }
 

@@ -41,15 +41,26 @@ func (r *Redis) newPool(identity Identity, private bool) *Pool {
 
 // Send queues r for the shard that owns its slot. Requests for one slot take
 // effect in the order sent.
-func (p *Pool) Send(r *Request) {
-	r.deadline, r.redirects, r.router = mono.Now().Add(p.redis.timeout), 0, nil
+func (p *Pool) Send(r *Request) { p.send(queueOf(r)) }
+
+func (p *Pool) send(requests queue) {
+	deadline := mono.Now().Add(p.redis.timeout)
+	for r := requests.head; r != nil; r = r.next {
+		r.deadline, r.redirects, r.router = deadline, 0, nil
+	}
 	switch layout := p.redis.layout.Load(); {
 	case layout.unknown != nil:
-		r.refuse(layout.unknown)
-	case layout.cluster && r.Slot != slot.None:
-		p.router.send(r)
+		requests.refuse(layout.unknown)
+	case !layout.cluster:
+		p.link(layout.shards[0]).send(requests)
 	default:
-		p.link(layout.anyShard()).send(r)
+		for r := requests.pop(); r != nil; r = requests.pop() {
+			if r.Slot == slot.None {
+				p.link(layout.anyShard()).send(queueOf(r))
+			} else {
+				p.router.send(r)
+			}
+		}
 	}
 }
 

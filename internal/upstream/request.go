@@ -115,6 +115,29 @@ func (q *queue) push(r *Request) {
 	q.bytes += len(r.Frame)
 }
 
+// pushAll moves the requests of other to the end of q.
+func (q *queue) pushAll(other queue) {
+	if q.head == nil {
+		q.head = other.head
+	} else {
+		q.tail.next = other.head
+	}
+	q.tail = other.tail
+	q.len += other.len
+	q.bytes += other.bytes
+}
+
+func queueOf(r *Request) (q queue) {
+	q.push(r)
+	return q
+}
+
+func (q *queue) refuse(frame []byte) {
+	for r := q.pop(); r != nil; r = q.pop() {
+		r.refuse(frame)
+	}
+}
+
 func (q *queue) pop() *Request {
 	r := q.head
 	if r != nil {

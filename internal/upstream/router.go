@@ -55,7 +55,7 @@ func (t *router) sendLocked(r *Request) {
 	l.inFlight++
 	t.lanes[r.Slot] = l
 	r.router = t
-	t.pool.link(owner).send(r)
+	t.pool.link(owner).send(queueOf(r))
 }
 
 func (t *router) answered(r *Request, reply Reply) {

@@ -7,7 +7,8 @@ type Session struct {
 	pool  *Pool
 	id    uint64
 
-	// The batch that holds the client's latest commands, if it may not have left.
+	// The client's latest commands, if they may not have left, are in one of these.
+	queued queue
 	held   heldBatch
 	ticket uint64
 }
@@ -53,9 +54,18 @@ func (s *Session) Close() { s.redis.leave(s.pool) }
 
 // Send queues r after all of the session's earlier commands.
 func (s *Session) Send(r *Request) {
+	s.Queue(r)
 	s.Release()
+}
+
+// Queue is Send, except that r may wait for the next Release or Pause. A pipeline
+// then takes the connection's locks once, not for every command.
+func (s *Session) Queue(r *Request) {
+	if s.held != nil {
+		s.Release()
+	}
 	r.origin = s.id
-	s.pool.Send(r)
+	s.queued.push(r)
 }
 
 // Alone runs r on a connection of its own, as identity, and waits for the reply.
@@ -68,9 +78,13 @@ func (s *Session) Alone(identity Identity, r *Request) Reply {
 	return <-await
 }
 
-// Release sends the batch that holds the session's latest commands, so that what
-// it does next comes after them.
+// Release sends the session's latest commands, so that what it does next comes
+// after them.
 func (s *Session) Release() {
+	if s.queued.head != nil {
+		s.pool.send(s.queued)
+		s.queued = queue{}
+	}
 	if s.held != nil {
 		s.held.release(s.ticket, true)
 		s.held = nil
@@ -82,5 +96,7 @@ func (s *Session) Release() {
 func (s *Session) Pause() {
 	if s.held != nil {
 		s.held.release(s.ticket, false)
+	} else {
+		s.Release()
 	}
 }

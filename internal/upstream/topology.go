@@ -101,6 +101,14 @@ func (l *layout) sameOwners(other *layout) bool {
 // Cluster reports whether Redis is a Cluster.
 func (r *Redis) Cluster() bool { return r.layout.Load().cluster }
 
+// SlotOf returns a key's slot for a Request, or slot.None where none will matter.
+func (r *Redis) SlotOf(key []byte) int {
+	if l := r.layout.Load(); !l.cluster && !l.guessed && l.unknown == nil {
+		return slot.None
+	}
+	return slot.Of(key)
+}
+
 // Shards returns the primaries. The caller must not change the slice.
 func (r *Redis) Shards() []*Shard { return r.layout.Load().shards }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/heatsink/heatsink/internal/sidecar"
@@ -16,6 +17,11 @@ func (cmd *serveCommand) Run(c *console) error {
 	settings, err := cmd.Flags.load()
 	if err != nil {
 		return err
+	}
+	// A sidecar shares its cores with the application. Given them all, Go's idle
+	// threads spin on them, and batches shrink.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0)/2, 1))
 	}
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP)

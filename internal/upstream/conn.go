@@ -13,6 +13,10 @@ import (
 	"github.com/heatsink/heatsink/internal/sock"
 )
 
+// fullBatch is a batch that gains little by growing. Its sender writes it at once,
+// so that Redis can work on it while other clients are still being read.
+const fullBatch = 4 << 10
+
 // conn is one connection, from its dial to its end: a writer and a reader around
 // an ordered queue.
 //
@@ -27,6 +31,7 @@ type conn struct {
 
 	mu        sync.Mutex
 	unwritten []byte
+	idle      *sock.Conn // the socket, while the writer isn't using it
 	waiting   queue
 	answering mono.Time // the earliest deadline of those that the reader has taken
 	watchdog  *time.Timer
@@ -69,6 +74,9 @@ func (c *conn) send(requests queue) bool {
 		c.unwritten = append(c.unwritten, r.Frame...)
 	}
 	c.waiting.pushAll(requests)
+	if c.idle != nil && len(c.unwritten) >= fullBatch {
+		c.unwritten = append(c.unwritten[:0], c.idle.TryWrite(c.unwritten)...)
+	}
 	return true
 }
 
@@ -103,6 +111,9 @@ func (c *conn) serve(ctx context.Context, socket *sock.Conn) {
 
 func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 	for {
+		c.mu.Lock()
+		c.idle = socket
+		c.mu.Unlock()
 		select {
 		case <-ctx.Done():
 			return nil
@@ -114,10 +125,12 @@ func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 
 		c.mu.Lock()
 		batch := c.unwritten
-		c.unwritten = nil
+		c.unwritten, c.idle = nil, nil
 		c.mu.Unlock()
-		if _, err := socket.Write(batch); err != nil {
-			return err
+		if len(batch) > 0 {
+			if _, err := socket.Write(batch); err != nil {
+				return err
+			}
 		}
 		sock.Recycle(batch)
 	}

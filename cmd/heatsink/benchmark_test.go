@@ -42,11 +42,17 @@ func startTwemproxy(b *testing.B, redis *redistest.Server, bufferSize string) (a
 	return addr
 }
 
-// BenchmarkColdGets reads 64-byte values at random from so many keys that none is hot.
+// BenchmarkColdGets reads at random from so many keys that none is hot.
 func BenchmarkColdGets(b *testing.B) {
-	const keys = "100000"
-	redis := redistest.Start(b)
-	redisBenchmark(b, redis.Addr, 1_000_000, 64, "-r", keys, "SET", "key:__rand_int__", strings.Repeat("v", 64))
+	b.Run("values", func(b *testing.B) {
+		redis := redistest.Start(b)
+		redisBenchmark(b, redis.Addr, 1_000_000, 64, "-r", "100000", "SET", "key:__rand_int__", strings.Repeat("v", 64))
+		compareColdGets(b, redis, "100000")
+	})
+	b.Run("misses", func(b *testing.B) { compareColdGets(b, redistest.Start(b), "100000000") })
+}
+
+func compareColdGets(b *testing.B, redis *redistest.Server, keys string) {
 	rate := func(addr string) float64 {
 		return redisBenchmark(b, addr, 300_000, 16, "-r", keys, "GET", "key:__rand_int__")
 	}

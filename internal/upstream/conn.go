@@ -15,7 +15,7 @@ import (
 
 // fullBatch is a batch that gains little by growing. Its sender writes it at once,
 // so that Redis can work on it while other clients are still being read.
-const fullBatch = 4 << 10
+const fullBatch = 8 << 10
 
 // conn is one connection, from its dial to its end: a writer and a reader around
 // an ordered queue.

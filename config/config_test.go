@@ -36,7 +36,8 @@ func TestAMistakeIsRefusedWithItsLineAndWhatWasExpected(t *testing.T) {
 		"rules:\n  - {match: a, increments: deferred}":             `line 2: deferring increments needs --journal none`,
 		"rules:\n  - {match: a, salt: 64}":                         `above salt.max_width`,
 		"mode: active\n---\nmode: observe":                         `line 3: a second YAML document`,
-		"cache:\n\tsize: 1mb":                                      `f.yaml`,
+		"cache:\n\tsize: 1mb":                                      `not tabs`,
+		"rules:\n  - match: a\n    reads:":                         `line 3: reads: expected a value`,
 	} {
 		if _, err := Parse("f.yaml", []byte(text), Flags{}); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q:\n got %v\nwant %s", text, err, want)

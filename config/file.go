@@ -26,6 +26,8 @@ func (c *Config) readFile(name string, text []byte) error {
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
 			return errors.Join(f.problems...)
+		case err != nil && bytes.Contains(text, []byte("\n\t")):
+			return fmt.Errorf("%s: %w (YAML is indented with spaces, not tabs)", name, err)
 		case err != nil:
 			return fmt.Errorf("%s: %w", name, err)
 		case len(document.Content) == 0 || isNull(document.Content[0]):
@@ -59,6 +61,7 @@ func (f *fileReader) readSection(c *Config, prefix string, node *yaml.Node) {
 	}
 	for field, content := range f.fields(node, prefix, names) {
 		switch name := prefix + field; {
+		case isNull(content): // as if it weren't there
 		case name == "rules":
 			f.readRules(c, content)
 		case all.find(name) != nil:
@@ -83,6 +86,10 @@ func (f *fileReader) readRules(c *Config, node *yaml.Node) {
 		}
 		before := len(f.problems)
 		for field, content := range f.fields(entry, "", names) {
+			if isNull(content) { // a rule is there to differ from the default
+				f.complain(content, field+": expected a value")
+				continue
+			}
 			f.readValue(field, all.find(field), content)
 			if field != "match" {
 				r.sets = append(r.sets, field)
@@ -99,7 +106,7 @@ func (f *fileReader) readRules(c *Config, node *yaml.Node) {
 	}
 }
 
-// fields yields the fields of a mapping that are among names and have a value.
+// fields yields the fields of a mapping that are among names.
 func (f *fileReader) fields(node *yaml.Node, prefix string, names []string) iter.Seq2[string, *yaml.Node] {
 	return func(yield func(string, *yaml.Node) bool) {
 		if node = dealias(node); node.Kind != yaml.MappingNode {
@@ -114,7 +121,7 @@ func (f *fileReader) fields(node *yaml.Node, prefix string, names []string) iter
 				f.complain(key, fmt.Sprintf("unknown field %s; expected %s", quoteSafely(prefix+key.Value), oneOf(names)))
 			case lines[key.Value] != 0:
 				f.complain(key, fmt.Sprintf("%s%s is already set on line %d", prefix, key.Value, lines[key.Value]))
-			case !isNull(content) && !yield(key.Value, content):
+			case !yield(key.Value, content):
 				return
 			}
 			lines[key.Value] = key.Line

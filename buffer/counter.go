@@ -69,6 +69,9 @@ type Increment struct {
 	// InOrder is set if an earlier command of the client may touch the key and
 	// hasn't been answered. The increment must then follow it to the key itself.
 	InOrder bool
+	// After is when the client's last script was answered. The script may have
+	// deleted the key, so a source is no place for an increment until that is known.
+	After mono.Time
 }
 
 // Defer takes an increment without asking Redis, if it may, and returns the
@@ -83,7 +86,7 @@ func (c *Counter) Defer(inc Increment) (estimate int64, ok bool) {
 	if l := c.lanes[laneID{pool: inc.Session.Pool()}]; l == nil || l.proof.judge(inc.Delta.Form, now) != proven {
 		return 0, false
 	}
-	if estimate, ok = c.deferral.add(inc.Delta.By, now); ok {
+	if estimate, ok = c.deferral.add(inc, now); ok {
 		c.askedAt, c.provenAt, c.deferredAt = now, now, now
 	}
 	return estimate, ok
@@ -95,7 +98,7 @@ func (c *Counter) Send(inc Increment, request *upstream.Request) report.Route {
 	form, self := inc.Delta.Form, member{inc.Delta.By, request.To}
 	l, next := c.plan(inc.Session.Pool(), form, inc.Delta.Field)
 	switch {
-	case next == proven && c.parts != nil && !inc.InOrder && form != command.HIncrBy && c.parts.Open():
+	case next == proven && c.parts != nil && !inc.InOrder && form != command.HIncrBy && c.parts.Open() && c.book.ReadSince(inc.After):
 		l.line(toParts, self.by).Join(inc.Session, self)
 		return report.Salted
 	case next == proven:

@@ -38,6 +38,7 @@ type deferral struct {
 
 	openedAt, wantedAt mono.Time
 	openFailure        error
+	ending             bool // the source is closed, and waits for its last fold
 }
 
 func newDeferral(book *ledger.Book, hot func() bool) *deferral {
@@ -47,15 +48,15 @@ func newDeferral(book *ledger.Book, hot func() bool) *deferral {
 	return d
 }
 
-func (d *deferral) add(by int64, now mono.Time) (estimate int64, ok bool) {
+func (d *deferral) add(inc Increment, now mono.Time) (estimate int64, ok bool) {
 	source := d.source.Load()
 	if !d.wanted.Load() && !d.wanted.Swap(true) && source == nil {
 		d.book.Wake()
 	}
-	if source == nil {
+	if source == nil || !d.book.ReadSince(inc.After) {
 		return 0, false
 	}
-	return d.book.Add(source, by, now)
+	return d.book.Add(source, inc.Delta.By, now)
 }
 
 // Owes implements ledger.Keeper.
@@ -73,8 +74,9 @@ func (d *deferral) Tend(ctx context.Context, hot bool) (done bool, err error) {
 			d.openedAt, d.openFailure = now, d.open(ctx)
 		}
 		err = d.openFailure
-	case !hot, now.Sub(d.wantedAt) >= d.book.Ledger.Config.Hotkey.Cooldown,
+	case d.ending, !hot, now.Sub(d.wantedAt) >= d.book.Ledger.Config.Hotkey.Cooldown,
 		now.Sub(d.openedAt) >= sourceLife, d.book.Seen(source).Full():
+		d.ending = true
 		d.book.Close(source)
 		if err = d.Fold(ctx); err == nil {
 			d.end(ctx)
@@ -91,6 +93,7 @@ func (d *deferral) open(ctx context.Context) error {
 	if err := recordScript.Run(ctx, d.control(), keys, ledger.Field(name), recordLife.Milliseconds()).Err(); err != nil {
 		return fmt.Errorf("creating a record: %w", err)
 	}
+	d.ending = false
 	d.source.Store(d.book.Open(name, ledger.Totals{}))
 	return d.Fold(ctx)
 }

@@ -123,5 +123,5 @@ func (e *entry) start(session *upstream.Session, to upstream.Receiver) {
 
 func (e *entry) send(session *upstream.Session) {
 	e.id.key.cache.fetches.Add(1)
-	session.Send(&e.request)
+	session.SendForMany(&e.request)
 }

@@ -20,6 +20,7 @@ type Config struct {
 	Cache  Cache
 	Buffer Buffer
 	Salt   Salt
+	Limits Limits
 
 	observe bool
 	journal string
@@ -62,6 +63,11 @@ type Salt struct {
 	Cooldown     time.Duration
 }
 
+// Limits bounds what clients can make heatsink hold.
+type Limits struct {
+	ClientMemory int
+}
+
 func defaults() *Config {
 	return &Config{
 		Listen: "127.0.0.1:6380",
@@ -71,6 +77,7 @@ func defaults() *Config {
 		Cache:  Cache{Size: 64 << 20, MaxAge: time.Second},
 		Buffer: Buffer{Interval: 100 * time.Millisecond},
 		Salt:   Salt{RatePerPart: 5000, MaxWidth: 32, FoldInterval: time.Second, Cooldown: time.Minute},
+		Limits: Limits{ClientMemory: 1 << 30},
 	}
 }
 

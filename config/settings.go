@@ -48,6 +48,7 @@ func (c *Config) settings() settings {
 		{"salt.max_width", count(&c.Salt.MaxWidth, maxWidth)},
 		{"salt.fold_interval", duration(&c.Salt.FoldInterval, time.Millisecond)},
 		{"salt.cooldown", duration(&c.Salt.Cooldown, time.Millisecond)},
+		{"limits.client_memory", size(&c.Limits.ClientMemory)},
 	}
 }
 

@@ -31,6 +31,9 @@ salt:
   fold_interval: 1s
   cooldown: 1m
 
+limits:
+  client_memory: 1gb
+
 rules:
   # - match: "lock:*"
   #   reads: direct

@@ -83,3 +83,42 @@ rules: [{match: "*", pin: true}, {match: views, increments: deferred}, {match: l
 	}
 	wantReplies(t, []string{server.Do("ACL", "LOG")}, array())
 }
+
+func TestANewPasswordKeepsOutNewClientsOnly(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, allHot)
+	old := h.dial()
+	h.repeatUntil(report.Cached, old, "GET k")
+	old.Want("CONFIG SET requirepass s3cret", redistest.OK)
+	h.dial().WantError("GET k", "NOAUTH")
+	wantReplies(t, old.Pipeline("GET k", "RESET"), redistest.Nil, "+RESET\r\n")
+	old.WantError("GET k", "NOAUTH")
+}
+
+func TestAStrangerIsAnsweredAsByRedisAndDisturbsNothing(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--requirepass", "s3cret")
+	h := startHeatsink(t, "redis://:s3cret@"+server.Addr, allHot)
+	insider := h.dial()
+	insider.Want("AUTH s3cret", redistest.OK)
+	h.repeatUntil(report.Cached, insider, "GET k")
+	fetches := h.Proxy.Stats().Cache.Fetches
+	for _, input := range []string{
+		"FLUSHALL\r\nSET k v\r\nGET\r\nNOSUCH a\r\nMULTI\r\nCLIENT ID\r\nCONFIG NOSUCH\r\nHELLO 3\r\nSELECT 1\r\nRESET\r\nAUTH wrong\r\n",
+		"*11\r\n", "*1\r\n$16385\r\n",
+	} {
+		wantReplies(t, transcript(t, h.Addr, input), transcript(t, server.Addr, input)...)
+	}
+	if insider.Want("GET k", redistest.Nil); h.Proxy.Stats().Cache.Fetches != fetches {
+		t.Error("the stranger's writes emptied the cache")
+	}
+}
+
+func TestARevokedMULTILapses(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, "cache: {max_age: 100ms}")
+	conn := h.dial()
+	wantReplies(t, conn.Pipeline("MULTI", "EXEC"), redistest.OK, array())
+	server.Do("ACL", "SETUSER", "default", "-multi")
+	redistest.Eventually(t, "MULTI to be refused", func() bool { return strings.HasPrefix(conn.Pipeline("MULTI", "DISCARD")[0], "-NOPERM") })
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -248,4 +249,30 @@ func TestAKeyCoolsAndIsForgotten(t *testing.T) {
 	conn.Want("SET k v", redistest.OK)
 	h.repeatUntil(report.Cached, conn, "GET k")
 	conn.Want("GET k", redistest.Bulk("v"))
+}
+
+func TestAReadAfterAPartlyCachedMGETNeverGoesBack(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, "hotkey: {threshold: 1000000000}\ncache: {max_age: 1h}\nrules: [{match: hot, pin: true}]")
+	h.dial().Want("SET hot 0", redistest.OK)
+	var done atomic.Bool
+	h.together(2, func(i int, conn *redistest.Conn) {
+		if i == 0 {
+			for !done.Load() {
+				conn.Pipeline("INCR hot")
+				conn.Pipeline("PING")
+				conn.Pipeline("PING")
+			}
+			return
+		}
+		defer done.Store(true)
+		for round := 0; round < 3000 && !t.Failed(); round++ {
+			conn.Send("MGET hot cold")
+			conn.Send("GET hot")
+			first, _ := resp.Cut(resp.Elements([]byte(conn.Reply())))
+			if earlier, later := intOf(t, string(first)), intOf(t, conn.Reply()); later < earlier {
+				t.Errorf("MGET gave %d, and the GET after it %d", earlier, later)
+			}
+		}
+	})
 }

@@ -38,7 +38,7 @@ var calls = sync.Pool{New: func() any { return new(call) }}
 func (c *client) newCall(r *request) *call {
 	call := c.callFor(c.slotOf(r))
 	call.frame = append(call.frame, r.Frame...)
-	call.request.Frame, call.request.Writes = call.frame, r.spec.Kind.Writes()
+	call.request.Frame, call.request.Writes, call.request.Script = call.frame, r.spec.Kind.Writes(), r.spec.Lua
 	if r.spec.Kind.Reads() && len(r.names) == 1 {
 		call.key, call.db, call.name = r.keys[0], c.session.DB(), append(call.name, r.names[0]...)
 	}

@@ -21,19 +21,26 @@ type client struct {
 	session *upstream.Session
 	outbox  outbox
 	parser  resp.Parser
+	share   share
 
-	current request
-	scratch []byte
-	routes  [report.Routes]uint32 // not yet added to the proxy's
+	current    request
+	pipelining bool // more bytes came with the current command
+	input      holding
+	scratch    []byte
+	routes     [report.Routes]uint32 // not yet added to the proxy's
 
 	name        []byte
 	transaction *transaction
-	mayTransact bool // Redis has let this identity run MULTI and EXEC
+	mayTransact upstream.Leave // to run MULTI and EXEC
+	admitted    bool           // Redis would take this connection's commands
+	barred      []byte         // its reply if it wouldn't
 
 	// Two kinds of command can take effect after a later one of the same session.
 	// Each is set when one is sent, and cleared by a barrier.
 	sentToParts bool // a salted increment
 	mayReread   bool // an MGET that is partly cached
+	debts       debts
+	queuedHot   bool // a command on a hot key may not have left the session
 
 	// Unanswered commands that later ones mustn't slip past by skipping Redis.
 	scripts  atomic.Int32
@@ -43,6 +50,8 @@ type client struct {
 
 func newClient(p *Proxy, socket *sock.Conn, session *upstream.Session) *client {
 	c := &client{proxy: p, socket: socket, session: session}
+	c.share.budget = &p.budget
+	c.input.share, c.outbox.unread.share = &c.share, &c.share
 	c.outbox.init(socket)
 	return c
 }
@@ -53,19 +62,19 @@ func (c *client) serve() {
 		c.outbox.put(resp.Error("ERR " + malformed.Error()))
 	}
 	c.barrier()
-	if unread := c.outbox.close(); unread > 0 {
-		c.proxy.dropped.Add(1)
-		c.proxy.log.Warn("dropped a client that wasn't reading its replies",
-			"client", c.socket.RemoteAddr().String(), "unread_bytes", unread, "limit", maxUnread)
-	}
+	c.outbox.close()
+	c.input.set(0)
 	c.session.Close()
 	_ = c.socket.Close() // nothing is left to do about a failure
 }
 
 // handle takes whatever one read brought.
 func (c *client) handle(data []byte) (used int, err error) {
-	defer c.endBatch()
-	for {
+	defer func() { c.endBatch(len(data) - used) }()
+	if !c.admitted {
+		c.checkAdmission()
+	}
+	for !c.socket.Aborted() {
 		command, length, err := c.parser.Next(data[used:])
 		if length == 0 {
 			return used, err
@@ -73,6 +82,7 @@ func (c *client) handle(data []byte) (used int, err error) {
 		if used += length; len(command.Args) == 0 {
 			continue
 		}
+		c.pipelining = used < len(data)
 		if err := c.route(command); err != nil {
 			return used, err
 		}
@@ -81,9 +91,15 @@ func (c *client) handle(data []byte) (used int, err error) {
 			c.outbox.awaitRoom()
 		}
 	}
+	return used, errHangUp
 }
 
-func (c *client) endBatch() {
+func (c *client) endBatch(unparsed int) {
+	if c.transaction != nil {
+		unparsed += len(c.transaction.frames)
+	}
+	c.input.set(unparsed)
+	c.debts.failed = nil
 	for route, n := range c.routes {
 		if n > 0 {
 			c.proxy.routes[route].Add(uint64(n))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/redistest"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/slot"
 )
 
 func another(cluster redistest.Cluster, than *redistest.Server) *redistest.Server {
@@ -102,4 +103,34 @@ func TestADeadShardFailsOnlyItsOwnKeys(t *testing.T) {
 	cluster.Home("a").Kill()
 	conn.WantError("GET a", "Redis at "+cluster.Home("a").Addr)
 	conn.Want("GET b", redistest.BulkInt(2))
+}
+
+func TestAFrozenShardKeepsNoClientFromConnecting(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2)
+	h := startHeatsink(t, cluster[0].URL(), "redis: {timeout: 1h}")
+	defer cluster.Home("b").Freeze()()
+	conn := h.dial()
+	wantReplies(t, conn.Pipeline("SELECT 0", "INCR a"), redistest.OK, redistest.Int(1))
+}
+
+func TestAScriptThatImitatesARedirectRunsOnce(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2)
+	h, elsewhere := startHeatsink(t, cluster[0].URL(), ""), redistest.Start(t)
+	conn, target := h.dial(), fmt.Sprintf("%d %s", slot.Of([]byte("k")), elsewhere.Addr)
+	const script = "redis.call('incr', KEYS[1]) return redis.error_reply(ARGV[1])"
+	for i, text := range []string{"MOVED " + target, "ASK " + target, "TRYAGAIN Multiple keys request during rehashing of slot"} {
+		wantReplies(t, []string{conn.Do("EVAL", script, "1", "k", text), conn.Do("GET", "k")}, "-"+text+"\r\n", redistest.BulkInt(i+1))
+	}
+	if connections := elsewhere.Info("total_connections_received"); connections != "1" {
+		t.Errorf("the address that the script named has had %s connections, want only this test's", connections)
+	}
+
+	from := cluster.Home("k")
+	migration := cluster.BeginMigration("k", from, another(cluster, from))
+	migration.Move("k")
+	wantReplies(t, []string{conn.Do("EVAL", script, "1", "k", "ASK "+target)}, "-ASK "+target+"\r\n")
+	migration.Finish()
+	conn.Want("EVAL return(redis.call('incr',KEYS[1])) 1 k", redistest.Int(5))
 }

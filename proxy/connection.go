@@ -8,7 +8,6 @@ import (
 	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
@@ -41,6 +40,7 @@ func (c *client) aboutConnection(spec *command.Spec, cmd resp.Command) error {
 		c.barrier()
 		c.transaction, c.name = nil, nil
 		c.become(upstream.Identity{}, report.Local, replyReset)
+		c.checkAdmission()
 	case command.Multi:
 		c.multi()
 	case command.Exec:
@@ -80,7 +80,7 @@ func (c *client) identify(spec *command.Spec, cmd resp.Command) {
 	if authenticates {
 		current = upstream.Identity{} // the old password may no longer work
 	}
-	reply := c.session.Alone(current, &upstream.Request{Frame: cmd.Frame, Slot: slot.None})
+	reply := c.proxy.redis.Ask(current, bytes.Clone(cmd.Frame))
 	if resp.IsError(reply.Frame) {
 		c.answer(report.Passed, reply.Frame)
 		return
@@ -88,6 +88,7 @@ func (c *client) identify(spec *command.Spec, cmd resp.Command) {
 	if name != nil {
 		c.setName(name)
 	}
+	c.setBarred(nil)
 	c.become(next, report.Passed, reply.Frame)
 }
 
@@ -125,7 +126,7 @@ func (c *client) become(identity upstream.Identity, route report.Route, reply []
 		c.refuse(err.Error())
 		return
 	}
-	c.mayTransact = false
+	c.mayTransact = upstream.Leave{}
 	c.answer(route, reply)
 }
 

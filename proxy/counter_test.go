@@ -254,3 +254,44 @@ func TestUnderMaxStaleAGetNeedsNoFold(t *testing.T) {
 		t.Errorf("%d folds ran", more)
 	}
 }
+
+func TestAPipelineWaitsForAFailingFoldOnce(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, "redis: {timeout: 1s}"+deferred)
+	conn := h.dial()
+	addPending(h, conn)
+	server.Do("ACL", "SETUSER", "default", "-incrby")
+	conn.Pipeline(slices.Repeat([]string{"GET views"}, 10)...)
+	if failures := h.Proxy.Stats().Counters.FoldFailures; failures == 0 || failures > 21 {
+		t.Errorf("%d folds failed; one wait has room for 21", failures)
+	}
+}
+
+func TestAFullRedisCanStillBeReadAndEmptied(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, deferred)
+	conn := h.dial()
+	value := addPending(h, conn)
+	server.Do("CONFIG", "SET", "maxmemory", "1")
+	wantReplies(t, conn.Pipeline("GET views", "FLUSHALL"), redistest.BulkInt(value), redistest.OK)
+}
+
+func TestIncrementsKeepTheirPlaceAroundAScriptThatDoesNotDeclareTheKey(t *testing.T) {
+	t.Parallel()
+	for rule, route := range map[string]report.Route{"increments: deferred": report.Deferred, "salt: 3": report.Salted} {
+		t.Run(rule, func(t *testing.T) {
+			t.Parallel()
+			_, h := standalone(t, "buffer: {interval: 50ms}\nsalt: {fold_interval: 50ms}\nrules: [{match: k, pin: true, "+rule+"}]")
+			conn := h.dial()
+			for range 5 {
+				h.repeatUntil(route, conn, "INCR k")
+				conn.Want("EVAL return(redis.call('set','k',100)) 0", redistest.OK)
+				conn.Want("GET k", redistest.BulkInt(100))
+				h.repeatUntil(route, conn, "INCR k")
+				conn.Want("EVAL return(redis.call('del','k')) 0", redistest.Int(1))
+				conn.Pipeline("INCR k", "INCR k")
+				conn.Want("GET k", redistest.BulkInt(2))
+			}
+		})
+	}
+}

@@ -50,6 +50,8 @@ func (c *client) readSomeHot(r *request) bool {
 	case len(found.guards) == len(r.names):
 		c.answer(report.Cached, found.reply(nil))
 		return true
+	case c.pipelining: // what follows would have to wait for a possible second try
+		return false
 	}
 
 	call := c.newCall(r)

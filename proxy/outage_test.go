@@ -69,3 +69,18 @@ func TestAClientThatNeverReadsDelaysNobody(t *testing.T) {
 	conn.Want("PING", "+PONG\r\n")
 	deaf.Close()
 }
+
+func TestPastTheirSharedLimitTheClientsThatHoldMostAreDropped(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, "limits: {client_memory: 16mb}"+allHot)
+	conn, value := h.dial(), strings.Repeat("x", 1<<19)
+	conn.Do("SET", "big", value)
+	h.repeatUntil(report.Cached, conn, "GET big")
+	for i, input := range []string{strings.Repeat("GET big\r\n", 200), "*1\r\n$99999999\r\n" + strings.Repeat(value, 40)} {
+		h.dial().SendRaw(input)
+		redistest.Eventually(t, "the client to be dropped", func() bool { return h.Proxy.Stats().ClientsDropped == uint64(i+1) })
+	}
+	if conn.Do("GET", "big") != redistest.Bulk(value) || !strings.Contains(h.log(), "limits.client_memory=16777216") {
+		t.Error("the bystander was hurt, or the log lacks the numbers")
+	}
+}

@@ -11,9 +11,6 @@ const (
 	// Past either of these, a client's further commands wait in its socket.
 	maxCalls     = 4096
 	maxCallBytes = 8 << 20
-	// Past this, a client that isn't reading is dropped. It can't be made to wait,
-	// because some drivers write a whole pipeline before they read.
-	maxUnread = 1 << 30
 	// lingerLimit is how long a connection that is closing may take over its last replies.
 	lingerLimit = 30 * time.Second
 )
@@ -33,12 +30,12 @@ type outbox struct {
 	changed          sync.Cond
 	head, tail       *call
 	calls, callBytes int
-	ready            []byte // in order, and not yet written
-	held             int    // bytes of replies that wait in calls, or for a slow write
+	backlog          [][]byte // full buffers that wait for a slow client
+	ready            []byte   // what follows them
+	unread           holding  // the backlog, and replies that wait in calls
 	flushDue         bool
 	writing          bool
 	broken           bool
-	overflow         int // the unread bytes for which the client was dropped
 }
 
 func (o *outbox) init(socket *sock.Conn) { o.socket, o.changed.L = socket, &o.mu }
@@ -85,7 +82,7 @@ func (o *outbox) complete(call *call, frame []byte) (flush bool) {
 	}
 	o.emit(frame)
 	for o.pop(); o.head != nil && o.head.answered; o.pop() {
-		o.held -= len(o.head.reply)
+		o.unread.add(-len(o.head.reply))
 		o.emit(o.head.reply)
 	}
 	o.changed.Broadcast()
@@ -102,34 +99,48 @@ func (o *outbox) pop() {
 }
 
 func (o *outbox) hold(call *call, frame []byte) {
-	if call.answered = true; o.hasRoomFor(frame) {
+	if call.answered = true; !o.broken {
 		call.reply = append(call.reply, frame...)
-		o.held += len(frame)
+		o.unread.add(len(frame))
 	}
 }
 
 func (o *outbox) emit(frame []byte) {
-	if len(o.ready)+len(frame) > sock.BufferSize {
-		o.write()
-	}
-	if o.hasRoomFor(frame) {
+	for len(frame) > 0 && !o.broken {
 		if o.ready == nil {
 			o.ready = sock.Buffer()
 		}
-		o.ready = append(o.ready, frame...)
+		n := min(len(frame), cap(o.ready)-len(o.ready))
+		if o.ready, frame = append(o.ready, frame[:n]...), frame[n:]; len(o.ready) < cap(o.ready) {
+			return
+		}
+		if o.write(); o.ready != nil {
+			o.shelve(o.ready)
+		}
 	}
 }
 
-func (o *outbox) hasRoomFor(frame []byte) bool {
-	if unread := o.held + len(o.ready) + len(frame); unread > maxUnread && !o.broken {
-		o.overflow = unread
-		o.giveUp()
-	}
-	return !o.broken
+// shelve moves what is left of ready to the backlog.
+func (o *outbox) shelve(rest []byte) {
+	o.backlog, o.ready = append(o.backlog, rest), nil
+	o.unread.add(len(rest))
+}
+
+// drop ends the connection, and lets go of its replies.
+func (o *outbox) drop() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.giveUp()
 }
 
 func (o *outbox) giveUp() {
-	o.broken, o.ready = true, nil
+	o.broken, o.ready, o.backlog = true, nil, nil
+	for call := o.head; call != nil; call = call.next {
+		if call.answered {
+			call.reply = nil
+		}
+	}
+	o.unread.set(0)
 	o.socket.Abort()
 }
 
@@ -147,27 +158,34 @@ func (o *outbox) write() {
 	}
 	if rest := o.socket.TryWrite(o.ready); len(rest) > 0 {
 		o.writing = true
-		o.held += len(rest)
-		go o.writeSlowly(rest) // close waits for it
-	} else {
-		sock.Recycle(o.ready)
+		o.shelve(rest)
+		go o.writeSlowly() // close waits for it
+		return
 	}
+	sock.Recycle(o.ready)
 	o.ready = nil
 }
 
-func (o *outbox) writeSlowly(batch []byte) {
-	for len(batch) > 0 {
-		_, err := o.socket.Write(batch)
-		o.mu.Lock()
-		if err != nil {
-			o.giveUp()
-		}
-		o.held += len(o.ready) - len(batch)
-		batch, o.ready = o.ready, nil
-		o.writing = len(batch) > 0
-		o.changed.Broadcast()
+func (o *outbox) writeSlowly() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for len(o.backlog) > 0 {
+		batch := o.backlog[0]
+		o.backlog[0], o.backlog = nil, o.backlog[1:]
 		o.mu.Unlock()
+		_, err := o.socket.Write(batch)
+		sock.Recycle(batch)
+		o.mu.Lock()
+		if err != nil || o.broken {
+			o.giveUp()
+			break
+		}
+		if o.unread.add(-len(batch)); len(o.backlog) == 0 && len(o.ready) > 0 {
+			o.shelve(o.ready)
+		}
 	}
+	o.writing, o.backlog = false, nil
+	o.changed.Broadcast()
 }
 
 func (o *outbox) empty() bool {
@@ -192,9 +210,8 @@ func (o *outbox) await(condition func() bool) {
 	o.crowded = false
 }
 
-// close waits for the last replies to be written. It returns the bytes that were
-// unread, if the client was dropped for that.
-func (o *outbox) close() (overflow int) {
+// close waits for the last replies to be written.
+func (o *outbox) close() {
 	o.Flush()
 	impatience := time.AfterFunc(lingerLimit, o.socket.Abort)
 	defer impatience.Stop()
@@ -203,5 +220,4 @@ func (o *outbox) close() (overflow int) {
 	for o.writing {
 		o.changed.Wait()
 	}
-	return o.overflow
 }

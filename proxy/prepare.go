@@ -13,15 +13,19 @@ import (
 // Any command waits until its keys hold their deferred and salted increments.
 func (c *client) prepare(call *call, r *request) error {
 	kind, db := r.spec.Kind, c.session.DB()
-	if kind.Writes() && c.mayReread {
-		c.barrier()
-	}
 	call.request.Writes = call.request.Writes || kind.Writes()
-	if kind == command.Script {
+	switch kind {
+	case command.Rights:
+		call.begin(&c.proxy.redis.Everything)
+	case command.Global:
+		call.begin(&c.proxy.redis.Everything)
+		call.fenceIf(true)
+		return c.settleAll()
+	case command.Script:
 		call.markScript()
-	}
-	if kind == command.Global {
-		return c.prepareGlobal(call)
+		if err := c.settleOwn(); err != nil {
+			return err
+		}
 	}
 	for i, name := range r.names {
 		state := stateOf(r.keys[i])
@@ -41,38 +45,14 @@ func (c *client) prepare(call *call, r *request) error {
 	return nil
 }
 
-func (c *client) prepareGlobal(call *call) error {
-	call.begin(&c.proxy.redis.Everything)
-	for key := range c.proxy.detector.Admitted() {
-		if err := c.follow(call, key.State()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // follow puts a call after a key's earlier increments, and before the client's later ones.
 func (c *client) follow(call *call, state *hotState) error {
 	if state == nil {
 		return nil
 	}
+	c.queuedHot = true
 	call.fenceIf(state.kept)
 	return c.settle(state)
-}
-
-func (c *client) settle(state *hotState) error {
-	if !state.kept {
-		return nil
-	}
-	if c.sentToParts {
-		c.barrier()
-	}
-	if !state.book.Owes() {
-		return nil
-	}
-	c.session.Release()
-	c.outbox.Flush()
-	return state.book.Settle()
 }
 
 // coldWrites counts the unanswered writes to keys that have no state, by hash. A

@@ -12,7 +12,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,6 +47,7 @@ type Proxy struct {
 	cache    *cache.Cache
 	ledger   *ledger.Ledger
 
+	budget     budget
 	coldWrites coldWrites
 	ticks      atomic.Int64
 	routes     [report.Routes]atomic.Uint64
@@ -72,6 +75,7 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 	p := &Proxy{
 		config: settings, log: log, redis: redis, commands: newCommands(redis),
 		cache: cache.New(redis, settings.Cache, log), ledger: ledger.New(redis, settings, log),
+		budget:  budget{limit: int64(settings.Limits.ClientMemory), exceeded: make(chan struct{}, 1)},
 		clients: map[*client]struct{}{},
 	}
 	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: (*hotState).release})
@@ -94,6 +98,8 @@ func (p *Proxy) tick(stop <-chan struct{}) {
 		select {
 		case <-stop:
 			return
+		case <-p.budget.exceeded:
+			p.shed()
 		case <-ticker.C:
 			p.ticks.Add(1)
 			p.detector.Tick()
@@ -177,9 +183,13 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 }
 
 func (p *Proxy) eachSocket(visit func(*sock.Conn)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for c := range p.clients {
+	for _, c := range p.allClients() {
 		visit(c.socket)
 	}
+}
+
+func (p *Proxy) allClients() []*client {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.clients))
 }

@@ -15,8 +15,13 @@ const maxSharedFrame = 1 << 20
 
 // route sends one command on its way. An error ends the connection.
 func (c *client) route(cmd resp.Command) error {
+	if c.mayReread {
+		c.barrier()
+	}
 	spec := c.proxy.commands.lookup(cmd.Args)
 	switch {
+	case c.barred != nil && c.turnAway(spec, cmd):
+		return nil
 	case c.transaction != nil && queuedInTransaction(spec):
 		c.queue(spec, cmd)
 		return nil
@@ -99,10 +104,17 @@ func (c *client) cacheFor(key *hotKey) *hotState {
 	if key == nil || !key.Hot() || c.scripts.Load() > 0 {
 		return nil
 	}
-	if state := key.State(); state.cache != nil && state.ripe() {
-		return state
+	state := key.State()
+	if state.cache == nil || !state.ripe() {
+		return nil
 	}
-	return nil
+	// Were an earlier read still queued, a write could get ahead of it, and the
+	// client would see the key go back.
+	if c.queuedHot {
+		c.session.Release()
+		c.queuedHot = false
+	}
+	return state
 }
 
 func (c *client) cacheRead(frame []byte) cache.Read {
@@ -143,11 +155,10 @@ func (c *client) incrementHot(r *request) bool {
 	if state == nil || state.counter == nil {
 		return false
 	}
-	if c.mayReread {
-		c.barrier()
-	}
 	increment := buffer.Increment{Session: c.session, Delta: delta, InOrder: c.fences.Load() > 0 || !r.keys[0].Hot()}
+	increment.After = mono.Time(c.scriptAt.Load()) // after fences, which a script leaves last
 	if estimate, ok := state.counter.Defer(increment); ok {
+		c.debts.owe(state)
 		c.scratch = resp.AppendInt(c.scratch[:0], estimate)
 		c.answer(report.Deferred, c.scratch)
 		return true
@@ -159,7 +170,10 @@ func (c *client) incrementHot(r *request) bool {
 	call.writing = append(call.writing, state.book.Clocks.Writes)
 	c.outbox.expect(call)
 	route := state.counter.Send(increment, &call.request)
-	c.sentToParts = c.sentToParts || route == report.Salted
+	if route == report.Salted {
+		c.sentToParts = true
+		c.debts.owe(state)
+	}
 	c.routes[route]++
 	return true
 }

@@ -26,7 +26,7 @@ var (
 type transaction struct {
 	frames  []byte
 	specs   []*command.Spec
-	alone   bool // a command is too large for a shared connection
+	alone   bool // a command is too large for a shared connection, or would block one if MULTI failed
 	aborted bool
 }
 
@@ -44,14 +44,14 @@ func (c *client) multi() {
 		return
 	}
 	// Were Redis to refuse MULTI later, it would run the commands one by one.
-	if !c.mayTransact {
-		await := upstream.NewAwait()
+	if redis := c.proxy.redis; !redis.Holds(c.mayTransact, c.proxy.config.Cache.MaxAge) {
+		asked, await := redis.Asking(), upstream.NewAwait()
 		c.session.Send(&upstream.Request{Frame: slices.Concat(multiFrame, execFrame), Extra: 1, Slot: slot.None, To: await})
 		if reply, _ := resp.Cut((<-await).Frame); resp.IsError(reply) {
 			c.answer(report.Passed, reply)
 			return
 		}
-		c.mayTransact = true
+		c.mayTransact = asked
 	}
 	c.transaction = &transaction{frames: slices.Clone(multiFrame)}
 	c.answer(report.Local, replyOK)
@@ -73,7 +73,7 @@ func (c *client) queue(spec *command.Spec, cmd resp.Command) {
 		c.refuse(fmt.Sprintf("the transaction is larger than %d MB", maxTransaction>>20))
 	default:
 		t.frames, t.specs = append(t.frames, cmd.Frame...), append(t.specs, spec)
-		t.alone = t.alone || len(cmd.Frame) > maxSharedFrame
+		t.alone = t.alone || spec.Kind == command.Blocking || len(cmd.Frame) > maxSharedFrame
 		c.answer(report.Local, replyQueued)
 	}
 }

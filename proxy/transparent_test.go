@@ -75,6 +75,16 @@ func compareWithRedis(t *testing.T, h *heatsink, protocol string) {
 	}
 }
 
+// transcript returns all that a new connection gets for input.
+func transcript(t *testing.T, addr, input string) (replies []string) {
+	conn := redistest.Dial(t, addr)
+	conn.SendRaw(input + "QUIT\r\n")
+	for reply := conn.Reply(); reply != redistest.Closed; reply = conn.Reply() {
+		replies = append(replies, reply)
+	}
+	return replies
+}
+
 func TestRawInputIsAnsweredAsRedisAnswersIt(t *testing.T) {
 	t.Parallel()
 	server, h := standalone(t, "")
@@ -86,16 +96,8 @@ func TestRawInputIsAnsweredAsRedisAnswersIt(t *testing.T) {
 		"PING\r\n*x\r\n", "*1\r\n+PING\r\n", "*1\r\n$-1\r\n", "*1\r\n$536870913\r\n", "*1\r\n$01\r\n", "ECHO \"open\r\n", "ECHO \"a\"b\r\n",
 		"*3000000000\r\n", "POST / HTTP/1.1\r\n", "Host: example\r\n",
 	} {
-		transcript := func(addr string) (replies []string) {
-			conn := redistest.Dial(t, addr)
-			conn.SendRaw(input + "QUIT\r\n")
-			for reply := conn.Reply(); reply != redistest.Closed; reply = conn.Reply() {
-				replies = append(replies, reply)
-			}
-			return replies
-		}
 		t.Logf("%q", input)
-		wantReplies(t, transcript(h.Addr), transcript(server.Addr)...)
+		wantReplies(t, transcript(t, h.Addr, input), transcript(t, server.Addr, input)...)
 	}
 	bystander.Want("GET k", redistest.Bulk("v"))
 	if failures := h.Proxy.Stats().Shards[0].Failures; failures > 0 {
@@ -176,8 +178,8 @@ func TestACommandTooLargeForRedisCostsOthersNothing(t *testing.T) {
 		t.Errorf("SET of 3 MB = %q, want an error", got)
 	}
 	conn.Want("STRLEN k", redistest.Int(len(fits)))
-	if pings := server.Calls("ping"); pings != 1 {
-		t.Errorf("the shared connection was opened %d times, want once", pings)
+	if pings := server.Calls("ping"); pings != 2 { // the other is for the client's admission
+		t.Errorf("the shared connection was opened %d times, want once", pings-1)
 	}
 }
 

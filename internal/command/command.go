@@ -22,7 +22,8 @@ const (
 	Write
 	Increment // a write that may be merged
 	Script    // a write that may reach keys it doesn't declare
-	Global    // may change any key, or who may read it
+	Global    // may change any key
+	Rights    // may change who can use a key
 	ListKeys  // its reply holds the names of keys
 
 	Alone    // must get past a busy connection, or ends its own
@@ -59,6 +60,10 @@ type Spec struct {
 	// ClusterWide is set if one shard's answer would mislead on a Cluster.
 	ClusterWide bool
 
+	// Lua is set if it runs a script that its first argument gives or names.
+	Lua bool
+
+	listed      bool // in the table
 	keys        keyFinder
 	subcommands map[string]*Spec
 	refine      func(args [][]byte) *Spec // for a command whose kind depends on its options
@@ -76,6 +81,11 @@ func (s *Spec) Keys(dst, args [][]byte) [][]byte {
 // Accepts reports whether a command of count arguments has the right arity.
 func (s *Spec) Accepts(count int) bool {
 	return count == s.Arity || s.Arity < 0 && count >= -s.Arity
+}
+
+// Plainly reports whether Redis is sure to know the command, and to accept its arity.
+func (s *Spec) Plainly(args [][]byte) bool {
+	return s.listed && s.subcommands == nil && s.Accepts(len(args))
 }
 
 // Title returns the name as Redis's documentation writes it.

@@ -11,6 +11,7 @@ var groups = []struct {
 	kind        Kind
 	keys        keyFinder
 	clusterWide bool
+	lua         bool
 	commands    string
 }{
 	// An allowlist, since COMMAND's flags can't tell what is cacheable.
@@ -32,7 +33,7 @@ var groups = []struct {
 	{kind: Read, keys: firstTwo, commands: `lcs/-3`},
 	{kind: Read, keys: all, commands: `touch/-2 pfcount/-2 sdiff/-2 sinter/-2 sunion/-2`},
 	{kind: Read, keys: counted(1), commands: `sintercard/-3 zdiff/-3 zinter/-3 zintercard/-3 zunion/-3`},
-	{kind: Read, keys: counted(2), commands: `eval_ro/-3 evalsha_ro/-3 fcall_ro/-3`},
+	{kind: Read, keys: counted(2), lua: true, commands: `eval_ro/-3 evalsha_ro/-3 fcall_ro/-3`},
 	{kind: Read, keys: streams, commands: `xread/-4`},
 
 	{kind: Increment, keys: first, commands: `incr/2 incrby/3 decr/2 decrby/3 hincrby/4`},
@@ -57,13 +58,14 @@ var groups = []struct {
 	{kind: Write, keys: firstAndStore(6), commands: `georadius/-6`},
 	{kind: Write, keys: migrated, commands: `migrate/-6`},
 	{kind: Write, keys: streams, commands: `xreadgroup/-7`},
-	{kind: Script, keys: counted(2), commands: `eval/-3 evalsha/-3 fcall/-3`},
+	{kind: Script, keys: counted(2), lua: true, commands: `eval/-3 evalsha/-3 fcall/-3`},
 
 	{kind: Global, commands: `swapdb/3 debug/-2 replicaof/3 slaveof/3 failover/-1`},
-	{kind: Global, clusterWide: true, commands: `flushall/-1 flushdb/-1 acl|setuser/-3 acl|deluser/-3 acl|load/2`},
+	{kind: Global, clusterWide: true, commands: `flushall/-1 flushdb/-1`},
+	{kind: Rights, clusterWide: true, commands: `acl|setuser/-3 acl|deluser/-3 acl|load/2 config|set/-4`},
 	{kind: ListKeys, clusterWide: true, commands: `keys/2 scan/-2`},
 	{kind: Plain, clusterWide: true, commands: `
-		dbsize/1 randomkey/1 cluster/-2 script/-2 function/-2 config|set/-4 client|pause/-3 client|unpause/2
+		dbsize/1 randomkey/1 cluster/-2 script/-2 function/-2 client|pause/-3 client|unpause/2
 		save/1 bgsave/-1 bgrewriteaof/1`},
 	{kind: Plain, keys: first, commands: `spublish/3`},
 	{kind: Plain, commands: `
@@ -110,7 +112,7 @@ func buildTable() map[string]*Spec {
 			}
 			specs[name] = &Spec{
 				Name: name, Arity: arity, Kind: group.kind, ClusterWide: group.clusterWide,
-				keys: group.keys, form: forms[name],
+				Lua: group.lua, listed: true, keys: group.keys, form: forms[name],
 			}
 		}
 	}

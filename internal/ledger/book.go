@@ -124,6 +124,16 @@ func (b *Book) ready(now mono.Time) bool {
 		now.Add(2*b.interval) < b.expiresAt
 }
 
+// ReadSince reports whether the key has been read since moment, if there is one.
+func (b *Book) ReadSince(moment mono.Time) bool {
+	if moment == 0 {
+		return true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.readAt > moment
+}
+
 // Add puts an increment in a source that lives in this process, and returns the
 // counter's estimated value. The check and the addition share the lock so that a
 // write, which moves Clocks.Others and then settles, leaves no increment behind.

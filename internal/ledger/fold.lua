@@ -36,7 +36,12 @@ for i = 1, #ARGV, 4 do
       digits(math.max(tonumber(writes), tonumber(ARGV[i + 3])))
     if new ~= old then
       -- A script isn't rolled back. The record goes first since it can be put back.
-      redis.call('HSET', KEYS[2], field, new)
+      if type(redis.pcall('HSET', KEYS[2], field, new)) == 'table' then
+        -- A full Redis refuses only a script's first write, and only one that can
+        -- grow. The DEL or FLUSHALL that would make room may be waiting for this fold.
+        redis.call('HDEL', KEYS[2], '')
+        redis.call('HSET', KEYS[2], field, new)
+      end
       records[field] = new
       if type(value) ~= 'string' then
         dropped = dropped + gained_up + gained_down

@@ -121,10 +121,10 @@ func (b *Book) Release() bool {
 func (b *Book) Owes() bool { return b.keeper.Owes() }
 
 // Settle returns once the key holds every increment acknowledged before the call,
-// or with an error after redis.timeout. Callers that overlap share a fold.
-func (b *Book) Settle() error {
+// or with an error after patience. Callers that overlap share a fold.
+func (b *Book) Settle(patience time.Duration) error {
 	asked := mono.Now()
-	ctx, cancel := b.deadline()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	err := context.DeadlineExceeded
 	for b.turn.Acquire(ctx, 1) == nil {
@@ -157,7 +157,7 @@ func (b *Book) foldUnlessSince(ctx context.Context, asked mono.Time) error {
 }
 
 func (b *Book) finish() {
-	err := b.Settle()
+	err := b.Settle(b.Ledger.Redis.Timeout())
 	if err != nil {
 		b.Ledger.unfinished.Add(1)
 		b.Ledger.Log.Error("the last fold failed", "key", b.Ledger.Config.ShowKey(b.Key), "db", b.DB, "error", err)

@@ -13,6 +13,10 @@ const (
 	maxBulk    = 512 << 20
 	maxCommand = 1 << 30
 	maxArgs    = 16 << 20
+
+	// Redis's limits before AUTH.
+	maxStrangerBulk = 16 << 10
+	maxStrangerArgs = 10
 )
 
 // ProtocolError is a malformed frame, in Redis's words. Nothing can follow it.
@@ -32,6 +36,9 @@ type Command struct {
 // command costs the same however it is cut, and it allocates for bytes that have
 // arrived, never for a declared size.
 type Parser struct {
+	// Stranger is set while the client has yet to authenticate.
+	Stranger bool
+
 	pos       int // of the next byte to look at; 0 between commands
 	missing   int // arguments yet to come
 	spans     []span
@@ -88,6 +95,9 @@ func (p *Parser) header(data []byte) (complete bool, err error) {
 	if !ok || count > maxArgs {
 		return false, ProtocolError("invalid multibulk length")
 	}
+	if p.Stranger && count > maxStrangerArgs {
+		return false, ProtocolError("unauthenticated multibulk length")
+	}
 	p.pos, p.missing = len(line)+2, int(max(count, 0))
 	return true, nil
 }
@@ -104,6 +114,9 @@ func (p *Parser) argument(data []byte) (complete bool, err error) {
 	size, ok := ParseInt(line[1:])
 	if !ok || size < 0 || size > maxBulk {
 		return false, ProtocolError("invalid bulk length")
+	}
+	if p.Stranger && size > maxStrangerBulk {
+		return false, ProtocolError("unauthenticated bulk length")
 	}
 	start := p.pos + len(line) + 2
 	end := start + int(size)
@@ -146,7 +159,7 @@ func (p *Parser) rebuild() Command {
 // release lets go of the caller's buffer, and of what a large command grew.
 func (p *Parser) release() {
 	if cap(p.args) > keptArgs || cap(p.rebuilt) > keptArgs {
-		*p = Parser{}
+		*p = Parser{Stranger: p.Stranger}
 	}
 	clear(p.args[:cap(p.args)])
 }

@@ -10,5 +10,9 @@ local fields = redis.call('HGETALL', KEYS[1])
 for i = 1, #fields, 2 do
   if string.sub(fields[i], 1, 7) == 'source:' then return 1 end
 end
-redis.call('PEXPIRE', KEYS[1], ARGV[1])
+if #fields > 0 then
+  -- Nothing may be listed in a layout that expires.
+  redis.call('HSET', KEYS[1], 'hold', '1')
+  redis.call('PEXPIRE', KEYS[1], ARGV[1])
+end
 return 1

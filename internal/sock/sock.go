@@ -24,8 +24,8 @@ const recheckAfter = 100 * time.Millisecond
 // should call it; others use StopReading or Abort.
 type Conn struct {
 	net.Conn
-	raw     syscall.RawConn
-	stopped atomic.Bool
+	raw              syscall.RawConn
+	stopped, aborted atomic.Bool
 
 	in         window
 	handle     Handler
@@ -132,6 +132,10 @@ func (c *Conn) StopReading() {
 
 // Abort makes Consume return, and every Write fail.
 func (c *Conn) Abort() {
+	c.aborted.Store(true)
 	c.StopReading()
 	_ = c.SetWriteDeadline(time.Unix(1, 0))
 }
+
+// Aborted reports whether Abort has been called.
+func (c *Conn) Aborted() bool { return c.aborted.Load() }

@@ -87,7 +87,7 @@ func (c *conn) run(ctx context.Context) {
 		c.serve(ctx, socket)
 	}
 	c.abort(err)
-	failure := Reply{Frame: c.link.ended(context.Cause(ctx), established), Unknown: established}
+	failure := Reply{Frame: c.link.ended(context.Cause(ctx), established), Failed: true, Unknown: established}
 
 	c.mu.Lock()
 	c.ended = true

@@ -52,11 +52,6 @@ func (d *detour) add(r *Request) {
 	}
 }
 
-func (d *detour) bounce(r *Request, to redirect) {
-	d.bounced = append(d.bounced, r)
-	d.count(r, to)
-}
-
 func (d *detour) count(r *Request, to redirect) {
 	r.redirects++
 	// Shards that pass a request back and forth are as unsettled as a migration.
@@ -92,7 +87,8 @@ func (d *detour) nextRound() (round []*Request, over bool) {
 	t := d.router
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if mono.Now() >= d.migratingUntil || t.pool.redis.ctx.Err() != nil {
+	doubted := slices.ContainsFunc(d.bounced, func(r *Request) bool { return r.doubt != nil })
+	if !doubted && (mono.Now() >= d.migratingUntil || t.pool.redis.ctx.Err() != nil) {
 		delete(t.lanes, d.slot)
 		for d.oldest() != nil {
 			// A deadline spent elsewhere mustn't end the new owner's connection.
@@ -129,16 +125,55 @@ func (d *detour) take() *Request {
 
 var replyStillMoving = resp.Error("TRYAGAIN heatsink: the slot was still moving after redis.timeout")
 
+// doubt is a script's reply that reads as a redirect. It may be the script's own
+// error, after it has written, so nothing is learned from it or sent again. The
+// same command without its script is sent instead, and follows the real redirects.
+type doubt struct {
+	from      *Shard
+	reply     []byte
+	overtaken bool
+}
+
+func newDoubt(from *Shard, reply Reply) *doubt {
+	return &doubt{from: from, reply: slices.Clone(reply.Frame)}
+}
+
+func withoutScript(r *Request) *Request {
+	var parser resp.Parser
+	cmd, _, _ := parser.Next(r.Frame) // it has been parsed before
+	if len(cmd.Args) > 1 {
+		cmd.Args[1] = nil
+	}
+	return &Request{Frame: resp.AppendCommand(nil, cmd.Args...)}
+}
+
 // follow runs r to its end, wherever the shards send it.
 func (d *detour) follow(r *Request) Reply {
 	pool := d.router.pool
 	shard, asking := pool.redis.Owner(d.slot), false
-	for mono.Now() < r.deadline {
-		reply := attempt(pool.link(shard), r, asking)
+	next := r
+	if r.doubt != nil {
+		shard, next = r.doubt.from, withoutScript(r)
+	}
+	for mono.Now() < r.deadline || r.doubt != nil {
+		reply := attempt(pool.link(shard), next, asking)
 		to, redirected := parseRedirect(reply.Frame, r)
-		if !redirected {
+		doubt := r.doubt
+		r.doubt = nil
+		switch {
+		case doubt != nil && !redirected && !reply.Failed:
+			return Reply{Frame: doubt.reply}
+		case doubt != nil && doubt.overtaken:
+			return Reply{Frame: replyOvertaken}
+		case !redirected && (next == r || reply.Failed):
 			reply.Redirected = r.redirects > 0
 			return reply
+		case !redirected: // this shard will take the script
+			next = r
+			continue
+		case next == r && r.Script:
+			r.doubt, next = newDoubt(shard, reply), withoutScript(r)
+			continue
 		}
 		d.router.mu.Lock()
 		d.count(r, to)

@@ -97,7 +97,7 @@ func setupCommands(credentials Credentials, identity Identity) (steps [][]string
 // one client's large command would make Redis close it.
 func checkAdmitted(socket *sock.Conn) error {
 	reply, err := roundTrip(socket, "PING")
-	if err == nil && resp.HasError(reply, "NOAUTH", "DENIED", "ERR max number of clients") {
+	if err == nil && turnsAway(reply) {
 		return handshakeRefusal(resp.Text(reply))
 	}
 	return err

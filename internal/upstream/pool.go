@@ -46,7 +46,7 @@ func (p *Pool) Send(r *Request) { p.send(queueOf(r)) }
 func (p *Pool) send(requests queue) {
 	deadline := mono.Now().Add(p.redis.timeout)
 	for r := requests.head; r != nil; r = r.next {
-		r.deadline, r.redirects, r.router = deadline, 0, nil
+		r.deadline, r.redirects, r.router, r.doubt = deadline, 0, nil, nil
 	}
 	switch layout := p.redis.layout.Load(); {
 	case layout.unknown != nil:

@@ -42,9 +42,10 @@ type Redis struct {
 	topologyMu    sync.Mutex
 	shards        map[string]*Shard
 
-	pools    pools
-	sessions atomic.Uint64
-	control  control
+	pools     pools
+	sessions  atomic.Uint64
+	control   control
+	admission admission
 }
 
 // Open finds out what kind of Redis settings names. If none answers, it keeps

@@ -15,11 +15,14 @@ type Request struct {
 	// Slot is that of the request's keys, or slot.None.
 	Slot   int
 	Writes bool
+	// Script is set for EVAL and its kin, whose reply can be any error that they like.
+	Script bool
 	To     Receiver
 
 	origin    uint64 // the Session that sent it, or 0 if it speaks for several
 	deadline  mono.Time
 	redirects int
+	doubt     *doubt
 	router    *router // sees the reply first, on a Cluster
 	next      *Request
 }
@@ -37,6 +40,8 @@ func (f ReceiverFunc) Receive(reply Reply) { f(reply) }
 type Reply struct {
 	// Frame is valid only during Receive.
 	Frame []byte
+	// Failed is set if Frame stands in for an answer that never came.
+	Failed bool
 	// Unknown is set if the request may have run although this is an error.
 	Unknown bool
 	// Redirected is set if the slot's owner sent the request elsewhere.
@@ -74,7 +79,7 @@ func (r *Request) answer(reply Reply) {
 
 // refuse answers a request that was never sent. The sender may hold locks that
 // its Receiver needs, hence the goroutine, which ends at once.
-func (r *Request) refuse(frame []byte) { go r.answer(Reply{Frame: frame}) }
+func (r *Request) refuse(frame []byte) { go r.answer(Reply{Frame: frame, Failed: true}) }
 
 // Await is a Receiver for a goroutine that waits for one reply.
 type Await chan Reply

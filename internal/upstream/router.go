@@ -71,11 +71,19 @@ func (t *router) answered(r *Request, reply Reply) {
 		if l.detour == nil {
 			l.detour = newDetour(t, keySlot)
 		}
-		t.pool.redis.learn(redirect, keySlot, l.shard)
-		l.detour.bounce(r, redirect)
+		if l.detour.bounced = append(l.detour.bounced, r); r.Script {
+			r.doubt = newDoubt(l.shard, reply)
+		} else {
+			t.pool.redis.learn(redirect, keySlot, l.shard)
+			l.detour.count(r, redirect)
+		}
 	case l.detour != nil:
 		l.detour.bounced = slices.DeleteFunc(l.detour.bounced, func(earlier *Request) bool {
 			ordered := mayShareClient(earlier, r) && (earlier.Writes || r.Writes)
+			if ordered && earlier.doubt != nil {
+				earlier.doubt.overtaken = true
+				return false
+			}
 			if ordered {
 				overtaken = append(overtaken, earlier)
 			}
@@ -119,8 +127,7 @@ type redirect struct {
 }
 
 // parseRedirect looks at every reply to r, since a transaction is redirected
-// command by command. The match is strict because a script, having written, can
-// return any error that it likes, and must not then be run again.
+// command by command.
 func parseRedirect(replies []byte, r *Request) (redirect, bool) {
 	if r.Extra == 0 && !resp.IsError(replies) {
 		return redirect{}, false

@@ -58,6 +58,13 @@ func (s *Session) Send(r *Request) {
 	s.Release()
 }
 
+// SendForMany is Send for a request whose reply other sessions may wait for.
+func (s *Session) SendForMany(r *Request) {
+	s.Queue(r)
+	r.origin = 0
+	s.Release()
+}
+
 // Queue is Send, except that r may wait for the next Release or Pause. A pipeline
 // then takes the connection's locks once, not for every command.
 func (s *Session) Queue(r *Request) {

@@ -1,0 +1,80 @@
+package proxy
+
+import (
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/ledger"
+)
+
+// maxOwed bounds the counters that a client remembers having added to.
+const maxOwed = 16
+
+// debts is what a client knows of the counters whose increments aren't yet in their keys.
+type debts struct {
+	// own holds those that it has added to. With one over maxOwed, it may be any.
+	own []*hotState
+	// failed holds those that couldn't be settled during this batch, so that a
+	// pipeline waits out redis.timeout once, and not once for each command.
+	failed map[*ledger.Book]error
+}
+
+func (d *debts) owe(state *hotState) {
+	if len(d.own) <= maxOwed && !slices.Contains(d.own, state) {
+		d.own = append(d.own, state)
+	}
+}
+
+// settle waits until a key holds its deferred and salted increments.
+func (c *client) settle(state *hotState) error {
+	if !state.kept {
+		return nil
+	}
+	if c.sentToParts {
+		c.barrier()
+	}
+	if !state.book.Owes() {
+		return nil
+	}
+	if err := c.debts.failed[state.book]; err != nil {
+		return err
+	}
+	c.session.Release()
+	c.outbox.Flush()
+	patience := c.proxy.redis.Timeout()
+	if c.debts.failed != nil {
+		patience /= 20
+	}
+	err := state.book.Settle(patience)
+	if err != nil {
+		if c.debts.failed == nil {
+			c.debts.failed = map[*ledger.Book]error{}
+		}
+		c.debts.failed[state.book] = err
+	}
+	return err
+}
+
+// settleOwn settles the counters that the client has added to, for a command
+// that may use keys without naming them.
+func (c *client) settleOwn() error {
+	if len(c.debts.own) > maxOwed {
+		return c.settleAll()
+	}
+	for _, state := range c.debts.own {
+		if err := c.settle(state); err != nil {
+			return err
+		}
+	}
+	c.debts.own = nil
+	return nil
+}
+
+func (c *client) settleAll() error {
+	for key := range c.proxy.detector.Admitted() {
+		if err := c.settle(key.State()); err != nil {
+			return err
+		}
+	}
+	c.debts.own = nil
+	return nil
+}

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -15,6 +16,7 @@ import (
 type Config struct {
 	Listen string // host:port, or unix:PATH
 	Admin  string // the same, or empty for off
+	TLS    TLS
 	Redis  Redis
 	Hotkey Hotkey
 	Cache  Cache
@@ -27,11 +29,28 @@ type Config struct {
 	rules   []rule
 }
 
+// TLS names PEM files for one end of a connection.
+type TLS struct {
+	CertFile, KeyFile string
+	CAFile            string // vouches for the other end
+}
+
+// Sentinel says how to find the primary, if Master is set.
+type Sentinel struct {
+	Master       string
+	Addresses    []string
+	Username     string
+	PasswordFile string
+}
+
 // Redis says where Redis is and how heatsink uses it.
 type Redis struct {
 	URLs         []string
 	Username     string
 	PasswordFile string
+	TLS          TLS
+	ServerName   string // that Redis's certificate must have
+	Sentinel     Sentinel
 	Timeout      time.Duration
 	KeyPrefix    string
 }
@@ -155,6 +174,10 @@ func (c *Config) check() error {
 			problems = append(problems, fmt.Errorf("%s: salt: %d is above salt.max_width, which is %d", r.origin, r.policy.Salt, c.Salt.MaxWidth))
 		}
 	}
+	problems = append(problems, c.checkTLS()...)
+	if s := c.Redis.Sentinel; (s.Master == "") != (len(s.Addresses) == 0) {
+		problems = append(problems, errors.New("redis.sentinel needs both master and addresses"))
+	}
 	for _, text := range c.Redis.URLs {
 		u, err := url.Parse(text)
 		if err != nil || u.User == nil {
@@ -170,3 +193,21 @@ func (c *Config) check() error {
 	}
 	return errors.Join(problems...)
 }
+
+func (c *Config) checkTLS() (problems []error) {
+	complainIf := func(wrong bool, problem string) {
+		if wrong {
+			problems = append(problems, errors.New(problem))
+		}
+	}
+	r := c.Redis
+	complainIf((c.TLS.CertFile == "") != (c.TLS.KeyFile == ""), "tls needs both cert_file and key_file")
+	complainIf(c.TLS.CAFile != "" && c.TLS.CertFile == "", "tls.client_ca_file needs tls.cert_file and tls.key_file")
+	complainIf((r.TLS.CertFile == "") != (r.TLS.KeyFile == ""), "redis.tls needs both cert_file and key_file, or neither")
+	complainIf(!isTLS(r.URLs[0]) && (r.TLS != TLS{} || r.ServerName != ""), "redis.tls is set, so redis.url must begin rediss://")
+	complainIf(slices.ContainsFunc(r.URLs, func(u string) bool { return isTLS(u) != isTLS(r.URLs[0]) }),
+		"redis.url mixes rediss:// with other kinds; use TLS for all or none")
+	return problems
+}
+
+func isTLS(url string) bool { return strings.HasPrefix(strings.ToLower(url), "rediss:") }

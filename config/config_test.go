@@ -36,6 +36,11 @@ func TestAMistakeIsRefusedWithItsLineAndWhatWasExpected(t *testing.T) {
 		"rules:\n  - {match: a, increments: deferred}":             `line 2: deferring increments needs --journal none`,
 		"rules:\n  - {match: a, salt: 64}":                         `above salt.max_width`,
 		"mode: active\n---\nmode: observe":                         `line 3: a second YAML document`,
+		"redis: {tls: {ca_file: ca.pem}}":                          `must begin rediss://`,
+		"redis: {url: ['rediss://a', 'redis://b']}":                `all or none`,
+		"tls: {cert_file: c.pem}":                                  `both cert_file and key_file`,
+		"redis: {sentinel: {master: m}}":                           `both master and addresses`,
+		"redis:\n  sentinel:\n    addresses: [h]":                  `line 3: redis.sentinel.addresses: expected a list of host:port`,
 		"cache:\n\tsize: 1mb":                                      `not tabs`,
 		"rules:\n  - match: a\n    reads:":                         `line 3: reads: expected a value`,
 	} {
@@ -80,7 +85,7 @@ rules:
 
 func TestWhatIsPrintedReadsBackTheSameWithoutThePassword(t *testing.T) {
 	c := parse(t, `
-redis: {url: ["redis://app:hunter2@a:1", "redis://b"], timeout: 250ms}
+redis: {url: ["redis://app:hunter2@a:1", "redis://b"], timeout: 250ms, sentinel: {master: m, addresses: ["s:1", "[::1]:2"]}}
 cache: {size: 1500}
 rules: [{match: "[ab]\\*: #", salt: 3, pin: true, redact: true}]`, Flags{Admin: "off", Defer: []string{"v*"}, Journal: "none"})
 	again := parse(t, c.String(), Flags{})

@@ -143,7 +143,7 @@ func (f *fileReader) readValue(name string, to value, node *yaml.Node) {
 		texts = append(texts, item.Value)
 	}
 	// An unquoted glob such as [ab] is a list to YAML, and mustn't pass for "ab".
-	if _, takesList := to.(urls); node.Kind == yaml.SequenceNode && !takesList {
+	if _, takesList := to.(list); node.Kind == yaml.SequenceNode && !takesList {
 		f.complain(node, name+": expected one value, not a list; quote it if it starts with [")
 		return
 	}

@@ -8,18 +8,17 @@ import (
 // String returns every setting as a configuration file, with passwords masked.
 func (c *Config) String() string {
 	var file strings.Builder
-	current := ""
+	var open []string
 	for _, s := range c.settings() {
-		section, field, nested := strings.Cut(s.name, ".")
-		if !nested {
-			fmt.Fprintf(&file, "%s: %v\n", s.name, s.value)
-			continue
+		path := strings.Split(s.name, ".")
+		depth := len(path) - 1
+		for i, section := range path[:depth] {
+			if i >= len(open) || open[i] != section {
+				open = append(open[:i], section)
+				fmt.Fprintf(&file, "%*s%s:\n", 2*i, "", section)
+			}
 		}
-		if section != current {
-			current = section
-			fmt.Fprintf(&file, "%s:\n", section)
-		}
-		fmt.Fprintf(&file, "  %s: %v\n", field, s.value)
+		fmt.Fprintf(&file, "%*s%s: %v\n", 2*depth, "", path[depth], s.value)
 	}
 	if len(c.rules) == 0 {
 		return file.String() + "rules: []\n"

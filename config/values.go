@@ -14,11 +14,14 @@ import (
 
 // value is where one setting is kept.
 type value interface {
-	// set takes one text. Only urls take more.
+	// set takes one text. Only a list takes more.
 	set(texts []string) error
 	// String gives the value as YAML, with no password.
 	String() string
 }
+
+// list is a value that takes several texts.
+type list interface{ takesList() }
 
 // scalar is a value with one text.
 type scalar[T any] struct {
@@ -78,14 +81,18 @@ func address(at *string, mayBeOff bool) value {
 		if isOff(s) {
 			return "", mayBeOff
 		}
-		_, port, err := net.SplitHostPort(s)
-		return s, err == nil && isPort(port) && !strings.ContainsAny(s, "/@")
+		return s, isHostAndPort(s)
 	}, func(s string) string {
 		if s == "" {
 			return "off"
 		}
 		return strconv.Quote(s)
 	}}
+}
+
+func isHostAndPort(s string) bool {
+	_, port, err := net.SplitHostPort(s)
+	return err == nil && isPort(port) && !strings.ContainsAny(s, "/@, ")
 }
 
 func isPort(s string) bool {
@@ -196,6 +203,8 @@ func size(at *int) value {
 // urls is one Redis URL or a list. Its errors never repeat one, for the password.
 type urls struct{ at *[]string }
 
+func (urls) takesList() {}
+
 func (u urls) set(texts []string) error {
 	if len(texts) == 0 {
 		return errors.New("expected at least one URL")
@@ -212,15 +221,13 @@ func (u urls) set(texts []string) error {
 func checkURL(text string) error {
 	u, err := url.Parse(text)
 	switch {
-	case err == nil && u.Scheme == "rediss":
-		return errors.New("expected redis:// or unix:// (this version has no TLS)")
-	case err != nil, u.Scheme != "redis" && u.Scheme != "unix", u.Opaque != "",
-		u.Scheme == "redis" && (u.Hostname() == "" || u.Port() != "" && !isPort(u.Port())),
+	case err != nil, u.Scheme != "redis" && u.Scheme != "rediss" && u.Scheme != "unix", u.Opaque != "",
+		u.Scheme != "unix" && (u.Hostname() == "" || u.Port() != "" && !isPort(u.Port())),
 		u.Scheme == "unix" && (u.Path == "" || u.Host != ""):
-		return errors.New("expected redis://[USER:PASSWORD@]HOST[:PORT] or unix:///PATH, with special characters percent-encoded")
+		return errors.New("expected redis://[USER:PASSWORD@]HOST[:PORT], the same with rediss:// for TLS, or unix:///PATH, with special characters percent-encoded")
 	case u.RawQuery != "" || u.Fragment != "":
 		return errors.New("expected a URL with no ? or # part; percent-encode these in a password")
-	case u.Scheme == "redis" && strings.Trim(u.Path, "/0") != "":
+	case u.Scheme != "unix" && strings.Trim(u.Path, "/0") != "":
 		return errors.New("expected a URL with no database, since each client selects its own")
 	}
 	return nil
@@ -238,3 +245,20 @@ func (u urls) String() string {
 	}
 	return "[" + strings.Join(shown, ", ") + "]"
 }
+
+// addresses is one host:port or a list.
+type addresses struct{ at *[]string }
+
+func (addresses) takesList() {}
+
+func (a addresses) set(texts []string) error {
+	for _, text := range texts {
+		if !isHostAndPort(text) {
+			return fmt.Errorf("expected a list of host:port, not %s", quoteSafely(text))
+		}
+	}
+	*a.at = texts
+	return nil
+}
+
+func (a addresses) String() string { return strings.ReplaceAll(fmt.Sprintf("%q", *a.at), " ", ", ") }

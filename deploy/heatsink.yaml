@@ -4,12 +4,27 @@ listen: 127.0.0.1:6380
 admin: 127.0.0.1:9380
 mode: active
 
+tls:
+  cert_file: ""
+  key_file: ""
+  client_ca_file: ""
+
 redis:
   url: redis://127.0.0.1:6379
   username: ""
   password_file: ""
   timeout: 5s
   key_prefix: "heatsink:"
+  tls:
+    ca_file: ""
+    cert_file: ""
+    key_file: ""
+    server_name: ""
+  sentinel:
+    master: ""
+    addresses: []
+    username: ""
+    password_file: ""
 
 hotkey:
   threshold: 50

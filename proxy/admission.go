@@ -32,7 +32,7 @@ func (c *client) turnAway(spec *command.Spec, cmd resp.Command) bool {
 	case spec.Plainly(cmd.Args):
 		c.answer(report.Local, c.barred)
 	default: // Redis looks at the name and the arity first
-		c.answer(report.Passed, c.session.Alone(upstream.Identity{}, &upstream.Request{Frame: cmd.Frame, Slot: slot.None}).Frame)
+		c.answer(report.Passed, c.proxy.redis.Alone(upstream.Identity{}, &upstream.Request{Frame: cmd.Frame, Slot: slot.None}).Frame)
 	}
 	return true
 }

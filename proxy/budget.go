@@ -54,7 +54,7 @@ func (h *holding) set(bytes int) {
 func (p *Proxy) shed() {
 	held, total := map[*client]int64{}, int64(0)
 	for _, c := range p.allClients() {
-		if used := c.share.used.Load(); used > 0 && !c.socket.Aborted() {
+		if used := c.share.used.Load(); used > 0 && !c.outbox.dropped() {
 			held[c] = used
 			total += used
 		}
@@ -66,7 +66,7 @@ func (p *Proxy) shed() {
 		p.dropped.Add(1)
 		p.log.Warn("dropped the client that held most, in unread replies or an unfinished command", "client", c.socket.RemoteAddr().String(),
 			"bytes", held[c], "all_clients", total, "limits.client_memory", p.budget.limit)
-		c.outbox.drop()
+		c.drop()
 		total -= held[c]
 	}
 }

@@ -27,7 +27,11 @@ type call struct {
 	db   int
 	name []byte
 
+	// inOrder is set if nothing that Redis sends after the reply can overtake it.
+	inOrder bool
+
 	// Guarded by the outbox.
+	treatment
 	next     *call
 	reply    []byte
 	answered bool
@@ -38,7 +42,7 @@ var calls = sync.Pool{New: func() any { return new(call) }}
 func (c *client) newCall(r *request) *call {
 	call := c.callFor(c.slotOf(r))
 	call.frame = append(call.frame, r.Frame...)
-	call.request.Frame, call.request.Writes, call.request.Script = call.frame, r.spec.Kind.Writes(), r.spec.Lua
+	call.request.Frame, call.request.Writes = call.frame, r.spec.Kind.Writes()
 	if r.spec.Kind.Reads() && len(r.names) == 1 {
 		call.key, call.db, call.name = r.keys[0], c.session.DB(), append(call.name, r.names[0]...)
 	}
@@ -75,17 +79,31 @@ func (call *call) fenceIf(needed bool) {
 
 // edit has the reply pass through change.
 func (call *call) edit(change func(reply []byte) []byte) {
-	call.request.To = upstream.ReceiverFunc(func(reply upstream.Reply) { call.Receive(reply.With(change(reply.Frame))) })
+	call.request.To = upstream.ReceiverFunc(func(reply upstream.Reply) {
+		if !reply.LockedOut() {
+			reply.Frame = change(reply.Frame)
+		}
+		call.Receive(reply)
+	})
 }
 
 // Receive implements upstream.Receiver.
 func (call *call) Receive(reply upstream.Reply) {
+	// A driver reconnects, with today's password, only if its connection ends.
+	call.conclude(reply, reply.LockedOut())
+}
+
+// conclude answers the call, or else ends the connection where its reply would be.
+func (call *call) conclude(reply upstream.Reply, hangUp bool) {
 	c := call.client
+	if hangUp {
+		c.hangUp()
+	}
 	call.end() // first, so that whoever hears of a write finds it over
 	if len(call.name) > 0 {
 		c.proxy.detector.ObserveReply(call.key, call.db, call.name, len(reply.Frame))
 	}
-	if flush := c.outbox.complete(call, reply.Frame); flush {
+	if flush := c.outbox.complete(call, reply.Frame, hangUp); flush {
 		reply.FlushSoon(&c.outbox)
 	}
 }

@@ -1,17 +1,19 @@
 package proxy
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
+	"io"
 	"sync/atomic"
 
+	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/sock"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
-
-// errHangUp ends a connection once its earlier replies have been written.
-var errHangUp = errors.New("hanging up")
 
 // client is one connection. Its goroutine reads a batch of commands and sends each
 // on its way without waiting for replies, which the outbox puts back in order.
@@ -22,25 +24,38 @@ type client struct {
 	outbox  outbox
 	parser  resp.Parser
 	share   share
+	input   holding
+	leaving atomic.Bool // no further command is to run
+	listing listing
 
 	current    request
+	latest     *command.Spec
 	pipelining bool // more bytes came with the current command
-	input      holding
 	scratch    []byte
 	routes     [report.Routes]uint32 // not yet added to the proxy's
 
-	name        []byte
-	transaction *transaction
-	mayTransact upstream.Leave // to run MULTI and EXEC
-	admitted    bool           // Redis would take this connection's commands
-	barred      []byte         // its reply if it wouldn't
+	admitted bool   // Redis would take this connection's commands
+	barred   []byte // its reply if it wouldn't
+	skipping int    // commands until CLIENT REPLY SKIP is over
+
+	// What Redis would keep for the connection. Most clients have none of it.
+	transaction   *transaction
+	mayTransact   upstream.Leave // to run MULTI and EXEC
+	watch         *watch
+	tracking      atomic.Pointer[tracking]
+	flagged       bool
+	listener      *listener
+	hearsMessages atomic.Bool // it has a subscription, or may just have been told so
+	tunnel        *upstream.Stream
+	blocked       atomic.Pointer[blocked]
+	written       written
 
 	// Two kinds of command can take effect after a later one of the same session.
 	// Each is set when one is sent, and cleared by a barrier.
 	sentToParts bool // a salted increment
 	mayReread   bool // an MGET that is partly cached
-	debts       debts
 	queuedHot   bool // a command on a hot key may not have left the session
+	debts       debts
 
 	// Unanswered commands that later ones mustn't slip past by skipping Redis.
 	scripts  atomic.Int32
@@ -48,57 +63,80 @@ type client struct {
 	fences   atomic.Int32 // on a counter that may be deferred or salted
 }
 
-func newClient(p *Proxy, socket *sock.Conn, session *upstream.Session) *client {
-	c := &client{proxy: p, socket: socket, session: session}
+func newClient(p *Proxy, socket *sock.Conn) (c *client, err error) {
+	c = &client{proxy: p, socket: socket}
+	if c.session, err = p.redis.NewSession((*privateWatcher)(c)); err != nil {
+		return nil, err
+	}
 	c.share.budget = &p.budget
 	c.input.share, c.outbox.unread.share = &c.share, &c.share
 	c.outbox.init(socket)
-	return c
+	c.listing.init(p.ticks.Load())
+	return c, nil
 }
 
 func (c *client) serve() {
-	err := c.socket.Consume(c.handle)
-	if malformed, ok := errors.AsType[resp.ProtocolError](err); ok {
-		c.outbox.put(resp.Error("ERR " + malformed.Error()))
+	if c.shakeHands() {
+		err := c.socket.Consume(c.handle)
+		if malformed, ok := errors.AsType[resp.ProtocolError](err); ok {
+			c.outbox.put(resp.Error("ERR " + malformed.Error()))
+		}
 	}
+	c.leaving.Store(true)
+	c.abandonBlocked()
 	c.barrier()
+	c.dropState()
 	c.outbox.close()
 	c.input.set(0)
 	c.session.Close()
 	_ = c.socket.Close() // nothing is left to do about a failure
 }
 
-// handle takes whatever one read brought.
+// shakeHands reports whether the client has completed TLS, if that is needed.
+func (c *client) shakeHands() bool {
+	encrypted, ok := c.socket.Conn.(*tls.Conn)
+	if !ok {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(c.proxy.draining, lingerLimit)
+	defer cancel()
+	err := encrypted.HandshakeContext(ctx)
+	if err != nil && !errors.Is(err, io.EOF) { // which is a health check
+		c.proxy.log.Warn("a client failed the TLS handshake", "client", c.socket.RemoteAddr().String(), "error", err)
+	}
+	return err == nil
+}
+
+// handle takes whatever has been read. Behind a blocking command it takes nothing,
+// and is offered the same bytes again when that is over.
 func (c *client) handle(data []byte) (used int, err error) {
 	defer func() { c.endBatch(len(data) - used) }()
 	if !c.admitted {
 		c.checkAdmission()
 	}
-	for !c.socket.Aborted() {
-		command, length, err := c.parser.Next(data[used:])
+	for c.blocked.Load() == nil && !c.leaving.Load() {
+		cmd, length, err := c.parser.Next(data[used:])
 		if length == 0 {
 			return used, err
 		}
-		if used += length; len(command.Args) == 0 {
+		if used += length; len(cmd.Args) == 0 {
 			continue
 		}
 		c.pipelining = used < len(data)
-		if err := c.route(command); err != nil {
-			return used, err
+		if c.route(cmd); c.skipping > 0 {
+			c.skipped()
 		}
-		if c.outbox.crowded {
+		if c.outbox.crowded && c.blocked.Load() == nil {
 			c.session.Release()
 			c.outbox.awaitRoom()
 		}
 	}
-	return used, errHangUp
+	return used, nil
 }
 
 func (c *client) endBatch(unparsed int) {
-	if c.transaction != nil {
-		unparsed += len(c.transaction.frames)
-	}
-	c.input.set(unparsed)
+	c.rehearse()
+	c.input.set(unparsed + c.transaction.size() + c.watch.size())
 	c.debts.failed = nil
 	for route, n := range c.routes {
 		if n > 0 {
@@ -106,9 +144,23 @@ func (c *client) endBatch(unparsed int) {
 			c.routes[route] = 0
 		}
 	}
+	c.listing.note(c.latest, c.proxy.ticks.Load())
 	c.current.forget()
 	c.session.Pause()
 	c.outbox.Flush()
+}
+
+// hangUp ends the connection once the commands that have begun are answered. Any
+// goroutine may call it, and drop too.
+func (c *client) hangUp() {
+	c.leaving.Store(true)
+	c.socket.StopReading()
+}
+
+// drop ends the connection, and lets go of its replies.
+func (c *client) drop() {
+	c.leaving.Store(true)
+	c.outbox.drop()
 }
 
 // barrier waits until all of the client's earlier commands have been answered.
@@ -125,3 +177,11 @@ func (c *client) answer(route report.Route, frame []byte) {
 }
 
 func (c *client) refuse(reason string) { c.answer(report.Local, resp.Refusal(reason)) }
+
+// pass answers the current command with a reply that the client's goroutine waited for.
+func (c *client) pass(reply upstream.Reply) {
+	call := c.callFor(slot.None)
+	c.routes[report.Passed]++
+	c.outbox.expect(call)
+	call.Receive(reply)
+}

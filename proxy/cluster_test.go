@@ -34,8 +34,7 @@ func TestCommandsAreRoutedBySlot(t *testing.T) {
 	}
 	h.repeatUntil(report.Cached, conn, "MGET k1")
 	h.repeatUntil(report.Cached, conn, "MGET k2")
-	conn.WantError("MGET k1 k2", "CROSSSLOT")
-	conn.WantError("FLUSHALL", "only one shard")
+	h.repeatUntil(report.Cached, conn, "MGET k1 k2")
 	conn.WantError("SELECT 1", "not allowed in cluster mode")
 }
 

@@ -37,14 +37,36 @@ func newCommands(redis *upstream.Redis) *commands {
 	return &commands{redis: redis, learned: learned}
 }
 
-func (c *commands) lookup(args [][]byte) *command.Spec {
+// lookup asks Redis only for a client that it would serve.
+func (c *commands) lookup(args [][]byte, admitted bool) *command.Spec {
 	if spec := command.Lookup(args); spec != nil {
 		return spec
 	}
-	if len(args[0]) > maxCommandName {
+	if len(args[0]) > maxCommandName || !admitted {
 		return command.Unknown
 	}
-	name := string(bytes.ToLower(args[0]))
+	spec := c.learn(string(bytes.ToLower(args[0])))
+	if spec.Movable() {
+		return c.findKeys(spec, args)
+	}
+	return spec
+}
+
+func (c *commands) findKeys(spec *command.Spec, args [][]byte) *command.Spec {
+	ctx, cancel := context.WithTimeout(context.Background(), c.redis.Timeout()/2)
+	defer cancel()
+	words := make([]any, len(args)) // go-redis takes nothing more precise
+	for i, arg := range args {
+		words[i] = arg
+	}
+	keys, err := c.redis.Control(0).CommandGetKeys(ctx, words...).Result()
+	if err != nil {
+		return spec
+	}
+	return spec.WithKeys(keys)
+}
+
+func (c *commands) learn(name string) *command.Spec {
 	if known, ok := c.learned.Get(name); ok && mono.Now().Sub(known.at) < relearnAfter {
 		return known.spec
 	}
@@ -66,7 +88,7 @@ func (c *commands) ask(name string) (*command.Spec, error) {
 		return command.Learned(name, int(info.Arity), int(info.FirstKeyPos), int(info.LastKeyPos), int(info.StepCount), info.Flags), nil
 	}
 	if err == nil || errors.Is(err, redis.Nil) { // there is no such command, as Redis will say
-		return command.Learned(name, -1, 0, 0, 0, nil), nil
+		return command.Unknown, nil
 	}
 	return command.Unknown, err
 }

@@ -1,9 +1,7 @@
 package proxy
 
 import (
-	"bytes"
-	"slices"
-	"strings"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/report"
@@ -11,142 +9,183 @@ import (
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
-// maxClientName bounds what CLIENT SETNAME keeps.
-const maxClientName = 4096
-
 var (
-	replyOK      = []byte("+OK\r\n")
-	replyReset   = []byte("+RESET\r\n")
-	replyBadName = resp.Error("ERR Client names cannot contain spaces, newlines or special characters.")
+	replyOK    = []byte("+OK\r\n")
+	replyReset = []byte("+RESET\r\n")
 )
 
-// aboutConnection handles a command that would change a shared connection, or
-// speak of it when it should speak of the client's.
-func (c *client) aboutConnection(spec *command.Spec, cmd resp.Command) error {
-	if !spec.Accepts(len(cmd.Args)) {
-		c.rejectArity(spec)
-		return nil
+// aboutConnection handles a command that would change or hold up a shared
+// connection, or speak of it when it should speak of the client's.
+func (c *client) aboutConnection(spec *command.Spec, cmd resp.Command) {
+	if !spec.Accepts(len(cmd.Args)) && spec.Kind != command.Exec {
+		c.dispatch(spec, cmd) // for Redis to refuse
+		return
 	}
 	switch spec.Kind {
-	case command.HTTP:
-		c.proxy.log.Warn("hung up on a client that sent HTTP to the Redis port", "client", c.socket.RemoteAddr().String())
-		return errHangUp
-	case command.Quit:
-		c.answer(report.Local, replyOK)
-		return errHangUp
+	case command.Blocking:
+		c.block(spec, cmd.Clone())
+	case command.Wait:
+		c.wait(cmd.Clone())
 	case command.Identify:
-		c.identify(spec, cmd)
-	case command.Reset:
-		c.barrier()
-		c.transaction, c.name = nil, nil
-		c.become(upstream.Identity{}, report.Local, replyReset)
-		c.checkAdmission()
+		c.identify(spec, cmd.Clone())
+	case command.StandIn:
+		c.askAbout(c.standIn(spec, cmd))
 	case command.Multi:
 		c.multi()
 	case command.Exec:
-		c.exec()
+		c.exec(spec, cmd)
 	case command.Discard:
-		c.discard()
-	case command.SetName:
-		c.answer(report.Local, c.setName(cmd.Args[2]))
-	case command.GetName:
-		c.answer(report.Local, c.getName())
-	case command.SetInfo:
+		c.discard(spec, cmd)
+	case command.Watch:
+		c.startWatching(spec, cmd)
+	case command.Unwatch:
+		c.unwatch(spec, cmd)
+	case command.Subscription:
+		c.listen().subscription(spec, cmd)
+	case command.Monitor:
+		c.listen().monitor(cmd)
+	case command.Tracking:
+		c.track(cmd)
+	case command.ReplyMode:
+		c.setReplyMode(cmd)
+	case command.Flag:
+		c.setFlag(cmd)
+	case command.Tunnel:
+		c.openTunnel(spec, cmd)
+	case command.Declined:
+		c.answer(report.Local, declined(cmd))
+	case command.Reset:
+		c.reset()
+	case command.Quit:
+		c.rehearse()
 		c.answer(report.Local, replyOK)
-	case command.ClientID:
-		c.answer(report.Local, resp.AppendInt(nil, int64(c.session.ID())))
-	default:
-		c.refuse(needsOwnConnection(spec))
+		c.hangUp()
+	case command.HTTP:
+		c.proxy.log.Warn("hung up on a client that sent HTTP to the Redis port", "client", c.socket.RemoteAddr().String())
+		c.hangUp()
 	}
-	return nil
+	c.publish()
 }
 
-func needsOwnConnection(spec *command.Spec) string {
-	what := spec.Title()
-	if strings.HasPrefix(spec.Name, "xread") {
-		what += " with BLOCK"
-	} else if spec.Name == "client" {
-		what = "this CLIENT subcommand"
-	}
-	return what + " needs a connection of its own, which this version doesn't give; connect to Redis directly for it"
+func declined(cmd resp.Command) []byte {
+	return resp.Error("ERR unknown subcommand '" + string(cmd.Args[1]) + "'. Try CLIENT HELP.")
 }
 
-// identify runs AUTH, HELLO or SELECT on a new connection, so that Redis itself
-// checks it, and then moves the client to the connections of its new identity.
-func (c *client) identify(spec *command.Spec, cmd resp.Command) {
+// holdsState reports whether the client must see Redis as it is. WATCH and tracking
+// work only on reads that reach it, and a message can outrun an invalidation.
+func (c *client) holdsState() bool {
+	return c.session.Pinned() || c.listener != nil && c.listener.subscribed()
+}
+
+// repin follows a change to what the private connections hold.
+func (c *client) repin() {
+	c.session.Pin(c.watch != nil || c.flagged || c.tracking.Load() != nil)
+}
+
+func (c *client) reset() {
+	c.rehearse()
 	c.barrier()
-	current := c.session.Identity()
-	next, name, authenticates := identityAfter(current, spec, cmd.Args)
-	if authenticates {
-		current = upstream.Identity{} // the old password may no longer work
-	}
-	reply := c.proxy.redis.Ask(current, bytes.Clone(cmd.Frame))
-	if resp.IsError(reply.Frame) {
-		c.answer(report.Passed, reply.Frame)
+	c.dropState()
+	c.listing.edit(func(p *profile) { p.name = "" })
+	c.outbox.silence(c.skipping > 0)
+	if err := c.session.Become(upstream.Identity{}); err != nil {
+		c.refuse(err.Error())
+		c.hangUp()
 		return
 	}
-	if name != nil {
-		c.setName(name)
-	}
-	c.setBarred(nil)
-	c.become(next, report.Passed, reply.Frame)
+	c.answer(report.Local, replyReset)
+	c.checkAdmission()
 }
 
-// identityAfter returns what a command makes of an identity if Redis accepts it,
-// and the client's new name if it sets one.
-func identityAfter(identity upstream.Identity, spec *command.Spec, args [][]byte) (next upstream.Identity, name []byte, authenticates bool) {
-	signIn := func(username, password []byte) {
-		identity.Credentials = upstream.Credentials{Username: string(username), Password: string(password), Given: true}
-		authenticates = true
+// dropState closes every connection that the client has to itself.
+func (c *client) dropState() {
+	c.session.ClosePrivate()
+	c.tracking.Swap(nil).close()
+	c.written.close()
+	if c.listener != nil {
+		c.listener.close()
+		c.hearsMessages.Store(false)
 	}
+	if c.tunnel != nil {
+		c.tunnel.Close()
+	}
+	c.transaction, c.mayTransact, c.watch, c.flagged, c.listener, c.tunnel = nil, upstream.Leave{}, nil, false, nil, nil
+}
+
+var replyOnFrame = resp.Frame("CLIENT", "REPLY", "ON")
+
+func (c *client) setReplyMode(cmd resp.Command) {
+	off, skip := resp.Is(cmd.Args[2], "off"), resp.Is(cmd.Args[2], "skip")
+	probe := cmd.Frame
+	if off || skip {
+		probe = replyOnFrame
+	}
+	reply := c.ask(probe)
 	switch {
-	case spec.Name == "select":
-		db, _ := resp.ParseInt(args[1])
-		identity.DB = int(db)
-	case spec.Name == "auth" && len(args) == 2:
-		signIn(nil, args[1])
-	case spec.Name == "auth":
-		signIn(args[1], args[2])
-	case len(args) > 1: // HELLO
-		identity.RESP3 = string(args[1]) == "3"
-		for options := args[2:]; len(options) >= 2; options = options[2:] {
-			if bytes.EqualFold(options[0], []byte("auth")) && len(options) >= 3 {
-				signIn(options[1], options[2])
-				options = options[1:]
-			} else {
-				name = options[1]
-			}
-		}
+	case resp.IsError(reply.Frame):
+	case !skip:
+		c.skipping = 0
+		c.outbox.silence(off)
+	case c.skipping > 0 || !c.outbox.silent():
+		c.skipping = 2 // this command and the next
+		c.outbox.silence(true)
 	}
-	return identity, name, authenticates
+	c.pass(reply)
 }
 
-func (c *client) become(identity upstream.Identity, route report.Route, reply []byte) {
-	if err := c.session.Become(identity); err != nil {
+func (c *client) skipped() {
+	if c.skipping--; c.skipping == 0 {
+		c.outbox.silence(false)
+	}
+}
+
+// setFlag runs a CLIENT subcommand such as NO-TOUCH, which holds for the life of
+// its connection.
+func (c *client) setFlag(cmd resp.Command) {
+	c.barrier()
+	c.session.Pin(true)
+	reply := merge(command.AllAgree, c.session.Private().RunOnEach(c.proxy.redis.Shards(), cmd.Frame))
+	c.flagged = c.flagged || !resp.IsError(reply.Frame)
+	c.repin()
+	c.pass(reply)
+}
+
+// openTunnel gives the connection over to replication or the script debugger.
+func (c *client) openTunnel(spec *command.Spec, cmd resp.Command) {
+	if c.proxy.redis.Cluster() {
+		c.refuse(forOneNode(spec))
+		return
+	}
+	c.barrier()
+	if err := c.settleOwn(); err != nil {
 		c.refuse(err.Error())
 		return
 	}
-	c.mayTransact = upstream.Leave{}
-	c.answer(route, reply)
+	stream, failure := c.proxy.redis.Listen(c.proxy.redis.AnyShard(), c.session.Identity(), (*tunnel)(c))
+	if stream == nil {
+		c.pass(failure)
+		return
+	}
+	c.routes[report.Passed]++
+	c.tunnel = stream
+	stream.Write(cmd.Frame)
 }
 
-func (c *client) setName(name []byte) (reply []byte) {
-	switch {
-	case slices.ContainsFunc(name, func(b byte) bool { return b < '!' || b > '~' }):
-		return replyBadName
-	case len(name) > maxClientName:
-		return resp.Refusal("the client's name is longer than 4096 bytes")
-	}
-	c.name = bytes.Clone(name)
-	return replyOK
+// tunnel is a client as the reader of its tunnel.
+type tunnel client
+
+func (t *tunnel) Read(data []byte) (int, error) {
+	t.outbox.message(data)
+	(*client)(t).keepPace(func() bool { return false })
+	return len(data), nil
 }
 
-func (c *client) getName() (reply []byte) {
-	switch {
-	case len(c.name) > 0:
-		return resp.AppendBulk(nil, c.name)
-	case c.session.Identity().RESP3:
-		return []byte("_\r\n")
+func (t *tunnel) Lost() { (*client)(t).hangUp() }
+
+// keepPace holds up a stream's reader while the client is slow, unless it is needed.
+func (c *client) keepPace(needed func() bool) {
+	const recheck = 5 * time.Millisecond
+	for c.outbox.Flush(); c.outbox.behind() && !c.leaving.Load() && !needed(); {
+		time.Sleep(recheck)
 	}
-	return []byte("$-1\r\n")
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/heatsink/heatsink/internal/epoch"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
@@ -54,9 +53,8 @@ func (c *client) readSomeHot(r *request) bool {
 		return false
 	}
 
-	call := c.newCall(r)
-	if err := c.prepare(call, r); err != nil {
-		c.abandon(call, err)
+	call := c.prepared(r)
+	if call == nil {
 		return true
 	}
 	rest := [][]byte{mgetName}
@@ -103,12 +101,6 @@ func (c *client) findHits(r *request) (found *hits) {
 		}
 		found.values[i], found.guards = resp.Elements(reply), append(found.guards, guard{writes, stamp})
 		c.proxy.detector.ObserveReply(key, c.session.DB(), r.names[i], len(reply))
-	}
-	// The answer to keys in several slots is Redis's CROSSSLOT, however hot they are.
-	if found != nil && c.proxy.redis.Cluster() {
-		if first := c.slotOf(r); slices.ContainsFunc(r.names, func(name []byte) bool { return slot.Of(name) != first }) {
-			return nil
-		}
 	}
 	return found
 }

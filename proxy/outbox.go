@@ -11,6 +11,8 @@ const (
 	// Past either of these, a client's further commands wait in its socket.
 	maxCalls     = 4096
 	maxCallBytes = 8 << 20
+	// Past this, what Redis sends unasked is left with Redis, whose own limits apply.
+	maxLag = 4 << 20
 	// lingerLimit is how long a connection that is closing may take over its last replies.
 	lingerLimit = 30 * time.Second
 )
@@ -36,6 +38,16 @@ type outbox struct {
 	flushDue         bool
 	writing          bool
 	broken           bool
+	cut              bool      // the connection ends after what has been emitted
+	next             treatment // of the replies to the commands being routed
+	late             []byte    // invalidations that wait for next.gather
+}
+
+// treatment is what becomes of a reply when its turn comes.
+type treatment struct {
+	silent bool    // CLIENT REPLY has turned it off
+	gather *gather // it is one of several that make up the client's
+	last   bool    // the connection ends in its place
 }
 
 func (o *outbox) init(socket *sock.Conn) { o.socket, o.changed.L = socket, &o.mu }
@@ -44,10 +56,14 @@ func (o *outbox) init(socket *sock.Conn) { o.socket, o.changed.L = socket, &o.mu
 func (o *outbox) expect(call *call) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.link(call)
+	o.link(call, o.next)
+	o.noteCrowding()
 }
 
-func (o *outbox) link(call *call) {
+func (o *outbox) noteCrowding() { o.crowded = o.calls >= maxCalls || o.callBytes >= maxCallBytes }
+
+func (o *outbox) link(call *call, t treatment) {
+	call.treatment = t
 	if o.head == nil {
 		o.head = call
 	} else {
@@ -56,34 +72,84 @@ func (o *outbox) link(call *call) {
 	o.tail = call
 	o.calls++
 	o.callBytes += len(call.frame)
-	o.crowded = o.calls >= maxCalls || o.callBytes >= maxCallBytes
 }
 
 // put adds a reply that is ready at once. The caller must Flush before it waits.
 func (o *outbox) put(frame []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.append(frame, o.next)
+	o.noteCrowding()
+}
+
+func (o *outbox) append(frame []byte, t treatment) {
 	if o.head == nil {
-		o.emit(frame)
+		o.deliver(frame, t)
 		return
 	}
 	call := calls.Get().(*call)
-	o.link(call)
+	o.link(call, t)
 	o.hold(call, frame)
 }
 
-// complete takes a call's reply, and reports whether the caller must see to a Flush.
-func (o *outbox) complete(call *call, frame []byte) (flush bool) {
+// message adds something that Redis sent unasked, ahead of any replies still to come.
+func (o *outbox) message(frame []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if call != o.head {
+	o.emit(frame)
+}
+
+// invalidation is message for news that mustn't overtake the reply which it voids.
+func (o *outbox) invalidation(frame []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch {
+	case o.next.gather != nil:
+		o.late = append(o.late, frame...)
+	case o.head != nil && o.head.inOrder:
+		o.emit(frame)
+	default:
+		o.append(frame, treatment{})
+	}
+	o.write()
+}
+
+// silence drops the replies to later commands, or stops doing so.
+func (o *outbox) silence(silent bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.next.silent = silent
+}
+
+// silent is for the client's goroutine, which alone changes the answer.
+func (o *outbox) silent() bool { return o.next.silent }
+
+// gathering gives g the replies to the commands that route sends.
+func (o *outbox) gathering(g *gather, route func()) {
+	o.mu.Lock()
+	o.next.gather = g
+	o.mu.Unlock()
+	route()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.next.gather = nil; o.late != nil {
+		o.append(o.late, treatment{})
+		o.late = nil
+	}
+}
+
+// complete takes a call's reply, and reports whether the caller must see to a Flush.
+func (o *outbox) complete(call *call, frame []byte, last bool) (flush bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if call.last = last; call != o.head {
 		o.hold(call, frame)
 		return false
 	}
-	o.emit(frame)
+	o.deliver(frame, call.treatment)
 	for o.pop(); o.head != nil && o.head.answered; o.pop() {
 		o.unread.add(-len(o.head.reply))
-		o.emit(o.head.reply)
+		o.deliver(o.head.reply, o.head.treatment)
 	}
 	o.changed.Broadcast()
 	flush, o.flushDue = !o.flushDue, true
@@ -105,8 +171,20 @@ func (o *outbox) hold(call *call, frame []byte) {
 	}
 }
 
+func (o *outbox) deliver(frame []byte, t treatment) {
+	switch {
+	case t.last:
+		o.cut = true
+	case t.silent || o.broken:
+	case t.gather != nil:
+		o.emit(t.gather.add(frame))
+	default:
+		o.emit(frame)
+	}
+}
+
 func (o *outbox) emit(frame []byte) {
-	for len(frame) > 0 && !o.broken {
+	for len(frame) > 0 && !o.broken && !o.cut {
 		if o.ready == nil {
 			o.ready = sock.Buffer()
 		}
@@ -131,6 +209,19 @@ func (o *outbox) drop() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.giveUp()
+}
+
+func (o *outbox) dropped() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.broken
+}
+
+// behind reports whether the client is slow to read.
+func (o *outbox) behind() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.backlog) > maxLag/sock.BufferSize
 }
 
 func (o *outbox) giveUp() {

@@ -8,19 +8,34 @@ import (
 	"github.com/heatsink/heatsink/internal/epoch"
 )
 
+// prepared returns the call for a command, or nil if it has been answered with an error.
+func (c *client) prepared(r *request) *call {
+	call := c.newCall(r)
+	if err := c.prepare(call, r); err != nil {
+		c.abandon(call, err)
+		return nil
+	}
+	if r.spec.Kind == command.ListKeys {
+		call.edit(func(reply []byte) []byte { return hideKeys(reply, c.proxy.ledger.Namespace()) })
+	}
+	return call
+}
+
 // prepare does what must come before an ordinary command is sent. A write voids
 // what is cached and ends the proof for increments, until it has been answered.
 // Any command waits until its keys hold their deferred and salted increments.
 func (c *client) prepare(call *call, r *request) error {
 	kind, db := r.spec.Kind, c.session.DB()
-	call.request.Writes = call.request.Writes || kind.Writes()
+	call.request.Writes = call.request.Writes || kind.Changes()
+	if r.spec.Lua {
+		call.request.Script = true
+		c.shareScript(r)
+	}
 	switch kind {
 	case command.Rights:
 		call.begin(&c.proxy.redis.Everything)
 	case command.Global:
-		call.begin(&c.proxy.redis.Everything)
-		call.fenceIf(true)
-		return c.settleAll()
+		return c.prepareGlobal(call)
 	case command.Script:
 		call.markScript()
 		if err := c.settleOwn(); err != nil {
@@ -43,6 +58,12 @@ func (c *client) prepare(call *call, r *request) error {
 		return c.follow(call, c.proxy.beginWrite(call, otherDB, name, nil))
 	}
 	return nil
+}
+
+func (c *client) prepareGlobal(call *call) error {
+	call.begin(&c.proxy.redis.Everything)
+	call.fenceIf(true)
+	return c.settleAll()
 }
 
 // follow puts a call after a key's earlier increments, and before the client's later ones.

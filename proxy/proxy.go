@@ -43,6 +43,7 @@ type Proxy struct {
 	log      *slog.Logger
 	redis    *upstream.Redis
 	commands *commands
+	scripts  *scripts
 	detector *hotkey.Detector[hotState]
 	cache    *cache.Cache
 	ledger   *ledger.Ledger
@@ -58,7 +59,7 @@ type Proxy struct {
 	stopTicker func()
 
 	mu      sync.Mutex
-	clients map[*client]struct{}
+	clients map[uint64]*client // by ID
 	serving sync.WaitGroup
 }
 
@@ -76,7 +77,7 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 		config: settings, log: log, redis: redis, commands: newCommands(redis),
 		cache: cache.New(redis, settings.Cache, log), ledger: ledger.New(redis, settings, log),
 		budget:  budget{limit: int64(settings.Limits.ClientMemory), exceeded: make(chan struct{}, 1)},
-		clients: map[*client]struct{}{},
+		clients: map[uint64]*client{}, scripts: newScripts(),
 	}
 	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: (*hotState).release})
 	p.draining, p.drain = context.WithCancel(context.Background())
@@ -94,6 +95,7 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 func (p *Proxy) tick(stop <-chan struct{}) {
 	ticker := time.NewTicker(hotkey.TickInterval)
 	defer ticker.Stop()
+	shards := p.redis.Shards()
 	for {
 		select {
 		case <-stop:
@@ -104,11 +106,26 @@ func (p *Proxy) tick(stop <-chan struct{}) {
 			p.ticks.Add(1)
 			p.detector.Tick()
 			p.cache.Tick()
+			shards = p.noticeShards(shards)
 		}
 	}
 }
 
-// Serve accepts clients on a TCP or Unix listener. It closes the listener, and
+// noticeShards hangs up on the clients that need a connection to every shard, if
+// there is a new one. They reconnect, and know that they may have missed something.
+func (p *Proxy) noticeShards(known []*upstream.Shard) []*upstream.Shard {
+	shards := p.redis.Shards()
+	if slices.ContainsFunc(shards, func(s *upstream.Shard) bool { return !slices.Contains(known, s) }) {
+		p.eachClient(func(c *client) {
+			if on := c.listing.profile.Load().everyShard; on != nil && !slices.Equal(on, shards) {
+				c.hangUp()
+			}
+		})
+	}
+	return shards
+}
+
+// Serve accepts clients on a TCP, Unix or TLS listener. It closes the listener, and
 // returns nil, when Shutdown begins.
 func (p *Proxy) Serve(listener net.Listener) error {
 	defer context.AfterFunc(p.draining, func() { _ = listener.Close() })()
@@ -150,18 +167,17 @@ func (p *Proxy) start(socket *sock.Conn) error {
 		p.dropped.Add(1)
 		return errTooManyClients
 	}
-	session, err := p.redis.NewSession()
+	c, err := newClient(p, socket)
 	if err != nil {
 		p.dropped.Add(1)
 		return err
 	}
-	c := newClient(p, socket, session)
-	p.clients[c] = struct{}{}
+	p.clients[c.id()] = c
 	p.serving.Go(func() {
 		c.serve()
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		delete(p.clients, c)
+		delete(p.clients, c.id())
 	})
 	return nil
 }
@@ -172,8 +188,8 @@ func (p *Proxy) start(socket *sock.Conn) error {
 // error means that some increments didn't reach their key. Call it once.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.drain()
-	p.eachSocket((*sock.Conn).StopReading)
-	defer context.AfterFunc(ctx, func() { p.eachSocket((*sock.Conn).Abort) })()
+	p.eachClient(func(c *client) { c.socket.StopReading() })
+	defer context.AfterFunc(ctx, func() { p.eachClient((*client).drop) })()
 	p.serving.Wait()
 
 	err := p.ledger.Close()
@@ -182,14 +198,22 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	return err
 }
 
-func (p *Proxy) eachSocket(visit func(*sock.Conn)) {
+func (p *Proxy) eachClient(visit func(*client)) {
 	for _, c := range p.allClients() {
-		visit(c.socket)
+		visit(c)
 	}
 }
 
 func (p *Proxy) allClients() []*client {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.Collect(maps.Keys(p.clients))
+	return slices.Collect(maps.Values(p.clients))
+}
+
+// client returns the client whose ID is text, or nil.
+func (p *Proxy) client(text []byte) *client {
+	id, _ := resp.ParseInt(text) // 0 is nobody's
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.clients[uint64(id)]
 }

@@ -29,6 +29,9 @@ func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
 		}
 		r.keys = append(r.keys, key)
 	}
+	if spec.Kind.Changes() {
+		c.written.note(c.slotOf(r))
+	}
 	return r
 }
 

@@ -1,183 +1,98 @@
 package proxy
 
 import (
-	"github.com/heatsink/heatsink/buffer"
-	"github.com/heatsink/heatsink/cache"
 	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // maxSharedFrame is the least that proto-max-bulk-len can be. A larger command
 // might make Redis close the connection, so it travels on one of its own.
 const maxSharedFrame = 1 << 20
 
-// route sends one command on its way. An error ends the connection.
-func (c *client) route(cmd resp.Command) error {
+// route sends one command on its way.
+func (c *client) route(cmd resp.Command) {
 	if c.mayReread {
 		c.barrier()
 	}
-	spec := c.proxy.commands.lookup(cmd.Args)
-	switch {
+	spec := c.proxy.commands.lookup(cmd.Args, c.admitted)
+	switch c.latest = spec; {
 	case c.barred != nil && c.turnAway(spec, cmd):
-		return nil
-	case c.transaction != nil && queuedInTransaction(spec):
+	case c.tunnel != nil:
+		c.routes[report.Passed]++
+		c.tunnel.Write(cmd.Frame)
+	case c.listener != nil && c.listener.captures(spec, cmd):
+		c.listener.pass(spec, cmd)
+	case c.transaction != nil && queuedInTransaction(spec, cmd):
 		c.queue(spec, cmd)
-		return nil
-	case spec.ClusterWide && c.proxy.redis.Cluster():
-		c.refuse(notOnCluster(spec))
-		return nil
 	case spec.Kind > command.Alone:
-		return c.aboutConnection(spec, cmd)
+		c.aboutConnection(spec, cmd)
+	case spec.Spread != command.OneShard && c.proxy.redis.Cluster() && c.spread(spec, cmd):
+	default:
+		c.dispatch(spec, cmd)
 	}
+}
 
+// dispatch routes a command that one shard can answer on any connection.
+func (c *client) dispatch(spec *command.Spec, cmd resp.Command) {
 	r := c.sample(spec, cmd)
 	switch {
-	case len(cmd.Frame) > maxSharedFrame:
+	case len(cmd.Frame) > maxSharedFrame || c.holdsState():
 	case r.cacheable() && c.readHot(r),
 		spec.Kind == command.MultiGet && c.readSomeHot(r),
 		spec.Kind == command.Increment && c.incrementHot(r):
-		return nil
+		return
 	}
 	c.forward(r)
-	return nil
 }
 
 // forward passes a command to Redis as it is.
 func (c *client) forward(r *request) {
-	call := c.newCall(r)
-	if err := c.prepare(call, r); err != nil {
-		c.abandon(call, err)
-		return
+	call := c.prepared(r)
+	switch {
+	case call == nil:
+	case r.spec.Kind == command.Alone:
+		c.await(call, func() upstream.Reply { return c.jumpQueue(r.spec, &call.request) })
+	default:
+		c.send(call, r.spec.Kind > command.Alone || len(r.Frame) > maxSharedFrame)
 	}
-	if r.spec.Kind == command.ListKeys {
-		call.edit(func(reply []byte) []byte { return hideKeys(reply, c.proxy.ledger.Namespace()) })
-	}
-	c.send(call, r.spec.Kind == command.Alone || len(r.Frame) > maxSharedFrame)
 }
 
-// send sends a call on the shared connection, or alone on a new one.
-func (c *client) send(call *call, alone bool) {
-	c.routes[report.Passed]++
-	if !alone {
-		c.outbox.expect(call)
-		c.session.Queue(&call.request)
+// send sends a call on the client's usual connection, or alone on a new one if it
+// could harm others on that.
+func (c *client) send(call *call, harmful bool) {
+	if harmful && !c.session.Pinned() {
+		c.await(call, func() upstream.Reply { return c.proxy.redis.Alone(c.session.Identity(), &call.request) })
 		return
 	}
+	c.routes[report.Passed]++
+	call.inOrder = !c.proxy.redis.Cluster()
+	c.outbox.expect(call)
+	c.session.Queue(&call.request)
+}
+
+// await answers a call with what run returns, once all earlier ones are answered.
+func (c *client) await(call *call, run func() upstream.Reply) {
 	c.barrier()
+	c.routes[report.Passed]++
 	c.outbox.expect(call)
 	to := call.request.To
-	to.Receive(c.session.Alone(c.session.Identity(), &call.request))
+	to.Receive(run())
 }
 
-// readHot serves a read of a hot key, and reports whether it did.
-func (c *client) readHot(r *request) bool {
-	state := c.cacheFor(r.keys[0])
-	if state == nil {
-		return false
+// jumpQueue runs a command that must reach a Redis that is busy or paused.
+func (c *client) jumpQueue(spec *command.Spec, request *upstream.Request) upstream.Reply {
+	reply := c.proxy.redis.Alone(c.urgentIdentity(), request)
+	if reply.Unknown && spec.Name == "shutdown" { // which answers by closing
+		c.drop()
 	}
-	if state.kept && state.policy.MaxStale > 0 && r.spec.IsGet() && len(r.Args) == 2 && state.book.Active() {
-		c.readCounter(r, state)
-		return true
-	}
-	if err := c.settle(state); err != nil {
-		c.refuse(err.Error())
-		return true
-	}
-	read := c.cacheRead(r.Frame)
-	if reply := state.cache.Get(read); reply != nil {
-		c.proxy.detector.ObserveReply(r.keys[0], c.session.DB(), r.names[0], len(reply))
-		c.answer(report.Cached, reply)
-		return true
-	}
-	call := c.newCall(r)
-	call.fenceIf(state.kept)
-	c.outbox.expect(call)
-	c.routes[state.cache.Fetch(read, call)]++
-	return true
+	return reply
 }
 
-// cacheFor returns a key's state if the client may use the cache for it now. A
-// script in flight may be writing any key.
-func (c *client) cacheFor(key *hotKey) *hotState {
-	if key == nil || !key.Hot() || c.scripts.Load() > 0 {
-		return nil
-	}
-	state := key.State()
-	if state.cache == nil || !state.ripe() {
-		return nil
-	}
-	// Were an earlier read still queued, a write could get ahead of it, and the
-	// client would see the key go back.
-	if c.queuedHot {
-		c.session.Release()
-		c.queuedHot = false
-	}
-	return state
-}
-
-func (c *client) cacheRead(frame []byte) cache.Read {
-	return cache.Read{Session: c.session, Frame: frame, After: mono.Time(c.scriptAt.Load())}
-}
-
-// readCounter serves a GET of a deferred or salted key under max_stale.
-func (c *client) readCounter(r *request, state *hotState) {
-	if c.sentToParts {
-		c.barrier()
-	}
-	// Nothing newer than the client's last script, or its writes in flight, will do.
-	maxStale := min(state.policy.MaxStale, mono.Now().Sub(mono.Time(c.scriptAt.Load())))
-	if state.book.Clocks.Writes.Stamp().Quiet() || c.outbox.empty() {
-		if value, ok := state.counter.Peek(c.session, maxStale); ok {
-			c.scratch = resp.AppendBulkInt(c.scratch[:0], value)
-			c.answer(report.Cached, c.scratch)
-			return
-		}
-	}
-	call := c.newCall(r)
-	if err := c.prepare(call, r); err != nil {
-		c.abandon(call, err)
-		return
-	}
-	c.routes[report.Passed]++
-	c.outbox.expect(call)
-	state.counter.Get(c.session, &call.request)
-}
-
-// incrementHot defers, salts or merges an increment, and reports whether it took it.
-func (c *client) incrementHot(r *request) bool {
-	delta, ok := r.spec.Delta(r.Args)
-	if !ok {
-		return false
-	}
-	state := stateOf(r.keys[0])
-	if state == nil || state.counter == nil {
-		return false
-	}
-	increment := buffer.Increment{Session: c.session, Delta: delta, InOrder: c.fences.Load() > 0 || !r.keys[0].Hot()}
-	increment.After = mono.Time(c.scriptAt.Load()) // after fences, which a script leaves last
-	if estimate, ok := state.counter.Defer(increment); ok {
-		c.debts.owe(state)
-		c.scratch = resp.AppendInt(c.scratch[:0], estimate)
-		c.answer(report.Deferred, c.scratch)
-		return true
-	}
-	if !state.beginWrite() {
-		return false
-	}
-	call := c.newCall(r)
-	call.writing = append(call.writing, state.book.Clocks.Writes)
-	c.outbox.expect(call)
-	route := state.counter.Send(increment, &call.request)
-	if route == report.Salted {
-		c.sentToParts = true
-		c.debts.owe(state)
-	}
-	c.routes[route]++
-	return true
-}
-
-func notOnCluster(spec *command.Spec) string {
-	return spec.Title() + " would reach only one shard of the Cluster; send it to the shards directly"
+// urgentIdentity leaves out the database, since a busy Redis refuses SELECT.
+func (c *client) urgentIdentity() upstream.Identity {
+	identity := c.session.Identity()
+	identity.DB = 0
+	return identity
 }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 
@@ -14,129 +15,267 @@ import (
 // maxTransaction bounds the bytes of the commands between MULTI and EXEC.
 const maxTransaction = 512 << 20
 
+// queuedOverhead is about what a queued command takes besides its frame.
+const queuedOverhead = 48
+
 var (
 	multiFrame, execFrame = resp.Frame("MULTI"), resp.Frame("EXEC")
+	emptyTransaction      = slices.Concat(multiFrame, execFrame)
+	// If DISCARD is refused, that spoils the transaction, and the EXEC ends it.
+	rehearsalEnd = slices.Concat(resp.Frame("DISCARD"), emptyTransaction)
 
-	replyQueued  = []byte("+QUEUED\r\n")
-	replyAborted = resp.Error("EXECABORT Transaction discarded because of previous errors.")
+	replyQueued    = []byte("+QUEUED\r\n")
+	replyAborted   = resp.Error("EXECABORT Transaction discarded because of previous errors.")
+	replyCrossSlot = resp.Error("CROSSSLOT Keys in request don't hash to the same slot")
 )
 
-// transaction gathers the commands after MULTI. They go out together at EXEC, so
-// a shared connection is never left inside one.
+// transaction gathers the commands after MULTI. They go out together at EXEC, so a
+// shared connection is never left inside one. Whether each is QUEUED is still for
+// Redis to say: with EXEC's reply if the client has sent that too, and otherwise in
+// a rehearsal, which is a transaction that is discarded.
 type transaction struct {
-	frames  []byte
-	specs   []*command.Spec
-	alone   bool // a command is too large for a shared connection, or would block one if MULTI failed
-	aborted bool
+	frames   []byte
+	commands []queued
+	answered int // commands of which the client has heard
+	slot     int
+
+	harmful   bool // it mustn't travel on a shared connection
+	standIns  bool
+	selects   bool
+	flags     bool
+	crossSlot bool
+	aborted   bool
 }
 
-func queuedInTransaction(spec *command.Spec) bool {
+type queued struct {
+	spec    *command.Spec
+	start   int // in frames
+	standIn standIn
+}
+
+// spoils reports whether Redis's reply to the command means that EXEC must fail.
+// Those that it runs at once, only to refuse, spoil it in some versions and not others.
+func (q queued) spoils(reply []byte) bool {
+	return resp.IsError(reply) && q.spec.Kind != command.Multi && q.spec.Kind != command.Watch
+}
+
+// size may be called on nil.
+func (t *transaction) size() int {
+	if t == nil {
+		return 0
+	}
+	return len(t.frames) + len(t.commands)*queuedOverhead
+}
+
+func queuedInTransaction(spec *command.Spec, cmd resp.Command) bool {
 	switch spec.Kind {
-	case command.Multi, command.Exec, command.Discard, command.Reset, command.Quit, command.HTTP:
+	case command.Exec, command.Quit, command.HTTP:
 		return false
+	case command.Discard, command.Reset:
+		return !spec.Accepts(len(cmd.Args))
 	}
 	return true
 }
 
 func (c *client) multi() {
-	if c.transaction != nil {
-		c.answer(report.Local, resp.Error("ERR MULTI calls can not be nested"))
-		return
-	}
 	// Were Redis to refuse MULTI later, it would run the commands one by one.
 	if redis := c.proxy.redis; !redis.Holds(c.mayTransact, c.proxy.config.Cache.MaxAge) {
-		asked, await := redis.Asking(), upstream.NewAwait()
-		c.session.Send(&upstream.Request{Frame: slices.Concat(multiFrame, execFrame), Extra: 1, Slot: slot.None, To: await})
-		if reply, _ := resp.Cut((<-await).Frame); resp.IsError(reply) {
-			c.answer(report.Passed, reply)
+		c.barrier()
+		asked := redis.Asking()
+		reply := c.session.Pool().Run(&upstream.Request{Frame: emptyTransaction, Extra: 1, Slot: slot.None})
+		if reply.Frame, _ = resp.Cut(reply.Frame); resp.IsError(reply.Frame) {
+			c.pass(reply)
 			return
 		}
 		c.mayTransact = asked
 	}
-	c.transaction = &transaction{frames: slices.Clone(multiFrame)}
+	c.transaction = &transaction{slot: slot.None}
 	c.answer(report.Local, replyOK)
 }
 
 func (c *client) queue(spec *command.Spec, cmd resp.Command) {
 	t := c.transaction
-	switch {
-	case !spec.Accepts(len(cmd.Args)):
-		c.rejectArity(spec)
-	case spec.ClusterWide && c.proxy.redis.Cluster():
+	if refusal := c.cannotQueue(spec, cmd); refusal != nil {
+		c.rehearse()
 		t.aborted = true
-		c.refuse(notOnCluster(spec))
-	case spec.Kind >= command.Alone && spec.Kind != command.Blocking:
-		t.aborted = true
-		c.refuse(spec.Title() + " can't be used inside MULTI")
-	case len(t.frames)+len(cmd.Frame) > maxTransaction:
-		t.aborted = true
-		c.refuse(fmt.Sprintf("the transaction is larger than %d MB", maxTransaction>>20))
-	default:
-		t.frames, t.specs = append(t.frames, cmd.Frame...), append(t.specs, spec)
-		t.alone = t.alone || spec.Kind == command.Blocking || len(cmd.Frame) > maxSharedFrame
-		c.answer(report.Local, replyQueued)
-	}
-}
-
-func (c *client) rejectArity(spec *command.Spec) {
-	if c.transaction != nil {
-		c.transaction.aborted = true
-	}
-	c.answer(report.Local, resp.Error("ERR wrong number of arguments for '"+spec.Name+"' command"))
-}
-
-func (c *client) discard() {
-	if c.transaction == nil {
-		c.answer(report.Local, resp.Error("ERR DISCARD without MULTI"))
+		c.answer(report.Local, refusal)
 		return
 	}
-	c.transaction = nil
+	if keys := spec.Keys(nil, cmd.Args); len(keys) > 0 {
+		keySlot := c.proxy.redis.SlotOf(keys[0])
+		if t.slot != slot.None && t.slot != keySlot && c.proxy.redis.Cluster() {
+			c.rehearse()
+			t.crossSlot = true
+		}
+		t.slot = keySlot
+	}
+
+	q := queued{spec: spec, start: len(t.frames), standIn: standIn{frame: cmd.Frame}}
+	switch {
+	case !spec.Accepts(len(cmd.Args)):
+	case spec.Kind == command.StandIn:
+		q.standIn = c.standIn(spec, cmd.Clone())
+	case spec.Kind == command.Flag:
+		t.flags = true
+	case spec.Kind == command.Identify:
+		cmd := cmd.Clone()
+		q.standIn.finish = func(reply []byte) []byte { return c.identified(spec, cmd, reply) }
+		t.selects = t.selects || spec.Name == "select"
+	}
+	t.harmful = t.harmful || len(cmd.Frame) > maxSharedFrame || spec.Kind >= command.Alone && spec.Kind != command.StandIn
+	t.standIns = t.standIns || q.standIn.finish != nil
+	t.frames, q.standIn.frame = append(t.frames, q.standIn.frame...), nil
+	t.commands = append(t.commands, q)
+	c.routes[report.Local]++
+}
+
+// cannotQueue returns heatsink's own refusal, if it has one.
+func (c *client) cannotQueue(spec *command.Spec, cmd resp.Command) []byte {
+	switch cluster := c.proxy.redis.Cluster(); {
+	case c.transaction.size()+len(cmd.Frame) > maxTransaction:
+		return resp.Refusal(fmt.Sprintf("the transaction is larger than %d MB", maxTransaction>>20))
+	case !spec.Accepts(len(cmd.Args)):
+		return nil
+	case cluster && spec.Spread.Wide():
+		return resp.Error("CROSSSLOT " + spec.Title() + " needs every shard, so it can't be in a transaction")
+	case cluster && spec.Spread == command.OneNode:
+		return resp.Refusal(forOneNode(spec))
+	case spec.Kind == command.Declined:
+		return declined(cmd)
+	case spec.Kind >= command.Subscription:
+		return resp.Refusal(spec.Title() + " can't be used inside MULTI")
+	}
+	return nil
+}
+
+// rehearse answers the queued commands that the client hasn't heard of, if any.
+func (c *client) rehearse() {
+	t := c.transaction
+	if t == nil || t.answered == len(t.commands) {
+		return
+	}
+	pending := t.commands[t.answered:]
+	t.answered = len(t.commands)
+	request := &upstream.Request{Frame: slices.Concat(multiFrame, t.frames[pending[0].start:], rehearsalEnd), Extra: len(pending) + 3, Slot: t.slot}
+	pool := c.session.Pool() // never a private connection, where DISCARD would end a WATCH
+	if c.barrier(); t.harmful {
+		pool = c.proxy.redis.Aside(c.session.Identity())
+		defer pool.Close()
+	}
+	reply := pool.Run(request)
+	replies := slices.Collect(resp.All(reply.Frame))
+	switch {
+	case reply.LockedOut():
+		c.pass(reply)
+		return
+	case len(replies) == 1:
+		t.aborted, replies = true, slices.Repeat(replies, 1+len(pending))
+	case resp.IsError(replies[0]): // the right to MULTI has just been revoked, so they have run
+		c.proxy.redis.Everything.Bump()
+		c.transaction, c.mayTransact = nil, upstream.Leave{}
+	}
+	for i, q := range pending {
+		t.aborted = t.aborted || q.spoils(replies[1+i])
+		c.outbox.put(replies[1+i])
+	}
+}
+
+func (c *client) discard(spec *command.Spec, cmd resp.Command) {
+	if c.rehearse(); c.transaction == nil {
+		c.dispatch(spec, cmd) // for Redis to refuse
+		return
+	}
+	c.endTransaction()
 	c.answer(report.Local, replyOK)
 }
 
-func (c *client) exec() {
-	t := c.transaction
-	switch c.transaction = nil; {
-	case t == nil:
-		c.answer(report.Local, resp.Error("ERR EXEC without MULTI"))
-		return
-	case t.aborted:
-		c.answer(report.Local, replyAborted)
-		return
+// endTransaction drops a transaction that isn't going to run.
+func (c *client) endTransaction() {
+	c.rehearse()
+	if c.transaction = nil; c.watch != nil {
+		c.barrier()
+		c.stopWatching(nil)
 	}
-
-	call := c.callFor(slot.None)
-	var parser resp.Parser
-	rest := t.frames[len(multiFrame):]
-	for _, spec := range t.specs {
-		cmd, length, _ := parser.Next(rest) // it has been parsed before
-		r := c.sample(spec, cmd)
-		if rest = rest[length:]; call.request.Slot == slot.None {
-			call.request.Slot = c.slotOf(r)
-		}
-		if err := c.prepare(call, r); err != nil {
-			c.abandon(call, err)
-			return
-		}
-	}
-	call.frame = slices.Concat(t.frames, execFrame)
-	call.request.Frame, call.request.Extra = call.frame, len(t.specs)+1
-	call.edit(execReply)
-	c.send(call, t.alone)
 }
 
-// execReply picks the reply to EXEC from those to a whole transaction. The client
-// was told QUEUED, so if Redis refused a command, EXEC's error gives the reason.
-func execReply(replies []byte) (last []byte) {
-	var refusal []byte
-	for reply := range resp.All(replies) {
-		if refusal == nil && last != nil && resp.IsError(last) {
-			refusal = last
+func (c *client) exec(spec *command.Spec, cmd resp.Command) {
+	t := c.transaction
+	if !spec.Accepts(len(cmd.Args)) {
+		c.endTransaction()
+	}
+	if c.transaction == nil {
+		c.dispatch(spec, cmd) // for Redis to refuse
+		return
+	}
+	if t.aborted || t.crossSlot || !c.watch.within(t.slot) {
+		if c.endTransaction(); t.aborted {
+			c.answer(report.Local, replyAborted)
+		} else {
+			c.answer(report.Local, replyCrossSlot)
 		}
-		last = reply
+		return
 	}
-	if refusal != nil && resp.HasError(last, "EXECABORT") {
-		return resp.Error("EXECABORT Transaction discarded because of: " + string(resp.Text(refusal)))
+
+	call := c.callFor(t.slot)
+	if err := c.prepareTransaction(call, t); err != nil {
+		c.endTransaction()
+		c.abandon(call, err)
+		return
 	}
-	return last
+	if c.transaction = nil; t.flags {
+		c.barrier()
+		c.flagged = true
+		c.repin()
+	}
+	call.frame = slices.Concat(multiFrame, t.frames, execFrame)
+	call.request.Frame, call.request.Extra = call.frame, len(t.commands)+1
+	call.edit(t.outcome)
+	switch {
+	case c.watch != nil:
+		c.await(call, func() upstream.Reply { return c.execWatched(&call.request) })
+	case t.standIns && (c.session.Pinned() || !t.harmful): // they finish on the client's goroutine
+		c.await(call, func() upstream.Reply { return c.session.Via().Run(&call.request) })
+	default:
+		c.send(call, t.harmful)
+	}
+}
+
+func (c *client) prepareTransaction(call *call, t *transaction) error {
+	var parser resp.Parser
+	for _, q := range t.commands {
+		cmd, _, _ := parser.Next(t.frames[q.start:]) // it has been parsed before
+		if err := c.prepare(call, c.sample(q.spec, cmd)); err != nil {
+			return err
+		}
+	}
+	if t.selects { // so its keys may be in any database
+		return c.prepareGlobal(call)
+	}
+	return c.settleWatched()
+}
+
+// outcome turns the replies to a whole transaction into those that the client has
+// yet to get.
+func (t *transaction) outcome(frames []byte) []byte {
+	replies := slices.Collect(resp.All(frames))
+	if len(replies) == 1 { // it didn't get that far
+		return append(bytes.Repeat(replyQueued, len(t.commands)-t.answered), frames...)
+	}
+	queueing, result := replies[1:len(replies)-1], replies[len(replies)-1]
+	for i, reply := range queueing[:t.answered] {
+		if t.commands[i].spoils(reply) { // although it was QUEUED in the rehearsal
+			return slices.Concat(append(queueing[t.answered:], resp.Error("EXECABORT Transaction discarded because of: "+string(resp.Text(reply))))...)
+		}
+	}
+	if results := resp.Elements(result); t.standIns && len(results) > 0 {
+		result = slices.Clone(resp.Header(result))
+		for i, q := range t.commands {
+			if !resp.IsError(queueing[i]) {
+				var one []byte
+				one, results = resp.Cut(results)
+				result = append(result, q.standIn.apply(one)...)
+			}
+		}
+	}
+	return slices.Concat(append(queueing[t.answered:], result)...)
 }

@@ -2,7 +2,6 @@
 package command
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 
@@ -15,7 +14,8 @@ type Kind uint8
 // The kinds of command. Those from Alone on never travel on a shared connection
 // as they are.
 const (
-	Plain     Kind = iota // touches no key's value
+	Plain     Kind = iota // touches no key's value, and may be repeated
+	Effect                // changes something other than a key
 	Read                  // reads, but the reply depends on more than the value
 	Cacheable             // the same value always gives the same reply
 	MultiGet              // MGET: cacheable key by key
@@ -27,20 +27,57 @@ const (
 	ListKeys  // its reply holds the names of keys
 
 	Alone    // must get past a busy connection, or ends its own
+	Blocking // waits for data, except in a transaction
+	Wait     // waits for its connection's writes to be replicated or saved
 	Identify // changes the connection's credentials, database or protocol
+	StandIn  // speaks of the connection or the server, where heatsink must speak of its own
 	Reset
 	Quit
 	Multi
 	Exec
 	Discard
-	SetName
-	GetName
-	SetInfo
-	ClientID
-	Blocking // waits for data, except in a transaction
-	Stateful // needs a connection of its own
+	Watch
+	Unwatch
+	Flag // sets something on its connection that heatsink needn't understand
+
+	// The rest can't be in a transaction.
+
+	Subscription // begins or ends one
+	Monitor
+	Tracking
+	ReplyMode
+	Tunnel   // starts a protocol of its own
+	Declined // an offer of news about Redis's servers, which clients mustn't act on
 	HTTP     // the start of a web request, which Redis hangs up on
 )
+
+// Spread says how a command is run on a Cluster.
+type Spread uint8
+
+// The ways. Those that begin By split the command by its keys' slots, and those
+// that begin All send it to every shard.
+const (
+	OneShard    Spread = iota
+	ByKeyList          // an element for each key
+	ByKeySum           // a count
+	ByKeyPair          // keys with their values, and one OK
+	AllAgree           // the first reply
+	AllSum             // numbers are added
+	AllLeast           // of each number, the least
+	AllJoin            // lists are joined
+	AllPick            // any reply that isn't null
+	AllUntilOne        // any reply that isn't an error
+	Cursor             // one shard after another
+	SlotNumber         // its argument is a slot
+	OptIn              // it is about the next command, whose shard isn't known yet
+	OneNode            // it is meant for a node that the client can't name
+)
+
+// ByKey reports whether the command is split by its keys' slots.
+func (s Spread) ByKey() bool { return ByKeyList <= s && s <= ByKeyPair }
+
+// Wide reports whether the command needs more than one shard, whatever its keys.
+func (s Spread) Wide() bool { return AllAgree <= s && s <= Cursor }
 
 // Reads reports whether the command reads its keys and changes none.
 func (k Kind) Reads() bool { return k == Read || k == Cacheable || k == MultiGet }
@@ -50,20 +87,23 @@ func (k Kind) Writes() bool {
 	return k == Write || k == Increment || k == Script || k == Global || k == Blocking
 }
 
+// Changes reports whether it matters to anyone that the command has run.
+func (k Kind) Changes() bool { return k.Writes() || k == Effect || k == Rights }
+
 // Spec is a row of the command table.
 type Spec struct {
 	// Name is in lower case; a subcommand's is "parent|child".
 	Name string
 	// Arity counts the name too. A negative one is a minimum.
-	Arity int
-	Kind  Kind
-	// ClusterWide is set if one shard's answer would mislead on a Cluster.
-	ClusterWide bool
+	Arity  int
+	Kind   Kind
+	Spread Spread
 
 	// Lua is set if it runs a script that its first argument gives or names.
 	Lua bool
 
 	listed      bool // in the table
+	movable     bool // only Redis can find its keys
 	keys        keyFinder
 	subcommands map[string]*Spec
 	refine      func(args [][]byte) *Spec // for a command whose kind depends on its options
@@ -126,24 +166,44 @@ func find(specs map[string]*Spec, name []byte) *Spec {
 }
 
 // Learned returns a row for a command that the table lacks, from what COMMAND
-// says of it. To be safe it counts as a script: a write that may reach further
-// than the keys that it names.
+// says of it. To be safe, unless it only reads it counts as a script: a write that
+// may reach further than the keys that it names.
 func Learned(name string, arity, firstKey, lastKey, step int, flags []string) *Spec {
-	spec := &Spec{Name: name, Arity: arity, Kind: Script}
+	spec := &Spec{Name: name, Arity: arity, Kind: Script, movable: slices.Contains(flags, "movablekeys")}
 	if firstKey > 0 {
 		spec.keys = stride(firstKey, lastKey, max(step, 1))
 	}
 	switch {
 	case slices.Contains(flags, "blocking"):
 		spec.Kind = Blocking
-	case slices.Contains(flags, "movablekeys") && slices.Contains(flags, "write"):
-		spec.Kind = Global // its keys can't be found
+	case slices.Contains(flags, "readonly"):
+		spec.Kind = Read
+	case spec.movable:
+		spec.Kind = Global // until WithKeys
 	}
 	return spec
 }
 
+// Movable reports whether only COMMAND GETKEYS can find the command's keys.
+func (s *Spec) Movable() bool { return s.movable }
+
+// WithKeys returns the row for one call of a Movable command.
+func (s *Spec) WithKeys(keys []string) *Spec {
+	spec := *s
+	spec.keys = func(dst, _ [][]byte) [][]byte {
+		for _, key := range keys {
+			dst = append(dst, []byte(key))
+		}
+		return dst
+	}
+	if spec.Kind == Global {
+		spec.Kind = Script
+	}
+	return &spec
+}
+
 // Unknown is the row for a command that Redis hasn't described either. If it
-// exists after all, its first argument is the likeliest key.
+// exists after all, as once a module is loaded, its first argument is the likeliest key.
 var Unknown = &Spec{Name: "an unknown command", Arity: -1, Kind: Script, keys: first}
 
 // OtherDatabase returns the key that MOVE or COPY writes in a database other
@@ -155,7 +215,7 @@ func (s *Spec) OtherDatabase(args [][]byte) (db int, key []byte, ok bool) {
 		key, number = args[1], args[2]
 	case s.Name == "copy":
 		for i := 3; i+1 < len(args); i++ {
-			if is(args[i], "db") {
+			if resp.Is(args[i], "db") {
 				key, number = args[2], args[i+1]
 			}
 		}
@@ -165,5 +225,3 @@ func (s *Spec) OtherDatabase(args [][]byte) (db int, key []byte, ok bool) {
 	n, ok := resp.ParseInt(number)
 	return int(n), key, ok
 }
-
-func is(arg []byte, word string) bool { return bytes.EqualFold(arg, []byte(word)) }

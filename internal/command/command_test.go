@@ -43,7 +43,7 @@ func TestTheTableAgreesWithTheServer(t *testing.T) {
 		if slices.Contains(info.Flags, "write") && !spec.Kind.Writes() {
 			t.Errorf("%s writes, but not in the table", name)
 		}
-		if slices.Contains(info.Flags, "blocking") && spec.Kind != Blocking && spec.Kind != Stateful && spec.refine == nil {
+		if slices.Contains(info.Flags, "blocking") && spec.Kind != Blocking && spec.Kind != Wait && spec.refine == nil {
 			t.Errorf("%s blocks, but not in the table", name)
 		}
 		if info.FirstKeyPos > 0 && !slices.Contains(info.Flags, "movablekeys") {

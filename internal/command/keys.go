@@ -52,9 +52,9 @@ func firstAndStore(from int) keyFinder {
 		dst = first(dst, args)
 		for i := from; i+1 < len(args); i++ {
 			switch {
-			case is(args[i], "by"), is(args[i], "get"):
+			case resp.Is(args[i], "by"), resp.Is(args[i], "get"):
 				i++
-			case is(args[i], "store"), is(args[i], "storedist"):
+			case resp.Is(args[i], "store"), resp.Is(args[i], "storedist"):
 				i++
 				dst = append(dst, args[i])
 			}
@@ -66,11 +66,11 @@ func firstAndStore(from int) keyFinder {
 func migrated(dst, args [][]byte) [][]byte {
 	for i := 6; i < len(args); i++ {
 		switch {
-		case is(args[i], "auth"):
+		case resp.Is(args[i], "auth"):
 			i++
-		case is(args[i], "auth2"):
+		case resp.Is(args[i], "auth2"):
 			i += 2
-		case is(args[i], "keys"):
+		case resp.Is(args[i], "keys"):
 			return append(dst, args[i+1:]...)
 		}
 	}
@@ -86,11 +86,11 @@ func streams(dst, args [][]byte) [][]byte {
 func streamOptions(args [][]byte) (keys [][]byte, blocks bool) {
 	for i := 1; i < len(args); i++ {
 		switch {
-		case is(args[i], "group"):
+		case resp.Is(args[i], "group"):
 			i += 2
-		case is(args[i], "block"):
+		case resp.Is(args[i], "block"):
 			blocks = true
-		case is(args[i], "streams"):
+		case resp.Is(args[i], "streams"):
 			keysAndIDs := args[i+1:]
 			return keysAndIDs[:len(keysAndIDs)/2], blocks
 		}

@@ -5,14 +5,15 @@ import (
 	"strings"
 )
 
-// groups lists the commands of Redis 7.0 as name/arity. A subcommand that isn't
+// groups lists the commands of Redis 7.0, and later ones that are about the
+// connection, as name/arity. A subcommand that isn't
 // listed is treated as its parent is.
 var groups = []struct {
-	kind        Kind
-	keys        keyFinder
-	clusterWide bool
-	lua         bool
-	commands    string
+	kind     Kind
+	keys     keyFinder
+	spread   Spread
+	lua      bool
+	commands string
 }{
 	// An allowlist, since COMMAND's flags can't tell what is cacheable.
 	{kind: Cacheable, keys: first, commands: `
@@ -23,15 +24,16 @@ var groups = []struct {
 		zrange/-4 zrangebylex/-4 zrangebyscore/-4 zrevrange/-4 zrevrangebylex/-4 zrevrangebyscore/-4
 		geodist/-4 geohash/-2 geopos/-2 geosearch/-7 georadius_ro/-6 georadiusbymember_ro/-5
 		xlen/2 xrange/-4 xrevrange/-4`},
-	{kind: Cacheable, keys: all, commands: `exists/-2`},
-	{kind: MultiGet, keys: all, commands: `mget/-2`},
+	{kind: Cacheable, keys: all, spread: ByKeySum, commands: `exists/-2`},
+	{kind: MultiGet, keys: all, spread: ByKeyList, commands: `mget/-2`},
 
 	{kind: Read, keys: first, commands: `
 		ttl/2 pttl/2 expiretime/2 pexpiretime/2 dump/2 sort_ro/-2 xpending/-3
 		hrandfield/-2 srandmember/-2 zrandmember/-2 hscan/-3 sscan/-3 zscan/-3`},
-	{kind: Read, keys: second, commands: `object/-2 xinfo/-2 memory|usage/-3`},
+	{kind: Read, keys: second, commands: `object/-2 xinfo/-2 memory|usage/-3 debug|object/-2`},
 	{kind: Read, keys: firstTwo, commands: `lcs/-3`},
-	{kind: Read, keys: all, commands: `touch/-2 pfcount/-2 sdiff/-2 sinter/-2 sunion/-2`},
+	{kind: Read, keys: all, spread: ByKeySum, commands: `touch/-2`},
+	{kind: Read, keys: all, commands: `pfcount/-2 sdiff/-2 sinter/-2 sunion/-2`},
 	{kind: Read, keys: counted(1), commands: `sintercard/-3 zdiff/-3 zinter/-3 zintercard/-3 zunion/-3`},
 	{kind: Read, keys: counted(2), lua: true, commands: `eval_ro/-3 evalsha_ro/-3 fcall_ro/-3`},
 	{kind: Read, keys: streams, commands: `xread/-4`},
@@ -48,8 +50,10 @@ var groups = []struct {
 	{kind: Write, keys: second, commands: `xgroup/-2 pfdebug/3`},
 	{kind: Write, keys: firstTwo, commands: `
 		copy/-3 rename/3 renamenx/3 lmove/5 rpoplpush/3 smove/4 zrangestore/-5 geosearchstore/-8`},
-	{kind: Write, keys: all, commands: `del/-2 unlink/-2 pfmerge/-2 sdiffstore/-3 sinterstore/-3 sunionstore/-3`},
-	{kind: Write, keys: stride(1, -1, 2), commands: `mset/-3 msetnx/-3`},
+	{kind: Write, keys: all, spread: ByKeySum, commands: `del/-2 unlink/-2`},
+	{kind: Write, keys: all, commands: `pfmerge/-2 sdiffstore/-3 sinterstore/-3 sunionstore/-3`},
+	{kind: Write, keys: stride(1, -1, 2), spread: ByKeyPair, commands: `mset/-3`},
+	{kind: Write, keys: stride(1, -1, 2), commands: `msetnx/-3`},
 	{kind: Write, keys: stride(2, -1, 1), commands: `bitop/-4`},
 	{kind: Write, keys: counted(1), commands: `lmpop/-4 zmpop/-4`},
 	{kind: Write, keys: firstAndCounted, commands: `zdiffstore/-4 zinterstore/-4 zunionstore/-4`},
@@ -61,38 +65,56 @@ var groups = []struct {
 	{kind: Script, keys: counted(2), lua: true, commands: `eval/-3 evalsha/-3 fcall/-3`},
 
 	{kind: Global, commands: `swapdb/3 debug/-2 replicaof/3 slaveof/3 failover/-1`},
-	{kind: Global, clusterWide: true, commands: `flushall/-1 flushdb/-1`},
-	{kind: Rights, clusterWide: true, commands: `acl|setuser/-3 acl|deluser/-3 acl|load/2 config|set/-4`},
-	{kind: ListKeys, clusterWide: true, commands: `keys/2 scan/-2`},
-	{kind: Plain, clusterWide: true, commands: `
-		dbsize/1 randomkey/1 cluster/-2 script/-2 function/-2 client|pause/-3 client|unpause/2
-		save/1 bgsave/-1 bgrewriteaof/1`},
-	{kind: Plain, keys: first, commands: `spublish/3`},
+	{kind: Global, spread: AllAgree, commands: `flushall/-1 flushdb/-1`},
+	{kind: Rights, spread: AllAgree, commands: `acl|setuser/-3 acl|deluser/-3 acl|load/2 config|set/-4`},
+	{kind: ListKeys, spread: AllJoin, commands: `keys/2`},
+	{kind: ListKeys, spread: Cursor, commands: `scan/-2`},
+	{kind: Effect, spread: AllAgree, commands: `
+		script|load/3 script|flush/-2 function|load/-3 function|delete/3 function|flush/-2 function|restore/-3
+		module|load/-3 module|loadex/-3 module|unload/3 save/1 bgsave/-1 bgrewriteaof/1 acl|save/2
+		config|resetstat/2 config|rewrite/2 slowlog|reset/2 latency|reset/-2 memory|purge/2 client|pause/-3`},
+	{kind: Effect, commands: `publish/3`},
+	{kind: Effect, keys: first, commands: `spublish/3`},
+	{kind: Plain, spread: AllSum, commands: `dbsize/1 pubsub|shardnumsub/-2`},
+	{kind: Plain, spread: AllLeast, commands: `script|exists/-3`},
+	{kind: Plain, spread: AllJoin, commands: `pubsub|shardchannels/-2`},
+	{kind: Plain, spread: AllPick, commands: `randomkey/1`},
+	{kind: Plain, spread: SlotNumber, commands: `cluster|countkeysinslot/3 cluster|getkeysinslot/4`},
+	{kind: Plain, spread: OptIn, commands: `client|caching/3`},
+	{kind: Plain, spread: OneNode, commands: `cluster/-2`},
 	{kind: Plain, commands: `
-		ping/-1 echo/2 time/1 info/-1 role/1 lastsave/1 lolwut/-1 pfselftest/1 publish/3 unwatch/1
-		acl/-2 command/-1 config/-2 latency/-2 memory/-2 module/-2 pubsub/-2 slowlog/-2
-		client|help/2 cluster|keyslot/3`},
+		ping/-1 echo/2 time/1 info/-1 role/1 lastsave/1 lolwut/-1 pfselftest/1
+		acl/-2 command/-1 config/-2 function/-2 latency/-2 memory/-2 module/-2 pubsub/-2 script/-2 slowlog/-2
+		client|help/2 cluster|help/2 cluster|keyslot/3`},
 
-	{kind: Alone, clusterWide: true, commands: `shutdown/-1 script|kill/2 function|kill/2`},
+	{kind: Alone, spread: AllUntilOne, commands: `script|kill/2 function|kill/2`},
+	{kind: Alone, spread: AllAgree, commands: `client|unpause/2`},
+	{kind: Alone, spread: OneNode, commands: `shutdown/-1`},
+	{kind: Blocking, keys: allButLast, commands: `blpop/-3 brpop/-3 bzpopmax/-3 bzpopmin/-3`},
+	{kind: Blocking, keys: firstTwo, commands: `blmove/6 brpoplpush/4`},
+	{kind: Blocking, keys: counted(2), commands: `blmpop/-5 bzmpop/-5`},
+	{kind: Wait, commands: `wait/3 waitaof/4`},
 	{kind: Identify, commands: `auth/-2 hello/-1 select/2`},
+	{kind: StandIn, commands: `
+		client|id/2 client|getname/2 client|setname/3 client|setinfo/4 client|capa/-3 client|info/2 client|list/-2
+		client|kill/-3 client|unblock/-3 client|getredir/2 client|trackinginfo/2
+		cluster|slots/2 cluster|shards/2 cluster|nodes/2 cluster|info/2 cluster|myid/2 cluster|myshardid/2
+		cluster|replicas/3 cluster|slaves/3 asking/1 readonly/1 readwrite/1`},
 	{kind: Reset, commands: `reset/1`},
 	{kind: Quit, commands: `quit/-1`},
 	{kind: Multi, commands: `multi/1`},
 	{kind: Exec, commands: `exec/1`},
 	{kind: Discard, commands: `discard/1`},
-	{kind: SetName, commands: `client|setname/3`},
-	{kind: GetName, commands: `client|getname/2`},
-	{kind: SetInfo, commands: `client|setinfo/4`},
-	{kind: ClientID, commands: `client|id/2`},
+	{kind: Watch, keys: all, commands: `watch/-2`},
+	{kind: Unwatch, commands: `unwatch/1`},
+	{kind: Subscription, commands: `subscribe/-2 psubscribe/-2 ssubscribe/-2 unsubscribe/-1 punsubscribe/-1 sunsubscribe/-1`},
+	{kind: Monitor, commands: `monitor/1`},
+	{kind: Tracking, commands: `client|tracking/-3`},
+	{kind: ReplyMode, commands: `client|reply/3`},
+	{kind: Flag, commands: `client/-2`},
+	{kind: Tunnel, commands: `sync/1 psync/-3 replconf/-1 script|debug/3`},
+	{kind: Declined, commands: `client|maint_notifications/-2`},
 	{kind: HTTP, commands: `post/-1 host:/-1`},
-
-	{kind: Blocking, keys: allButLast, commands: `blpop/-3 brpop/-3 bzpopmax/-3 bzpopmin/-3`},
-	{kind: Blocking, keys: firstTwo, commands: `blmove/6 brpoplpush/4`},
-	{kind: Blocking, keys: counted(2), commands: `blmpop/-5 bzmpop/-5`},
-	{kind: Stateful, keys: all, commands: `watch/-2 ssubscribe/-2 sunsubscribe/-1`},
-	{kind: Stateful, commands: `
-		subscribe/-2 psubscribe/-2 unsubscribe/-1 punsubscribe/-1 monitor/1 wait/3 waitaof/4
-		client/-2 script|debug/3 asking/1 readonly/1 readwrite/1 sync/1 psync/-3 replconf/-1`},
 }
 
 var forms = map[string]Form{
@@ -111,7 +133,7 @@ func buildTable() map[string]*Spec {
 				panic("command: bad or repeated row " + row)
 			}
 			specs[name] = &Spec{
-				Name: name, Arity: arity, Kind: group.kind, ClusterWide: group.clusterWide,
+				Name: name, Arity: arity, Kind: group.kind, Spread: group.spread,
 				Lua: group.lua, listed: true, keys: group.keys, form: forms[name],
 			}
 		}

@@ -13,11 +13,11 @@ import (
 type Cluster []*Server
 
 // StartCluster returns once every node serves its slots.
-func StartCluster(t testing.TB, shards int) Cluster {
+func StartCluster(t testing.TB, shards int, args ...string) Cluster {
 	t.Helper()
 	var c Cluster
 	for i := range shards {
-		s := start(t, true, nil)
+		s := start(t, true, args)
 		s.must("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
 		s.must("CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slot.Count/shards), strconv.Itoa((i+1)*slot.Count/shards-1))
 		for _, other := range c {

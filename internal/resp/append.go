@@ -26,6 +26,25 @@ func AppendBulk[T string | []byte](dst []byte, text T) []byte {
 	return append(append(dst, text...), '\r', '\n')
 }
 
+const plainText = "txt:"
+
+// AppendVerbatim appends text that is meant for people, as INFO's is.
+func AppendVerbatim(dst, text []byte, resp3 bool) []byte {
+	if !resp3 {
+		return AppendBulk(dst, text)
+	}
+	dst = append(appendLine(dst, '=', int64(len(plainText)+len(text))), plainText...)
+	return append(append(dst, text...), '\r', '\n')
+}
+
+// AppendMap appends the header of a map of n pairs.
+func AppendMap(dst []byte, n int, resp3 bool) []byte {
+	if !resp3 {
+		return AppendArray(dst, 2*n)
+	}
+	return appendLine(dst, '%', int64(n))
+}
+
 // AppendBulkInt appends n as a bulk string.
 func AppendBulkInt(dst []byte, n int64) []byte {
 	var digits [20]byte
@@ -43,8 +62,11 @@ func Error(text string) []byte {
 	return reply
 }
 
+// Refused begins the errors that are heatsink's own.
+const Refused = "ERR heatsink: "
+
 // Refusal returns an error reply that is heatsink's own, and says so.
-func Refusal(reason string) []byte { return Error("ERR heatsink: " + reason) }
+func Refusal(reason string) []byte { return Error(Refused + reason) }
 
 func appendLine(dst []byte, kind byte, n int64) []byte {
 	return append(strconv.AppendInt(append(dst, kind), n, 10), '\r', '\n')

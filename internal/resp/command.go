@@ -32,6 +32,22 @@ type Command struct {
 	Args [][]byte
 }
 
+// Build returns the command that has args.
+func Build(args ...[]byte) Command { return Parse(AppendCommand(nil, args...)) }
+
+// Parse returns the command at the start of frames that are known to be whole.
+func Parse(frames []byte) Command {
+	var p Parser
+	command, _, _ := p.Next(frames)
+	return command
+}
+
+// Clone returns a command that outlives its Parser.
+func (c Command) Clone() Command { return Parse(bytes.Clone(c.Frame)) }
+
+// Is reports whether an argument is word, in any case.
+func Is(arg []byte, word string) bool { return bytes.EqualFold(arg, []byte(word)) }
+
 // Parser reads commands. It remembers how far it got in an incomplete one, so a
 // command costs the same however it is cut, and it allocates for bytes that have
 // arrived, never for a declared size.

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"iter"
 	"math"
+	"slices"
+	"strings"
 )
 
 // Scanner finds where RESP2 and RESP3 replies end. Like a Parser, it resumes
@@ -90,16 +92,42 @@ func All(replies []byte) iter.Seq[[]byte] {
 	}
 }
 
-// Elements returns the run of replies inside an array or a push, and nothing for
+// Elements returns the run of replies inside an aggregate, and nothing for
 // a null or any other type.
 func Elements(reply []byte) []byte {
-	if len(reply) == 0 || reply[0] != '*' && reply[0] != '>' {
+	if len(reply) == 0 || !strings.ContainsRune("*>~%", rune(reply[0])) {
 		return nil
 	}
 	return reply[bytes.IndexByte(reply, '\n')+1:]
 }
 
-// Text returns the content of a simple or bulk string, an error or a number. It
+// Header returns what comes before the Elements of an aggregate.
+func Header(reply []byte) []byte { return reply[:len(reply)-len(Elements(reply))] }
+
+// Field returns the value of name in a map, or in its RESP2 form, and nil if
+// there is none. It shares reply's memory.
+func Field(reply []byte, name string) []byte {
+	for rest := Elements(reply); len(rest) > 0; {
+		var key, value []byte
+		key, rest = Cut(rest)
+		if value, rest = Cut(rest); string(Text(key)) == name {
+			return value
+		}
+	}
+	return nil
+}
+
+// WithInt returns a map, or its RESP2 form, with n as the value of name.
+func WithInt(reply []byte, name string, n int64) []byte {
+	value := Field(reply, name)
+	if value == nil {
+		return reply
+	}
+	start := cap(reply) - cap(value)
+	return slices.Concat(reply[:start], AppendInt(nil, n), reply[start+len(value):])
+}
+
+// Text returns the content of a string of any kind, an error or a number. It
 // is nil for a null.
 func Text(reply []byte) []byte {
 	if IsNull(reply) {
@@ -107,6 +135,9 @@ func Text(reply []byte) []byte {
 	}
 	if reply[0] == '$' {
 		return reply[bytes.IndexByte(reply, '\n')+1 : len(reply)-2]
+	}
+	if reply[0] == '=' {
+		return reply[bytes.IndexByte(reply, '\n')+1+len(plainText) : len(reply)-2]
 	}
 	return reply[1 : len(reply)-2]
 }

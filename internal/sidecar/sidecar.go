@@ -3,6 +3,7 @@ package sidecar
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/admin"
+	"github.com/heatsink/heatsink/internal/certs"
 	"github.com/heatsink/heatsink/proxy"
 )
 
@@ -39,6 +41,13 @@ func Start(settings *config.Config, log *slog.Logger) (*Sidecar, error) {
 	clients, err := listen(settings.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("opening the port for clients (--listen): %w", err)
+	}
+	if settings.TLS.CertFile != "" {
+		source, err := certs.Open("tls", settings.TLS, log)
+		if err != nil {
+			return nil, errors.Join(err, clients.Close())
+		}
+		clients = tls.NewListener(clients, source.Server())
 	}
 	p, err := proxy.New(settings, log)
 	if err != nil {

@@ -44,8 +44,20 @@ func (w *window) space() []byte {
 // grow takes in n bytes that were read into space, and returns all unused bytes.
 func (w *window) grow(n int) []byte {
 	w.buffer = w.buffer[:len(w.buffer)+n]
-	return w.buffer[w.start:]
+	return w.unused()
 }
+
+// add takes in bytes that were read elsewhere, and returns all unused bytes.
+func (w *window) add(data []byte) []byte {
+	for len(data) > 0 {
+		n := copy(w.space(), data)
+		w.grow(n)
+		data = data[n:]
+	}
+	return w.unused()
+}
+
+func (w *window) unused() []byte { return w.buffer[w.start:] }
 
 func (w *window) discard(n int) { w.start += n }
 

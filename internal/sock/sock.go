@@ -3,6 +3,7 @@
 package sock
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -19,15 +20,19 @@ var ErrStopped = errors.New("stopped reading")
 // recheckAfter bounds how late the end of the stream is noticed. See readable.
 const recheckAfter = 100 * time.Millisecond
 
-// Conn is a TCP or Unix connection. One goroutine may Consume while another
+// recordSize is the most that one TLS record holds.
+const recordSize = 16 << 10
+
+// Conn is a TCP, Unix or TLS connection. One goroutine may Consume while another
 // writes. Close waits for Consume's handler, so only the consuming goroutine
 // should call it; others use StopReading or Abort.
 type Conn struct {
 	net.Conn
-	raw              syscall.RawConn
-	stopped, aborted atomic.Bool
+	raw             syscall.RawConn // nil under TLS
+	stopped, nudged atomic.Bool
 
 	in         window
+	record     []byte // what TLS decrypts into
 	handle     Handler
 	readErr    error
 	rechecking bool
@@ -43,6 +48,9 @@ type Handler func(data []byte) (used int, err error)
 
 // Wrap takes over conn, and closes it on failure.
 func Wrap(conn net.Conn) (*Conn, error) {
+	if _, encrypted := conn.(*tls.Conn); encrypted {
+		return &Conn{Conn: conn}, nil
+	}
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return nil, errors.Join(fmt.Errorf("a %T isn't a socket", conn), conn.Close())
@@ -69,13 +77,47 @@ func (c *Conn) Consume(handle Handler) error {
 		if err := c.SetReadDeadline(time.Time{}); err != nil {
 			return err
 		}
-		switch err := c.raw.Read(c.readable); {
+		if c.nudged.Swap(false) && !c.stopped.Load() {
+			if err := c.offer(c.in.unused()); err != nil {
+				return err
+			}
+		}
+		switch err := c.read(); {
 		case err == nil:
 			return c.readErr
 		case !errors.Is(err, os.ErrDeadlineExceeded):
 			return err
 		}
 	}
+}
+
+// read returns nil once readErr is set, and otherwise why it had to stop.
+func (c *Conn) read() error {
+	if c.raw != nil {
+		return c.raw.Read(c.readable)
+	}
+	if c.record == nil {
+		c.record = make([]byte, recordSize)
+	}
+	for !c.stopped.Load() {
+		c.in.releaseIfEmpty()
+		n, err := c.Read(c.record)
+		if n > 0 {
+			if c.readErr = c.offer(c.in.add(c.record[:n])); c.readErr != nil {
+				return nil
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return ErrStopped
+}
+
+func (c *Conn) offer(data []byte) error {
+	used, err := c.handle(data)
+	c.in.discard(used)
+	return err
 }
 
 // readable reads what the socket holds, and returns false to wait for more.
@@ -101,11 +143,13 @@ func (c *Conn) readable(fd uintptr) (done bool) {
 			c.readErr = io.EOF
 			return true
 		}
-		used, err := c.handle(c.in.grow(n))
-		c.in.discard(used)
+		err = c.offer(c.in.grow(n))
 		if err == nil && n < len(space) && !c.rechecking {
 			c.rechecking = true
 			err = c.SetReadDeadline(time.Now().Add(recheckAfter))
+			if c.nudged.Load() || c.stopped.Load() { // and that deadline has just been overwritten
+				c.interrupt()
+			}
 		}
 		if c.readErr = err; err != nil || n < len(space) {
 			return err != nil
@@ -116,8 +160,11 @@ func (c *Conn) readable(fd uintptr) (done bool) {
 }
 
 // TryWrite writes what the socket takes without waiting, and returns the rest.
-// A failure leaves it all, for a Write to report.
+// A failure leaves it all, for a Write to report. So does TLS, which can't stop halfway.
 func (c *Conn) TryWrite(data []byte) (rest []byte) {
+	if c.raw == nil {
+		return data
+	}
 	c.unwritten = data
 	_ = c.raw.Write(c.writeOnce)
 	rest, c.unwritten = c.unwritten, nil
@@ -127,15 +174,29 @@ func (c *Conn) TryWrite(data []byte) (rest []byte) {
 // StopReading makes Consume return.
 func (c *Conn) StopReading() {
 	c.stopped.Store(true)
+	c.interrupt()
+}
+
+// Nudge makes Consume offer the unused bytes again, and look for the end of the stream.
+func (c *Conn) Nudge() {
+	c.nudged.Store(true)
+	c.interrupt()
+}
+
+func (c *Conn) interrupt() {
 	_ = c.SetReadDeadline(time.Unix(1, 0)) // fails only once the socket is closed
+}
+
+// CloseWrite tells the peer that nothing more will come.
+func (c *Conn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }
 
 // Abort makes Consume return, and every Write fail.
 func (c *Conn) Abort() {
-	c.aborted.Store(true)
 	c.StopReading()
 	_ = c.SetWriteDeadline(time.Unix(1, 0))
 }
-
-// Aborted reports whether Abort has been called.
-func (c *Conn) Aborted() bool { return c.aborted.Load() }

@@ -78,8 +78,8 @@ func (r *Redis) Ask(identity Identity, frame []byte) (reply Reply) {
 	if layout.unknown != nil {
 		return Reply{Frame: layout.unknown, Failed: true}
 	}
-	pool, replies := r.newPool(identity, true), make(Await, len(layout.shards))
-	defer pool.closeLinks(true)
+	pool, replies := r.Aside(identity), make(Await, len(layout.shards))
+	defer pool.Close()
 	first := layout.anyShard()
 	pool.link(first).Send(&Request{Frame: frame, To: replies})
 	unanswered := len(layout.shards)

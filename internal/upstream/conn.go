@@ -3,7 +3,6 @@ package upstream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"sync"
 	"time"
@@ -26,29 +25,37 @@ const fullBatch = 8 << 10
 //     all fail, so a late reply can't reach the wrong request.
 type conn struct {
 	link  *Link
+	ctx   context.Context
 	abort context.CancelCauseFunc
 	wake  chan struct{}
 
 	mu        sync.Mutex
 	unwritten []byte
-	idle      *sock.Conn // the socket, while the writer isn't using it
+	socket    *sock.Conn // once the handshake is over
+	idle      bool       // the writer isn't using it
 	waiting   queue
 	answering mono.Time // the earliest deadline of those that the reader has taken
 	watchdog  *time.Timer
 	ended     bool
+	stall     stall
 
-	// Only the reader touches these.
-	scanner resp.Scanner
-	taken   queue // older than any in waiting
-	flushes []Flusher
+	// The reader holds this, before mu, while it handles what it has read.
+	reading         sync.Mutex
+	scanner         resp.Scanner
+	taken           queue // older than any in waiting
+	flushes         []Flusher
+	scriptsAnswered int
+	// The replies so far to a request of several commands, where pushes can come between.
+	group   []byte
+	grouped int
 }
 
 func newConn(link *Link, first queue) *conn {
 	redis := link.redis
-	ctx, abort := context.WithCancelCause(redis.ctx)
-	c := &conn{link: link, abort: abort, wake: make(chan struct{}, 1), answering: mono.Never}
+	ctx, abort := context.WithCancelCause(link.shard.ctx)
+	c := &conn{link: link, ctx: ctx, abort: abort, wake: make(chan struct{}, 1), answering: mono.Never}
 	c.mu.Lock()
-	c.watchdog = time.AfterFunc(first.head.deadline.Sub(mono.Now()), c.checkDeadline)
+	c.watchdog = time.AfterFunc(min(first.head.deadline.Sub(mono.Now()), redis.timeout), c.checkDeadline)
 	c.mu.Unlock()
 	c.send(first)
 	redis.goroutines.Go(func() { c.run(ctx) })
@@ -62,26 +69,46 @@ func (c *conn) send(requests queue) bool {
 	if c.ended {
 		return false
 	}
-	if c.waiting.full() {
+	switch {
+	case c.waiting.full() || c.stall.parked.full():
 		requests.refuse(replyQueueFull)
-		return true
+	case c.socket != nil && c.stall.longerThan(parkAfter):
+		c.stall.parked.pushAll(requests)
+	default:
+		c.enqueue(requests)
 	}
+	return true
+}
+
+func (c *conn) enqueue(requests queue) {
 	if c.unwritten == nil {
 		c.unwritten = sock.Buffer()
 		c.wake <- struct{}{} // never blocks: the writer takes this before it takes the buffer
 	}
 	for r := requests.head; r != nil; r = r.next {
 		c.unwritten = append(c.unwritten, r.Frame...)
+		if r.Script {
+			c.noteScript()
+		}
 	}
 	c.waiting.pushAll(requests)
-	if c.idle != nil && len(c.unwritten) >= fullBatch {
-		c.unwritten = append(c.unwritten[:0], c.idle.TryWrite(c.unwritten)...)
+	if c.idle && len(c.unwritten) >= fullBatch {
+		c.unwritten = append(c.unwritten[:0], c.socket.TryWrite(c.unwritten)...)
 	}
-	return true
+}
+
+// hangUp makes Redis drop a blocked command. A reply that is on its way still arrives.
+func (c *conn) hangUp() {
+	c.mu.Lock()
+	socket := c.socket
+	c.mu.Unlock()
+	if socket == nil || socket.CloseWrite() != nil {
+		c.abort(errClosed)
+	}
 }
 
 func (c *conn) run(ctx context.Context) {
-	socket, err := c.link.connect(ctx)
+	socket, err := c.link.connect(ctx, c.abort)
 	established := err == nil
 	if established {
 		c.serve(ctx, socket)
@@ -89,11 +116,13 @@ func (c *conn) run(ctx context.Context) {
 	c.abort(err)
 	failure := Reply{Frame: c.link.ended(context.Cause(ctx), established), Failed: true, Unknown: established}
 
+	c.reading.Lock()
 	c.mu.Lock()
 	c.ended = true
 	c.watchdog.Stop()
 	c.mu.Unlock()
-	for _, unanswered := range []queue{c.taken, c.waiting} {
+	c.reading.Unlock()
+	for _, unanswered := range []queue{c.taken, c.waiting, c.stall.parked} {
 		for r := unanswered.pop(); r != nil; r = unanswered.pop() {
 			r.answer(failure)
 		}
@@ -112,7 +141,7 @@ func (c *conn) serve(ctx context.Context, socket *sock.Conn) {
 func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 	for {
 		c.mu.Lock()
-		c.idle = socket
+		c.socket, c.idle = socket, true
 		c.mu.Unlock()
 		select {
 		case <-ctx.Done():
@@ -125,7 +154,7 @@ func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 
 		c.mu.Lock()
 		batch := c.unwritten
-		c.unwritten, c.idle = nil, nil
+		c.unwritten, c.idle = nil, false
 		c.mu.Unlock()
 		if len(batch) > 0 {
 			if _, err := socket.Write(batch); err != nil {
@@ -139,6 +168,8 @@ func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 var errUnasked = errors.New("it sent a reply that nothing asked for")
 
 func (c *conn) read(data []byte) (used int, err error) {
+	c.reading.Lock()
+	defer c.reading.Unlock()
 	defer c.flush()
 	for used < len(data) {
 		rest := data[used:]
@@ -147,7 +178,9 @@ func (c *conn) read(data []byte) (used int, err error) {
 			if c.taken.head == nil && !c.takeWaiting() {
 				return used, errUnasked
 			}
-			count += c.taken.head.Extra
+			if c.link.watcher == nil {
+				count += c.taken.head.Extra
+			}
 		}
 		length, err := c.scanner.Next(rest, count)
 		if length == 0 {
@@ -181,13 +214,26 @@ func (c *conn) deliver(frame []byte) {
 		}
 		return
 	}
+	if resp.HasError(frame, "READONLY") { // the primary may be elsewhere now
+		c.link.redis.refreshSoon()
+	}
+	if extra := c.taken.head.Extra; extra > 0 && c.link.watcher != nil {
+		if c.group, c.grouped = append(c.group, frame...), c.grouped+1; c.grouped <= extra {
+			return
+		}
+		frame, c.group, c.grouped = c.group, nil, 0
+	}
 	r := c.taken.pop()
-	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, flushes: &c.flushes})
+	if r.Script {
+		c.scriptsAnswered++
+	}
+	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, Shard: c.link.shard, flushes: &c.flushes})
 }
 
 func (c *conn) flush() {
 	c.mu.Lock()
 	c.noteTaken()
+	c.noteProgress()
 	c.mu.Unlock()
 	for _, f := range c.flushes {
 		f.Flush()
@@ -209,8 +255,8 @@ func (c *conn) checkDeadline() {
 	if c.waiting.head != nil {
 		next = min(next, c.waiting.head.deadline)
 	}
-	if next <= now {
-		c.abort(fmt.Errorf("no reply within redis.timeout (%v)", timeout))
+	if next = c.watchScripts(next, now); next <= now {
+		c.abort(c.link.redis.overdue())
 		return
 	}
 	c.watchdog.Reset(next.Sub(now))

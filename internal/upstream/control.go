@@ -19,15 +19,18 @@ type control struct {
 }
 
 type controlKey struct {
-	cluster bool
-	db      int
+	server *Shard // nil for a Cluster
+	db     int
 }
 
 // Control returns a go-redis client with heatsink's own credentials. It resends
 // after a lost reply, so it must carry only reads and idempotent writes.
 func (r *Redis) Control(db int) redis.UniversalClient {
 	l := r.layout.Load()
-	key := controlKey{l.cluster, db}
+	key := controlKey{db: db}
+	if !l.cluster {
+		key.server = l.shards[0]
+	}
 	r.control.mu.Lock()
 	defer r.control.mu.Unlock()
 	if client := r.control.clients[key]; client != nil {
@@ -43,7 +46,7 @@ func (r *Redis) Control(db int) redis.UniversalClient {
 
 func (r *Redis) clientOptions(server *Shard, db int) *redis.Options {
 	return &redis.Options{
-		Network: server.network, Addr: server.Addr, DB: db, Protocol: 2,
+		Network: server.network, Addr: server.Addr, DB: db, Protocol: 2, Dialer: r.dial,
 		CredentialsProviderContext: func(context.Context) (username, password string, err error) {
 			own, err := r.credentials()
 			return own.Username, own.Password, err
@@ -73,9 +76,12 @@ func (r *Redis) newClusterClient() *redis.ClusterClient {
 func (c *control) layoutChanged() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, client := range c.clients {
+	for key, client := range c.clients {
 		if cluster, ok := client.(*redis.ClusterClient); ok {
 			cluster.ReloadState(context.Background()) // doesn't wait
+		} else if key.server.Gone() {
+			_ = client.Close() // a fold that this cuts short is repeated
+			delete(c.clients, key)
 		}
 	}
 }

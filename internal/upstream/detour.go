@@ -93,7 +93,7 @@ func (d *detour) nextRound() (round []*Request, over bool) {
 		for d.oldest() != nil {
 			// A deadline spent elsewhere mustn't end the new owner's connection.
 			r := d.take()
-			r.deadline = mono.Now().Add(t.pool.redis.timeout)
+			r.setDeadline(mono.Now().Add(t.pool.redis.timeout))
 			t.sendLocked(r)
 		}
 		return nil, true
@@ -134,13 +134,15 @@ type doubt struct {
 	overtaken bool
 }
 
+// In a transaction, a script's error is inside EXEC's reply.
+func (r *Request) couldFeignRedirect() bool { return r.Script && r.Extra == 0 }
+
 func newDoubt(from *Shard, reply Reply) *doubt {
 	return &doubt{from: from, reply: slices.Clone(reply.Frame)}
 }
 
 func withoutScript(r *Request) *Request {
-	var parser resp.Parser
-	cmd, _, _ := parser.Next(r.Frame) // it has been parsed before
+	cmd := resp.Parse(r.Frame)
 	if len(cmd.Args) > 1 {
 		cmd.Args[1] = nil
 	}
@@ -171,7 +173,7 @@ func (d *detour) follow(r *Request) Reply {
 		case !redirected: // this shard will take the script
 			next = r
 			continue
-		case next == r && r.Script:
+		case next == r && r.couldFeignRedirect():
 			r.doubt, next = newDoubt(shard, reply), withoutScript(r)
 			continue
 		}
@@ -189,11 +191,12 @@ func (d *detour) follow(r *Request) Reply {
 
 func attempt(link *Link, r *Request, asking bool) Reply {
 	await := NewAwait()
-	if !asking {
-		link.Send(&Request{Frame: r.Frame, Extra: r.Extra, To: await})
+	if r = r.again(await); !asking {
+		link.Send(r)
 		return <-await
 	}
-	link.Send(&Request{Frame: slices.Concat(askingFrame, r.Frame), Extra: r.Extra + 1, To: await})
+	r.Frame, r.Extra = slices.Concat(askingFrame, r.Frame), r.Extra+1
+	link.Send(r)
 	reply := <-await
 	if _, rest := resp.Cut(reply.Frame); len(rest) > 0 { // a lost connection gives one error for both
 		reply.Frame = rest

@@ -3,8 +3,8 @@ package upstream
 import (
 	"context"
 	"errors"
-	"net"
 	"strconv"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/sock"
@@ -31,10 +31,11 @@ type handshakeRefusal string
 
 func (r handshakeRefusal) Error() string { return string(r) }
 
-// connect dials and assumes the link's identity. The socket aborts when ctx ends.
-func (l *Link) connect(ctx context.Context) (*sock.Conn, error) {
-	var dialer net.Dialer
-	conn, err := dialer.DialContext(ctx, l.shard.network, l.shard.Addr)
+// connect dials and assumes the link's identity. The socket aborts when ctx ends,
+// which it makes happen if this takes longer than redis.timeout.
+func (l *Link) connect(ctx context.Context, abort context.CancelCauseFunc) (*sock.Conn, error) {
+	defer time.AfterFunc(l.redis.timeout, func() { abort(l.redis.overdue()) }).Stop()
+	conn, err := l.redis.dial(ctx, l.shard.network, l.shard.Addr)
 	if err != nil {
 		return nil, err
 	}
@@ -44,9 +45,13 @@ func (l *Link) connect(ctx context.Context) (*sock.Conn, error) {
 	}
 	context.AfterFunc(ctx, socket.Abort)
 	if err := l.handshake(socket); err != nil {
-		return nil, errors.Join(err, socket.Close())
+		_ = socket.Close() // err says more
+		return nil, err
 	}
 	l.shard.setReachable(l.redis.log, nil)
+	if moved := l.shard.noteAddress(conn.RemoteAddr()); moved {
+		l.redis.refreshSoon()
+	}
 	return socket, nil
 }
 
@@ -55,6 +60,12 @@ func (l *Link) handshake(socket *sock.Conn) error {
 	if l.identity.own {
 		var err error
 		if credentials, err = l.redis.credentials(); err != nil {
+			return err
+		}
+	}
+	// Redis can be told to take a client certificate as a user's credentials.
+	if l.redis.presentsCertificate && !l.identity.own && !credentials.Given {
+		if _, err := roundTrip(socket, "RESET"); err != nil {
 			return err
 		}
 	}
@@ -69,8 +80,10 @@ func (l *Link) handshake(socket *sock.Conn) error {
 		}
 	}
 	switch {
-	case l.watcher != nil:
+	case l.tracks:
 		return l.startTracking(socket)
+	case l.watcher != nil || l.streams:
+		return l.learnID(socket)
 	case !l.private && !credentials.Given:
 		return checkAdmitted(socket)
 	}
@@ -101,6 +114,27 @@ func checkAdmitted(socket *sock.Conn) error {
 		return handshakeRefusal(resp.Text(reply))
 	}
 	return err
+}
+
+// learnID uses HELLO because, unlike CLIENT ID, no ACL can deny it.
+func (l *Link) learnID(socket *sock.Conn) error {
+	reply, err := roundTrip(socket, "HELLO")
+	if err != nil {
+		return err
+	}
+	if turnsAway(reply) {
+		return handshakeRefusal(resp.Text(reply))
+	}
+	l.id.Store(connectionID(reply))
+	return nil
+}
+
+// connectionID reads the reply to HELLO, and returns 0 if that is an error.
+func connectionID(hello []byte) (id int64) {
+	if field := resp.Field(hello, "id"); field != nil {
+		id, _ = resp.Int(field)
+	}
+	return id
 }
 
 func (l *Link) startTracking(socket *sock.Conn) error {

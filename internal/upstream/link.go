@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/mono"
@@ -31,6 +32,10 @@ type Link struct {
 	identity Identity
 	private  bool
 	watcher  Watcher
+	streams  bool         // for a Stream
+	tracks   bool         // for heatsink's cache
+	pinned   *atomic.Bool // while set, a lost connection is never replaced; may be nil
+	id       atomic.Int64 // Redis's, of a client's private connection
 
 	mu      sync.Mutex
 	conn    *conn
@@ -40,24 +45,26 @@ type Link struct {
 	closed  bool
 }
 
-// Watcher hears what happens on a tracking connection. Its methods run on the
-// connection's reader, in order with the replies.
+// Watcher hears what happens on a connection that isn't shared. Its methods run on
+// the connection's reader, in order with the replies.
 type Watcher interface {
-	// Connected comes before any reply. refusal is empty if tracking is on.
+	// Connected comes before any reply, on a link from Watch. refusal is empty if
+	// tracking is on.
 	Connected(refusal string)
 	Pushed(frame []byte)
+	// Disconnected is for a link from Watch, or of a pinned Session.
 	Disconnected()
 }
 
 // Watch returns a RESP3 link under heatsink's own credentials that has CLIENT
 // TRACKING on. It follows no redirects.
 func (r *Redis) Watch(shard *Shard, db int, watcher Watcher) *Link {
-	return &Link{redis: r, shard: shard, identity: Identity{DB: db, RESP3: true, own: true}, watcher: watcher}
+	return &Link{redis: r, shard: shard, identity: Identity{DB: db, RESP3: true, own: true}, watcher: watcher, tracks: true}
 }
 
 // Send queues r.
 func (l *Link) Send(r *Request) {
-	r.deadline = mono.Now().Add(l.redis.timeout)
+	r.setDeadline(mono.Now().Add(l.redis.timeout))
 	l.send(queueOf(r))
 }
 
@@ -81,43 +88,61 @@ func (l *Link) send(requests queue) {
 }
 
 // Close fails what is unanswered, and whatever is sent later.
-func (l *Link) Close() {
+func (l *Link) Close() { l.close(func(c *conn) { c.abort(errClosed) }) }
+
+func (l *Link) close(end func(*conn)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
 	if l.conn != nil {
-		l.conn.abort(errClosed)
+		end(l.conn)
 	}
+}
+
+func (l *Link) closeIfOpen() (wasOpen bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	wasOpen, l.closed = !l.closed, true
+	return wasOpen
 }
 
 // ended notes the end of the current connection, and returns the error reply for
 // the requests that it held.
 func (l *Link) ended(cause error, established bool) []byte {
-	if l.watcher != nil && established {
+	stateLost := established && l.pinned != nil && l.pinned.Load() && l.closeIfOpen()
+	if stateLost || l.tracks && established {
 		l.watcher.Disconnected()
 	}
-	if errors.Is(cause, io.EOF) {
-		cause = errors.New("it closed the connection")
-	}
 	refusal, refused := errors.AsType[handshakeRefusal](cause)
-	if !refused && !errors.Is(cause, errClosed) {
-		l.shard.failures.Add(1)
-		l.redis.refreshSoon()
-	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if !refused && !l.closed && !errors.Is(cause, errClosed) {
+		l.shard.failures.Add(1)
+		l.redis.refreshSoon()
+	}
 	if established {
 		l.backoff = 0
-		return resp.Refusal(fmt.Sprintf("lost Redis at %s: %v; the command may or may not have run", l.shard.Addr, cause))
+		return l.lost(cause)
 	}
 	l.backoff = min(max(2*l.backoff, minBackoff), maxBackoff)
 	l.retryAt = mono.Now().Add(l.backoff/2 + rand.N(l.backoff/2))
 	if refused {
 		l.failure = resp.Error(string(refusal))
 	} else {
-		l.failure = resp.Refusal(fmt.Sprintf("can't reach Redis at %s: %v", l.shard.Addr, cause))
+		l.failure = resp.Refusal(fmt.Sprintf("can't reach Redis at %s: %v", l.shard.Addr, plainly(cause)))
 		l.shard.setReachable(l.redis.log, cause)
 	}
 	return l.failure
+}
+
+func (l *Link) lost(cause error) []byte {
+	return resp.Refusal(fmt.Sprintf("lost Redis at %s: %v; the command may or may not have run", l.shard.Addr, plainly(cause)))
+}
+
+func plainly(cause error) error {
+	if errors.Is(cause, io.EOF) {
+		return errors.New("it closed the connection")
+	}
+	return cause
 }

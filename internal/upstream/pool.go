@@ -3,6 +3,7 @@ package upstream
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/mono"
@@ -22,6 +23,8 @@ type Pool struct {
 	redis    *Redis
 	identity Identity
 	private  bool
+	watcher  Watcher // of a client's private pool
+	pinned   atomic.Bool
 	router   router
 
 	mu     sync.Mutex
@@ -46,7 +49,8 @@ func (p *Pool) Send(r *Request) { p.send(queueOf(r)) }
 func (p *Pool) send(requests queue) {
 	deadline := mono.Now().Add(p.redis.timeout)
 	for r := requests.head; r != nil; r = r.next {
-		r.deadline, r.redirects, r.router, r.doubt = deadline, 0, nil, nil
+		r.redirects, r.router, r.doubt = 0, nil, nil
+		r.setDeadline(deadline)
 	}
 	switch layout := p.redis.layout.Load(); {
 	case layout.unknown != nil:
@@ -66,17 +70,82 @@ func (p *Pool) send(requests queue) {
 
 // Do sends one command, once, and waits for its reply.
 func (p *Pool) Do(keySlot int, args ...string) Reply {
+	return p.Run(&Request{Frame: resp.Frame(args...), Slot: keySlot, Writes: true})
+}
+
+// Run sends r's commands, and waits for the reply.
+func (p *Pool) Run(r *Request) Reply {
 	await := NewAwait()
-	p.Send(&Request{Frame: resp.Frame(args...), Slot: keySlot, To: await})
+	p.Send(r.again(await))
 	return <-await
 }
+
+// RunOn runs r on one shard, and waits. If the shard sends it elsewhere, it has
+// not run, and the reply says Redirected.
+func (p *Pool) RunOn(shard *Shard, r *Request) Reply {
+	if unknown := p.redis.layout.Load().unknown; unknown != nil {
+		return Reply{Frame: unknown, Failed: true}
+	}
+	keyed := r.Slot != slot.None && p.redis.Cluster()
+	reply := attempt(p.link(shard), r, keyed && p.redis.Owner(r.Slot) != shard)
+	if to, redirected := parseRedirect(reply.Frame, r); redirected && keyed {
+		p.redis.learn(to, r.Slot, shard)
+		reply.Redirected = true
+	}
+	return reply
+}
+
+// RunOnEach runs a keyless command on several shards at once, and waits.
+func (p *Pool) RunOnEach(shards []*Shard, frame []byte) []Reply {
+	return SideBySide(shards, func(shard *Shard) Reply {
+		return p.RunOn(shard, &Request{Frame: frame, Slot: slot.None, Writes: true})
+	})
+}
+
+// SideBySide calls run for all shards at once, and returns the replies in their order.
+func SideBySide(shards []*Shard, run func(*Shard) Reply) []Reply {
+	replies := make([]Reply, len(shards))
+	var running sync.WaitGroup
+	for i, shard := range shards {
+		running.Go(func() { replies[i] = run(shard) })
+	}
+	running.Wait()
+	return replies
+}
+
+// Connections returns Redis's ID for a private pool's latest connection to each shard.
+func (p *Pool) Connections() map[*Shard]int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	ids := map[*Shard]int64{}
+	for shard, link := range p.links {
+		if !shard.Gone() {
+			ids[shard] = link.id.Load()
+		}
+	}
+	return ids
+}
+
+// HangUp makes Redis drop a private pool's blocked commands, and refuses new ones.
+// Unlike Close, it loses no reply that is on its way.
+func (p *Pool) HangUp() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	for _, link := range p.links {
+		link.close((*conn).hangUp)
+	}
+}
+
+// Close ends a private pool's connections.
+func (p *Pool) Close() { p.closeLinks(true) }
 
 func (p *Pool) link(shard *Shard) *Link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	link := p.links[shard]
 	if link == nil {
-		link = &Link{redis: p.redis, shard: shard, identity: p.identity, private: p.private, closed: p.closed}
+		link = &Link{redis: p.redis, shard: shard, identity: p.identity, private: p.private, watcher: p.watcher, pinned: &p.pinned, closed: p.closed}
 		p.links[shard] = link
 	}
 	return link
@@ -88,7 +157,7 @@ func (p *Pool) closeLinks(all bool) {
 	defer p.mu.Unlock()
 	p.closed = p.closed || all
 	for shard, link := range p.links {
-		if all || shard.Gone() {
+		if all || shard.ctx.Err() != nil {
 			link.Close()
 			delete(p.links, shard)
 		}
@@ -131,6 +200,24 @@ func (r *Redis) leave(pool *Pool) {
 // own keys that must be sent only once.
 func (r *Redis) Own(db int) *Pool {
 	pool, _ := r.join(Identity{DB: db, own: true}) // can't fail, and is never left
+	return pool
+}
+
+// Aside returns a pool whose connections nobody shares, for a command that changes
+// its connection or may make Redis close it. The caller must Close it.
+func (r *Redis) Aside(identity Identity) *Pool { return r.newPool(identity, true) }
+
+// Alone runs r aside, and waits for the reply.
+func (r *Redis) Alone(identity Identity, request *Request) Reply {
+	pool := r.Aside(identity)
+	defer pool.Close()
+	return pool.Run(request)
+}
+
+// OwnAside is Aside with heatsink's own credentials.
+func (r *Redis) OwnAside(db int, watcher Watcher) *Pool {
+	pool := r.Aside(Identity{DB: db, own: true})
+	pool.watcher = watcher
 	return pool
 }
 

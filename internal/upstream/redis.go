@@ -3,9 +3,12 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"strings"
 	"sync"
@@ -15,12 +18,13 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/certs"
 	"github.com/heatsink/heatsink/internal/epoch"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
 )
 
-// Redis is a standalone server or a Cluster.
+// Redis is a standalone server, one that Sentinel watches, or a Cluster.
 type Redis struct {
 	// Everything counts the events that may change any key, or who may use it:
 	// a flush, an ACL change, a change of topology.
@@ -31,6 +35,10 @@ type Redis struct {
 	passwordFile string
 	log          *slog.Logger
 
+	certs                *certs.Source // nil without TLS
+	serverName, seedHost string
+	presentsCertificate  bool
+
 	ctx        context.Context
 	cancel     context.CancelCauseFunc
 	closing    atomic.Bool
@@ -39,6 +47,7 @@ type Redis struct {
 	layout        atomic.Pointer[layout]
 	refreshWanted chan struct{}
 	seeds         []*Shard
+	sentinels     *sentinels // or nil
 	topologyMu    sync.Mutex
 	shards        map[string]*Shard
 
@@ -64,7 +73,13 @@ func Open(settings config.Redis, log *slog.Logger) (*Redis, error) {
 		if err != nil { // whose text would show the password
 			return nil, fmt.Errorf("redis.url: entry %d isn't a Redis URL", i+1)
 		}
-		r.seeds = append(r.seeds, r.shardAt(seed.Network, seed.Addr))
+		r.seeds = append(r.seeds, &Shard{network: seed.Network, Addr: seed.Addr})
+		if seed.TLSConfig != nil && r.certs == nil {
+			if r.certs, err = certs.Open("redis.tls", settings.TLS, log); err != nil {
+				return nil, err
+			}
+			r.serverName, r.seedHost, r.presentsCertificate = settings.ServerName, seed.TLSConfig.ServerName, settings.TLS.CertFile != ""
+		}
 		if seed.Username != "" {
 			r.own.Username = seed.Username
 		}
@@ -75,8 +90,14 @@ func Open(settings config.Redis, log *slog.Logger) (*Redis, error) {
 	if _, err := r.credentials(); err != nil {
 		return nil, err
 	}
+	if _, err := readPassword("redis.sentinel.password_file", settings.Sentinel.PasswordFile); err != nil {
+		return nil, err
+	}
 	r.ctx, r.cancel = context.WithCancelCause(context.Background())
-	r.layout.Store(&layout{unknown: resp.Refusal("starting"), shards: r.seeds[:1]})
+	r.layout.Store(&layout{unknown: resp.Refusal("starting"), shards: []*Shard{r.shardAt(r.seeds[0].network, r.seeds[0].Addr)}})
+	if settings.Sentinel.Master != "" {
+		r.useSentinels(settings.Sentinel)
+	}
 	r.refresh()
 	r.goroutines.Go(r.maintain)
 	return r, nil
@@ -84,6 +105,22 @@ func Open(settings config.Redis, log *slog.Logger) (*Redis, error) {
 
 // Timeout returns redis.timeout.
 func (r *Redis) Timeout() time.Duration { return r.timeout }
+
+func (r *Redis) overdue() error { return fmt.Errorf("no reply within redis.timeout (%v)", r.timeout) }
+
+// dial makes every connection, go-redis's too.
+func (r *Redis) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: r.timeout}
+	if r.certs == nil {
+		return dialer.DialContext(ctx, network, addr)
+	}
+	// A managed Cluster announces bare addresses under the certificate of its name.
+	name, _, _ := net.SplitHostPort(addr) // a bad address fails below
+	if isIP(name) && !isIP(r.seedHost) {
+		name = r.seedHost
+	}
+	return (&tls.Dialer{NetDialer: dialer, Config: r.certs.Client(cmp.Or(r.serverName, name))}).DialContext(ctx, network, addr)
+}
 
 // Close ends every connection, and returns when their requests are answered.
 func (r *Redis) Close() {
@@ -96,15 +133,21 @@ func (r *Redis) Close() {
 // credentials returns heatsink's own, reading the password file afresh.
 func (r *Redis) credentials() (Credentials, error) {
 	own := r.own
-	if r.passwordFile != "" {
-		text, err := os.ReadFile(r.passwordFile)
-		if err != nil {
-			return Credentials{}, fmt.Errorf("reading redis.password_file: %w", err)
-		}
-		own.Password = strings.TrimRight(string(text), "\r\n")
-	}
+	password, err := readPassword("redis.password_file", r.passwordFile)
+	own.Password = cmp.Or(password, own.Password)
 	own.Given = own.Username != "" || own.Password != ""
-	return own, nil
+	return own, err
+}
+
+func readPassword(setting, path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return "", fmt.Errorf("reading %s: %w", setting, err)
+	}
+	return strings.TrimRight(strings.TrimPrefix(string(text), "\uFEFF"), "\r\n"), nil
 }
 
 // Stats returns the counts of each shard.

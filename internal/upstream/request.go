@@ -15,14 +15,18 @@ type Request struct {
 	// Slot is that of the request's keys, or slot.None.
 	Slot   int
 	Writes bool
-	// Script is set for EVAL and its kin, whose reply can be any error that they like.
+	// Script is set if Frame has EVAL or its kin, which can run for any time and
+	// give any error that they like.
 	Script bool
+	// Blocks exempts the request from redis.timeout. It needs a private pool.
+	Blocks bool
 	To     Receiver
 
 	origin    uint64 // the Session that sent it, or 0 if it speaks for several
 	deadline  mono.Time
 	redirects int
 	doubt     *doubt
+	abandoned bool    // it only keeps the place of a reply that nobody waits for
 	router    *router // sees the reply first, on a Cluster
 	next      *Request
 }
@@ -46,6 +50,8 @@ type Reply struct {
 	Unknown bool
 	// Redirected is set if the slot's owner sent the request elsewhere.
 	Redirected bool
+	// Shard is the one that answered, if any did.
+	Shard *Shard
 
 	flushes *[]Flusher
 }
@@ -59,6 +65,12 @@ func (r Reply) With(frame []byte) Reply {
 	return r
 }
 
+// LockedOut reports whether Redis refused a new connection the credentials, or the
+// lack of them, that it once took.
+func (r Reply) LockedOut() bool {
+	return r.Failed && resp.HasError(r.Frame, "WRONGPASS", "NOAUTH", "ERR AUTH", "ERR invalid password")
+}
+
 // FlushSoon calls f.Flush once the replies that arrived with this one have all
 // been received.
 func (r Reply) FlushSoon(f Flusher) {
@@ -67,6 +79,17 @@ func (r Reply) FlushSoon(f Flusher) {
 		return
 	}
 	*r.flushes = append(*r.flushes, f)
+}
+
+func (r *Request) setDeadline(deadline mono.Time) {
+	if r.deadline = deadline; r.Blocks {
+		r.deadline = mono.Never
+	}
+}
+
+// again returns a request for the same commands.
+func (r *Request) again(to Receiver) *Request {
+	return &Request{Frame: r.Frame, Extra: r.Extra, Slot: r.Slot, Writes: r.Writes, Script: r.Script, Blocks: r.Blocks, To: to}
 }
 
 func (r *Request) answer(reply Reply) {

@@ -71,7 +71,7 @@ func (t *router) answered(r *Request, reply Reply) {
 		if l.detour == nil {
 			l.detour = newDetour(t, keySlot)
 		}
-		if l.detour.bounced = append(l.detour.bounced, r); r.Script {
+		if l.detour.bounced = append(l.detour.bounced, r); r.couldFeignRedirect() {
 			r.doubt = newDoubt(l.shard, reply)
 		} else {
 			t.pool.redis.learn(redirect, keySlot, l.shard)

@@ -1,11 +1,18 @@
 package upstream
 
+import "github.com/heatsink/heatsink/internal/resp"
+
 // Session is one client's way to Redis. It keeps that client's commands in order
 // even when some wait in a Line. Only the client's goroutine may use it.
 type Session struct {
 	redis *Redis
 	pool  *Pool
 	id    uint64
+
+	private *Pool // or nil
+	watcher Watcher
+	// outdated says that some of private's links would redial as an earlier identity.
+	outdated bool
 
 	// The client's latest commands, if they may not have left, are in one of these.
 	queued queue
@@ -18,12 +25,13 @@ type heldBatch interface {
 }
 
 // NewSession returns a session that hasn't authenticated, in database 0 and RESP2.
-func (r *Redis) NewSession() (*Session, error) {
+// watcher hears of its private connections.
+func (r *Redis) NewSession(watcher Watcher) (*Session, error) {
 	pool, err := r.join(Identity{})
 	if err != nil {
 		return nil, err
 	}
-	return &Session{redis: r, pool: pool, id: r.sessions.Add(1)}, nil
+	return &Session{redis: r, pool: pool, id: r.sessions.Add(1), watcher: watcher}, nil
 }
 
 // ID is unique to the session, and never 0.
@@ -38,19 +46,77 @@ func (s *Session) Identity() Identity { return s.pool.identity }
 // DB returns the session's database.
 func (s *Session) DB() int { return s.pool.identity.DB }
 
-// Become changes the session's identity. Nothing may be unanswered.
+// Become changes the session's identity. Nothing may be unanswered. If it is
+// pinned, the caller has brought its private connections along.
 func (s *Session) Become(identity Identity) error {
 	pool, err := s.redis.join(identity)
 	if err != nil {
 		return err
 	}
 	s.redis.leave(s.pool)
-	s.pool = pool
+	if s.pool = pool; !s.Pinned() {
+		s.ClosePrivate()
+		return nil
+	}
+	s.private.mu.Lock()
+	defer s.private.mu.Unlock()
+	s.private.identity, s.outdated = identity, true
 	return nil
 }
 
-// Close leaves the session's pool.
-func (s *Session) Close() { s.redis.leave(s.pool) }
+// Try runs a command on the shared connection of another identity, and waits.
+func (s *Session) Try(identity Identity, r *Request) Reply {
+	pool, err := s.redis.join(identity)
+	if err != nil {
+		return Reply{Frame: resp.Refusal(err.Error()), Failed: true}
+	}
+	defer s.redis.leave(pool)
+	return pool.Run(r)
+}
+
+// Close leaves the session's pools.
+func (s *Session) Close() {
+	s.ClosePrivate()
+	s.redis.leave(s.pool)
+}
+
+// Private returns connections that are the session's alone. They are kept for its
+// next need of them.
+func (s *Session) Private() *Pool {
+	if s.private == nil {
+		s.private = s.redis.Aside(s.Identity())
+		s.private.watcher = s.watcher
+	}
+	return s.private
+}
+
+// ClosePrivate ends the private connections, with all that Redis keeps for them.
+func (s *Session) ClosePrivate() {
+	if s.private != nil {
+		s.private.Close()
+	}
+	s.private, s.outdated = nil, false
+}
+
+// Pin says whether the private connections hold state. While they do they carry all
+// of the session's commands, and a lost one isn't replaced. Nothing may be unanswered.
+func (s *Session) Pin(pinned bool) {
+	s.Private().pinned.Store(pinned)
+	if !pinned && s.outdated {
+		s.ClosePrivate()
+	}
+}
+
+// Pinned reports what Pin last said.
+func (s *Session) Pinned() bool { return s.private != nil && s.private.pinned.Load() }
+
+// Via returns the pool that carries the session's commands now.
+func (s *Session) Via() *Pool {
+	if s.Pinned() {
+		return s.private
+	}
+	return s.pool
+}
 
 // Send queues r after all of the session's earlier commands.
 func (s *Session) Send(r *Request) {
@@ -75,13 +141,11 @@ func (s *Session) Queue(r *Request) {
 	s.queued.push(r)
 }
 
-// Alone runs r on a connection of its own, as identity, and waits for the reply.
-// It is for a command that changes its connection or may make Redis close it.
-func (s *Session) Alone(identity Identity, r *Request) Reply {
-	pool, await := s.redis.newPool(identity, true), NewAwait()
-	defer pool.closeLinks(true)
+// Do is Send that waits for the reply.
+func (s *Session) Do(r *Request) Reply {
+	await := NewAwait()
 	r.To = await
-	pool.Send(r)
+	s.Send(r)
 	return <-await
 }
 
@@ -89,7 +153,7 @@ func (s *Session) Alone(identity Identity, r *Request) Reply {
 // after them.
 func (s *Session) Release() {
 	if s.queued.head != nil {
-		s.pool.send(s.queued)
+		s.Via().send(s.queued)
 		s.queued = queue{}
 	}
 	if s.held != nil {

@@ -1,0 +1,81 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// leavingGrace lets a shard that has left answer what it was sent.
+const leavingGrace = time.Second
+
+var errShardLeft = fmt.Errorf("it is no longer a primary, so %w", errClosed)
+
+// Shard is a primary server. There is one Shard for each address, so pointers
+// can be compared.
+type Shard struct {
+	Addr    string
+	network string
+	ip      atomic.Pointer[netip.Addr]
+
+	ctx context.Context // of its connections
+	end context.CancelCauseFunc
+
+	commands, failures atomic.Uint64
+	unreachable, gone  atomic.Bool
+}
+
+// Gone reports whether the shard has stopped being one of the primaries.
+func (s *Shard) Gone() bool { return s.gone.Load() }
+
+// Reachable reports whether the last attempt to connect succeeded.
+func (s *Shard) Reachable() bool { return !s.unreachable.Load() }
+
+func (s *Shard) setReachable(log *slog.Logger, cause error) {
+	switch {
+	case errors.Is(cause, errClosed) || s.unreachable.Swap(cause != nil) == (cause != nil):
+	case cause != nil:
+		log.Warn("can't reach Redis", "shard", s.Addr, "error", cause)
+	default:
+		log.Info("Redis is back", "shard", s.Addr)
+	}
+}
+
+// leave ends every connection to the shard, a moment from now.
+func (s *Shard) leave() {
+	s.gone.Store(true)
+	time.AfterFunc(leavingGrace, func() { s.end(errShardLeft) })
+}
+
+// noteAddress reports whether a new connection went elsewhere than the first did.
+func (s *Shard) noteAddress(remote net.Addr) (differs bool) {
+	tcp, ok := remote.(*net.TCPAddr)
+	if !ok {
+		return false
+	}
+	ip := tcp.AddrPort().Addr().Unmap()
+	return !s.ip.CompareAndSwap(nil, &ip) && *s.ip.Load() != ip
+}
+
+// nameHasMoved reports whether the shard's host name no longer leads to the
+// server that was first reached by it.
+func (s *Shard) nameHasMoved(ctx context.Context) bool {
+	host, _, err := net.SplitHostPort(s.Addr)
+	first := s.ip.Load()
+	if err != nil || first == nil || isIP(host) {
+		return false
+	}
+	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	return err == nil && !slices.ContainsFunc(ips, func(ip netip.Addr) bool { return ip.Unmap() == *first })
+}
+
+func isIP(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil
+}

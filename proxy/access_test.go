@@ -60,8 +60,9 @@ func TestARevokedRightLapses(t *testing.T) {
 }
 
 // The docs give this ACL as the least that heatsink's own user needs.
-const leastACL = "~* +ping +select +cluster|slots +command|info +client|tracking +pttl " +
-	"+eval +evalsha +time +get +incrby +exists +del +pexpire +hgetall +hset +hdel +zadd +zrange +zrem +zscore"
+const leastACL = "~* +ping +select +cluster|slots +command|info +command|getkeys +client|tracking +pttl " +
+	"+set +del +wait " +
+	"+eval +evalsha +time +get +incrby +exists +pexpire +hgetall +hset +hdel +zadd +zrange +zrem +zscore"
 
 func TestHeatsinkNeedsNoMoreThanTheDocumentedRights(t *testing.T) {
 	t.Parallel()

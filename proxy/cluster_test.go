@@ -9,6 +9,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/redistest"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/slot"
 )
 
@@ -132,4 +133,67 @@ func TestAScriptThatImitatesARedirectRunsOnce(t *testing.T) {
 	wantReplies(t, []string{conn.Do("EVAL", script, "1", "k", "ASK "+target)}, "-ASK "+target+"\r\n")
 	migration.Finish()
 	conn.Want("EVAL return(redis.call('incr',KEYS[1])) 1 k", redistest.Int(5))
+}
+
+func TestScanVisitsEveryShardWithOneCursor(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 3)
+	sidecars := []*redistest.Conn{startHeatsink(t, cluster[0].URL(), "").dial(), startHeatsink(t, cluster[2].URL(), "").dial()}
+	sidecars[0].Want("RANDOMKEY", redistest.Nil)
+	sidecars[0].Want("SET only 1", redistest.OK)
+	sidecars[0].Want("RANDOMKEY", redistest.Bulk("only"))
+	for i := range 500 {
+		sidecars[0].Want(fmt.Sprintf("SET k%d 1", i), redistest.OK)
+	}
+	var keys []string
+	for cursor, calls := "0", 0; cursor != "0" || calls == 0; calls++ {
+		next, list := resp.Cut(resp.Elements([]byte(sidecars[calls%2].Do("SCAN", cursor, "COUNT", "20"))))
+		if cursor = string(resp.Text(next)); calls > 1000 {
+			t.Fatal("the scan doesn't end")
+		}
+		for key := range resp.All(resp.Elements(list)) {
+			keys = append(keys, string(resp.Text(key)))
+		}
+	}
+	wantReplies(t, slices.Compact(slices.Sorted(slices.Values(keys))), slices.Sorted(slices.Values(cluster.Keys()))...)
+}
+
+func TestWhatCannotBeAtomicOverSlotsGetsCrossSlot(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 3)
+	conn := startHeatsink(t, cluster[0].URL(), allHot).dial()
+	for _, pipeline := range [][]string{
+		{"MSETNX a 1 b 2"}, {"RENAME a b"}, {"BLPOP a b 0"}, {"WATCH a b"}, {"EVAL return(1) 2 a b"}, {"MULTI", "SET a 1", "SET b 2", "EXEC"},
+		{"WATCH a", "MULTI", "SET b 2", "EXEC"}, {"WATCH a", "WATCH b", "MULTI", "SET b 2", "EXEC"},
+	} {
+		conn.Pipeline(pipeline[:len(pipeline)-1]...)
+		conn.WantError(pipeline[len(pipeline)-1], "CROSSSLOT")
+	}
+	for _, command := range []string{"MSET a 1 b 2", "FLUSHALL"} {
+		conn.Want("MULTI", redistest.OK)
+		conn.WantError(command, "CROSSSLOT")
+		conn.WantError("EXEC", "EXECABORT")
+	}
+	wantReplies(t, cluster.Keys())
+	conn.WantError("CLUSTER RESET", "send it to that node")
+	conn.Want("SET a 1", redistest.OK)
+	conn.Want(fmt.Sprint("CLUSTER COUNTKEYSINSLOT ", slot.Of([]byte("a"))), redistest.Int(1))
+}
+
+func TestStateOnASlotThatMovesIsNotLostInSilence(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2)
+	h, from := startHeatsink(t, cluster[0].URL(), ""), cluster.Home("k")
+	watcher, subscriber := h.dial(), h.dial()
+	watcher.Want("WATCH k", redistest.OK)
+	subscriber.Do("SSUBSCRIBE", "k")
+	cluster.BeginMigration("k", from, another(cluster, from)).Finish()
+	another(cluster, from).Do("SET", "k", "theirs")
+	wantReplies(t, watcher.Pipeline("MULTI", "SET k ours", "EXEC", "GET k")[2:], "*-1\r\n", redistest.Bulk("theirs"))
+
+	subscriber.WantClosed()
+	subscriber = h.dial()
+	subscriber.Do("SSUBSCRIBE", "k")
+	watcher.Want("SPUBLISH k hello", redistest.Int(1))
+	wantReplies(t, []string{subscriber.Reply()}, bulks("smessage", "k", "hello"))
 }

@@ -43,7 +43,10 @@ type heatsink struct {
 
 func startHeatsink(t *testing.T, url, yaml string) *heatsink {
 	t.Helper()
-	settings, err := config.Parse("test", []byte(yaml), config.Flags{Listen: "127.0.0.1:0", Admin: "off", Journal: "none", Redis: []string{url}})
+	if !strings.Contains(yaml, "listen:") {
+		yaml += "\nlisten: 127.0.0.1:0"
+	}
+	settings, err := config.Parse("test", []byte(yaml), config.Flags{Admin: "off", Journal: "none", Redis: []string{url}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,12 +2,9 @@ package command
 
 import (
 	"bytes"
-	"context"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/heatsink/heatsink/internal/redistest"
 	"github.com/heatsink/heatsink/internal/resp"
@@ -20,35 +17,58 @@ func keysOf(command string) string {
 	return string(bytes.Join(Lookup(args).Keys(nil, args), []byte(" ")))
 }
 
+// description is what COMMAND says of a command or a subcommand.
+type description struct {
+	name                     string
+	arity, first, last, step int
+	flags                    []string // with its ACL categories
+}
+
+func describe(commands []byte) (all []description) {
+	for entry := range resp.All(resp.Elements(commands)) {
+		fields := slices.Collect(resp.All(resp.Elements(entry)))
+		number := func(i int) int { n, _ := resp.Int(fields[i]); return int(n) }
+		d := description{name: strings.ToLower(string(resp.Text(fields[0]))), arity: number(1), first: number(3), last: number(4), step: number(5)}
+		for flag := range resp.All(slices.Concat(resp.Elements(fields[2]), resp.Elements(fields[6]))) {
+			d.flags = append(d.flags, string(resp.Text(flag)))
+		}
+		all = append(append(all, d), describe(fields[9])...)
+	}
+	return all
+}
+
+func (d description) has(flags ...string) bool {
+	return slices.ContainsFunc(flags, func(flag string) bool { return slices.Contains(d.flags, flag) })
+}
+
 func TestTheTableAgreesWithTheServer(t *testing.T) {
 	server := redistest.Start(t)
-	client := redis.NewClient(&redis.Options{Addr: server.Addr})
-	defer client.Close()
-	described, err := client.Command(context.Background()).Result()
-	if err != nil {
-		t.Fatal(err)
-	}
 	complete := strings.HasPrefix(server.Info("redis_version"), "7.0.") // later commands are learned
-	for name, info := range described {
+	described := describe([]byte(server.Do("COMMAND")))
+	if len(described) < 350 {
+		t.Fatalf("COMMAND describes only %d", len(described))
+	}
+	for _, d := range described {
+		name := strings.ReplaceAll(d.name, "|", " ")
 		spec := Lookup(words(name))
 		if spec == nil {
-			if complete && !strings.Contains(name, "|") {
-				t.Errorf("%s isn't in the table", name)
+			if complete || d.has("@connection", "@pubsub", "@transaction", "@scripting") {
+				t.Errorf("%s isn't in the table, and can't be left to be learned", name)
 			}
-			continue
+			spec = Learned(d.name, d.arity, d.first, d.last, d.step, d.flags)
 		}
-		if arity := int(info.Arity); !spec.Accepts(max(arity, -arity)) || arity < 0 && spec.Arity > 0 {
-			t.Errorf("%s has arity %d, but %d in the table", name, arity, spec.Arity)
+		if spec.Name == d.name && (!spec.Accepts(max(d.arity, -d.arity)) || d.arity < 0 && spec.Arity > 0) {
+			t.Errorf("%s has arity %d, but %d in the table", name, d.arity, spec.Arity)
 		}
-		if slices.Contains(info.Flags, "write") && !spec.Kind.Writes() {
+		if d.has("write") && (!spec.Kind.Changes() || d.first > 0 && !spec.Kind.Writes()) {
 			t.Errorf("%s writes, but not in the table", name)
 		}
-		if slices.Contains(info.Flags, "blocking") && spec.Kind != Blocking && spec.Kind != Wait && spec.refine == nil {
+		if d.has("blocking") && spec.Kind != Blocking && spec.Kind != Wait && spec.refine == nil {
 			t.Errorf("%s blocks, but not in the table", name)
 		}
-		if info.FirstKeyPos > 0 && !slices.Contains(info.Flags, "movablekeys") {
-			args := words(name + " 1 2 3 4 5 6")[:min(7, max(int(info.Arity), 7*-int(info.Arity)))]
-			want := stride(int(info.FirstKeyPos), int(info.LastKeyPos), int(info.StepCount))(nil, args)
+		if d.first > 0 && !d.has("movablekeys") && spec.Kind != Subscription {
+			args := words(name + " 1 2 3 4 5 6")[:min(7, max(d.arity, 7*-d.arity))]
+			want := stride(d.first, d.last, d.step)(nil, args)
 			if got := spec.Keys(nil, args); !slices.EqualFunc(got, want, bytes.Equal) {
 				t.Errorf("%s has keys at %s, but at %s in the table", name, want, got)
 			}

@@ -1,7 +1,10 @@
 package redistest
 
 import (
+	"errors"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,10 +25,14 @@ type Conn struct {
 // Closed is the reply from a connection that has ended or gone silent.
 const Closed = "(closed)"
 
-// Dial connects to a TCP address, until the end of the test.
+// Dial connects to a TCP address or a socket's path, until the end of the test.
 func Dial(t testing.TB, addr string) *Conn {
 	t.Helper()
-	conn, err := net.Dial("tcp", addr)
+	network := "tcp"
+	if filepath.IsAbs(addr) {
+		network = "unix"
+	}
+	conn, err := net.Dial(network, addr)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -100,6 +107,15 @@ func (c *Conn) WantError(command, text string) {
 	c.t.Helper()
 	if got := c.Pipeline(command)[0]; got[0] != '-' || !strings.Contains(got, text) {
 		c.t.Errorf("%s = %q, want an error with %q", command, got, text)
+	}
+}
+
+// WantClosed checks that the other end closes the connection, with nothing more said.
+func (c *Conn) WantClosed() {
+	c.t.Helper()
+	_ = c.SetReadDeadline(time.Now().Add(patience))
+	if n, err := c.Read(make([]byte, 1)); n+len(c.unread) > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
+		c.t.Errorf("the connection is still open, and gives %q", c.unread)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,14 +25,16 @@ const patience = 30 * time.Second
 
 // Server is a redis-server process, which ends with its test.
 type Server struct {
-	Addr string
+	Addr    string
+	TLSAddr string // after StartTLS
 
-	t       testing.TB
-	dir     string
-	args    []string
-	busPort string // in a Cluster
-	process *exec.Cmd
-	exited  chan struct{}
+	t          testing.TB
+	dir        string
+	args       []string
+	busPort    string // in a Cluster
+	configFile string // of a Sentinel
+	process    *exec.Cmd
+	exited     chan struct{}
 }
 
 // Start starts a standalone server. args are further options for redis-server.
@@ -43,7 +46,12 @@ func Start(t testing.TB, args ...string) *Server {
 
 func start(t testing.TB, cluster bool, args []string) *Server {
 	t.Helper()
-	s := &Server{t: t, dir: t.TempDir()}
+	return (&Server{t: t, dir: t.TempDir()}).launchOnFreePort(cluster, args)
+}
+
+func (s *Server) launchOnFreePort(cluster bool, args []string) *Server {
+	t := s.t
+	t.Helper()
 	t.Cleanup(s.Kill)
 	// Another process can take a free port before Redis does.
 	for range 5 {
@@ -67,9 +75,12 @@ func (s *Server) launch() (up bool) {
 	if err := os.WriteFile(logFile, nil, 0o600); err != nil {
 		s.t.Fatal(err)
 	}
-	process := exec.Command(program, append([]string{
-		"--bind", "127.0.0.1", "--port", s.Port(), "--dir", s.dir, "--logfile", logFile, "--save", "", "--enable-debug-command", "yes",
-	}, s.args...)...)
+	host, _, _ := strings.Cut(s.Addr, ":")
+	options, ready := []string{"--save", "", "--enable-debug-command", "yes"}, "Ready to accept connections"
+	if s.configFile != "" {
+		options, ready = []string{s.configFile}, "+monitor master"
+	}
+	process := exec.Command(program, slices.Concat(options, []string{"--bind", host, "--port", s.Port(), "--dir", s.dir, "--logfile", logFile}, s.args)...)
 	if err := process.Start(); err != nil {
 		s.t.Fatal(err)
 	}
@@ -84,7 +95,7 @@ func (s *Server) launch() (up bool) {
 		case <-exited:
 			return true
 		default:
-			up = strings.Contains(s.log(), "Ready to accept connections")
+			up = strings.Contains(s.log(), ready)
 			return up
 		}
 	})
@@ -200,9 +211,15 @@ var announceSkip sync.Once
 func Program(t testing.TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
-	if err == nil {
-		return path
+	if err != nil {
+		Missing(t, name)
 	}
+	return path
+}
+
+// Missing skips the test for lack of something, or fails it under CI.
+func Missing(t testing.TB, name string) {
+	t.Helper()
 	problem := name + " isn't installed; scripts/test installs what the tests need"
 	if os.Getenv("CI") != "" {
 		t.Fatal(problem)
@@ -211,9 +228,8 @@ func Program(t testing.TB, name string) string {
 		// go test hides all that a passing package prints, so this goes past it.
 		if stderr, err := os.OpenFile(fmt.Sprintf("/proc/%d/fd/2", os.Getppid()), os.O_WRONLY|os.O_APPEND, 0); err == nil {
 			defer stderr.Close()
-			fmt.Fprintf(stderr, "SKIPPED the tests in %s that need real Redis: %s\n", filepath.Base(os.Args[0]), problem)
+			fmt.Fprintf(stderr, "SKIPPED tests in %s: %s\n", filepath.Base(os.Args[0]), problem)
 		}
 	})
 	t.Skip(problem)
-	return ""
 }

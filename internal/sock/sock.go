@@ -3,6 +3,7 @@
 package sock
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -91,7 +92,7 @@ func (c *Conn) Consume(handle Handler) error {
 	}
 }
 
-// read returns nil once readErr is set, and otherwise why it had to stop.
+// read returns why it had to stop, or nil if readErr says.
 func (c *Conn) read() error {
 	if c.raw != nil {
 		return c.raw.Read(c.readable)
@@ -103,12 +104,10 @@ func (c *Conn) read() error {
 		c.in.releaseIfEmpty()
 		n, err := c.Read(c.record)
 		if n > 0 {
-			if c.readErr = c.offer(c.in.add(c.record[:n])); c.readErr != nil {
-				return nil
-			}
+			c.readErr = c.offer(c.in.add(c.record[:n]))
 		}
-		if err != nil {
-			return err
+		if c.readErr != nil || err != nil {
+			return cmp.Or(c.readErr, err)
 		}
 	}
 	return ErrStopped

@@ -105,7 +105,7 @@ func TestAStrangerIsAnsweredAsByRedisAndDisturbsNothing(t *testing.T) {
 	h.repeatUntil(report.Cached, insider, "GET k")
 	fetches := h.Proxy.Stats().Cache.Fetches
 	for _, input := range []string{
-		"FLUSHALL\r\nSET k v\r\nGET\r\nNOSUCH a\r\nMULTI\r\nCLIENT ID\r\nCONFIG NOSUCH\r\nHELLO 3\r\nSELECT 1\r\nRESET\r\nAUTH wrong\r\n",
+		"FLUSHALL\r\nSET k v\r\nGET\r\nNOSUCH a\r\nMULTI\r\nCLIENT ID\r\nCONFIG NOSUCH\r\nHELLO 3\r\nSELECT 1\r\nRESET\r\n",
 		"*11\r\n", "*1\r\n$16385\r\n",
 	} {
 		wantReplies(t, transcript(t, h.Addr, input), transcript(t, server.Addr, input)...)

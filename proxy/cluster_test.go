@@ -36,7 +36,7 @@ func TestCommandsAreRoutedBySlot(t *testing.T) {
 	h.repeatUntil(report.Cached, conn, "MGET k1")
 	h.repeatUntil(report.Cached, conn, "MGET k2")
 	h.repeatUntil(report.Cached, conn, "MGET k1 k2")
-	conn.WantError("SELECT 1", "not allowed in cluster mode")
+	conn.Want("SELECT 1", cluster[0].Do("SELECT", "1"))
 }
 
 func TestRedirectsAreFollowed(t *testing.T) {

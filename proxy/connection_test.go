@@ -187,8 +187,8 @@ func TestASlowSubscriberMeetsRedisOwnLimit(t *testing.T) {
 	server := redistest.Start(t, "--client-output-buffer-limit", "pubsub", "1mb", "0", "0")
 	h := startHeatsink(t, server.URL(), "limits: {client_memory: 32mb}")
 	h.dial().Do("SUBSCRIBE", "news")
-	conn, message := h.dial(), strings.Repeat("x", 100<<10)
-	redistest.Eventually(t, "Redis to drop the subscriber", func() bool { return conn.Do("PUBLISH", "news", message) == redistest.Int(0) })
+	conn, messages := h.dial(), slices.Repeat([]string{"PUBLISH news " + strings.Repeat("x", 4<<10)}, 25)
+	redistest.Eventually(t, "Redis to drop the subscriber", func() bool { return conn.Pipeline(messages...)[0] == redistest.Int(0) })
 	if dropped := h.Proxy.Stats().ClientsDropped; dropped > 0 {
 		t.Error("heatsink took the messages itself, up to its own limit")
 	}

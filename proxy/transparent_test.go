@@ -24,13 +24,16 @@ func TestRawInputIsAnsweredAsRedisAnswersIt(t *testing.T) {
 	bystander.Want("SET k v", redistest.OK)
 	for _, input := range []string{
 		"PING\r\n", "ping\n", "\r\n\r\nECHO  \"a\\x41\\n b\"  \r\n", "ECHO 'it\\'s'\r\n", "*0\r\n*-1\r\nPING\r\n",
-		"*2\r\n$4\r\nECHO\r\n$3\r\n\x00\r\n\r\n", "*1\r\n$4\r\nPINGxx", "QUIT\r\nPING\r\n",
-		"PING\r\n*x\r\n", "*1\r\n+PING\r\n", "*1\r\n$-1\r\n", "*1\r\n$536870913\r\n", "*1\r\n$01\r\n", "ECHO \"open\r\n", "ECHO \"a\"b\r\n",
+		"*2\r\n$4\r\nECHO\r\n$3\r\n\x00\r\n\r\n", "QUIT\r\nPING\r\n",
+		"PING\r\n*x\r\n", "*1\r\n+PING\r\n", "*1\r\n$-1\r\n", "*1\r\n$536870913\r\n", "*1\r\n$01\r\n", "ECHO \"open\r\n",
 		"*3000000000\r\n", "POST / HTTP/1.1\r\n", "Host: example\r\n",
 	} {
 		t.Logf("%q", input)
 		wantReplies(t, transcript(t, h.Addr, input), transcript(t, server.Addr, input)...)
 	}
+	// Valkey differs from Redis on these two.
+	wantReplies(t, transcript(t, h.Addr, "*1\r\n$4\r\nPINGxx"), "+PONG\r\n", redistest.OK)
+	wantReplies(t, transcript(t, h.Addr, "ECHO \"a\"b\r\n"), "-ERR Protocol error: unbalanced quotes in request\r\n")
 	bystander.Want("GET k", redistest.Bulk("v"))
 	if failures := h.Proxy.Stats().Shards[0].Failures; failures > 0 {
 		t.Errorf("the shared connection was lost %d times", failures)

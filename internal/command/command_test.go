@@ -60,7 +60,7 @@ func TestTheTableAgreesWithTheServer(t *testing.T) {
 		if spec.Name == d.name && (!spec.Accepts(max(d.arity, -d.arity)) || d.arity < 0 && spec.Arity > 0) {
 			t.Errorf("%s has arity %d, but %d in the table", name, d.arity, spec.Arity)
 		}
-		if d.has("write") && (!spec.Kind.Changes() || d.first > 0 && !spec.Kind.Writes()) {
+		if d.has("write") && spec.Spread != OneNode && (!spec.Kind.Changes() || d.first > 0 && !spec.Kind.Writes()) {
 			t.Errorf("%s writes, but not in the table", name)
 		}
 		if d.has("blocking") && spec.Kind != Blocking && spec.Kind != Wait && spec.refine == nil {

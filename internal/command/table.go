@@ -112,7 +112,7 @@ var groups = []struct {
 	{kind: Tracking, commands: `client|tracking/-3`},
 	{kind: ReplyMode, commands: `client|reply/3`},
 	{kind: Flag, commands: `client/-2`},
-	{kind: Tunnel, commands: `sync/1 psync/-3 replconf/-1 script|debug/3`},
+	{kind: Tunnel, commands: `sync/1 psync/-3 replconf/-1 script|debug/-3`},
 	{kind: Declined, commands: `client|maint_notifications/-2`},
 	{kind: HTTP, commands: `post/-1 host:/-1`},
 }

@@ -27,6 +27,7 @@ func (c *client) turnAway(spec *command.Spec, cmd resp.Command) bool {
 		return false
 	case !c.parser.Stranger: // Redis is away, or full
 		c.answer(report.Local, c.barred)
+		c.endIfMisled(true)
 	case spec.Kind == command.Identify || spec.Kind == command.Reset:
 		return false
 	case spec.Plainly(cmd.Args):

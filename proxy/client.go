@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/slot"
@@ -44,6 +45,7 @@ type client struct {
 	watch         *watch
 	tracking      atomic.Pointer[tracking]
 	flagged       bool
+	touchedAt     mono.Time
 	listener      *listener
 	hearsMessages atomic.Bool // it has a subscription, or may just have been told so
 	tunnel        *upstream.Stream
@@ -138,6 +140,9 @@ func (c *client) endBatch(unparsed int) {
 	c.rehearse()
 	c.input.set(unparsed + c.transaction.size() + c.watch.size())
 	c.debts.failed = nil
+	if c.session.Pinned() {
+		c.keepStateAlive()
+	}
 	for route, n := range c.routes {
 		if n > 0 {
 			c.proxy.routes[route].Add(uint64(n))
@@ -176,7 +181,19 @@ func (c *client) answer(route report.Route, frame []byte) {
 	c.outbox.put(frame)
 }
 
-func (c *client) refuse(reason string) { c.answer(report.Local, resp.Refusal(reason)) }
+func (c *client) refuse(reason string) {
+	c.answer(report.Local, resp.Refusal(reason))
+	c.endIfMisled(true)
+}
+
+// endIfMisled hangs up if a command such as SELECT or WATCH has failed without Redis
+// refusing it. Nothing that is pipelined behind it may run as if it had never been
+// sent, and with Redis itself the connection would have been lost.
+func (c *client) endIfMisled(failed bool) {
+	if failed && c.latest.Kind.Shapes() {
+		c.hangUp()
+	}
+}
 
 // pass answers the current command with a reply that the client's goroutine waited for.
 func (c *client) pass(reply upstream.Reply) {
@@ -184,4 +201,5 @@ func (c *client) pass(reply upstream.Reply) {
 	c.routes[report.Passed]++
 	c.outbox.expect(call)
 	call.Receive(reply)
+	c.endIfMisled(reply.Failed)
 }

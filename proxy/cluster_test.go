@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -196,4 +197,34 @@ func TestStateOnASlotThatMovesIsNotLostInSilence(t *testing.T) {
 	subscriber.Do("SSUBSCRIBE", "k")
 	watcher.Want("SPUBLISH k hello", redistest.Int(1))
 	wantReplies(t, []string{subscriber.Reply()}, bulks("smessage", "k", "hello"))
+}
+
+func TestATransactionIsWholeWhileAnotherShardIsFrozen(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2)
+	conn := startHeatsink(t, cluster[0].URL(), "redis: {timeout: 1h}").dial()
+	defer cluster[0].Freeze()()
+	wantReplies(t, conn.Pipeline("MULTI", "INCR a", "EXEC"), redistest.OK, "+QUEUED\r\n", array(redistest.Int(1)))
+}
+
+func TestAnActiveClientKeepsItsTrackingOnIdleShards(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2, "--timeout", "1")
+	conn, idle := startHeatsink(t, cluster[0].URL(), "").dial(), cluster.Home("b")
+	conn.Pipeline("HELLO 3", "CLIENT TRACKING ON", "GET b")
+	redistest.Eventually(t, "the connection to outlive the timeout", func() bool {
+		conn.Want("GET a", "_\r\n")
+		return t.Failed() || regexp.MustCompile(`age=3 .* flags=t`).MatchString(idle.Do("CLIENT", "LIST"))
+	})
+}
+
+func TestARefusedSubscriptionHoldsOnNoShard(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2)
+	h := startHeatsink(t, cluster[0].URL(), "")
+	conn := h.dial()
+	conn.Pipeline("ACL SETUSER app on >pw +@all resetchannels &__key*", "AUTH app pw")
+	conn.WantError("SUBSCRIBE __keyevent@0__:set forbidden", "NOPERM")
+	conn.Do("SUBSCRIBE", "__keys")
+	wantReplies(t, []string{cluster[1].Do("PUBSUB", "CHANNELS")}, array())
 }

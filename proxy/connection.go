@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/upstream"
@@ -80,6 +81,24 @@ func (c *client) holdsState() bool {
 // repin follows a change to what the private connections hold.
 func (c *client) repin() {
 	c.session.Pin(c.watch != nil || c.flagged || c.tracking.Load() != nil)
+}
+
+// keepStateAlive shows Redis that the client is active, on the connections that hold
+// its state and may carry none of its commands.
+func (c *client) keepStateAlive() {
+	const every = 400 * time.Millisecond // Redis's timeout can be as low as a second
+	now := mono.Now()
+	if now.Sub(c.touchedAt) < every {
+		return
+	}
+	if c.touchedAt = now; c.proxy.redis.Cluster() {
+		c.session.Private().Touch()
+	}
+	if t := c.tracking.Load(); t != nil {
+		for _, stream := range t.streams {
+			stream.Touch()
+		}
+	}
 }
 
 func (c *client) reset() {

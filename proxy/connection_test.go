@@ -158,6 +158,9 @@ func TestTrackingCanBeRedirectedToASubscriber(t *testing.T) {
 			shards.Home(key).Do("SET", key, "1")
 			wantReplies(t, []string{subscriber.Reply()}, array(redistest.Bulk("message"), redistest.Bulk("__redis__:invalidate"), bulks(key)))
 		}
+		reader.Pipeline("HELLO 3", "GET a", "CLIENT KILL ID "+id)
+		shards.Home("a").Do("DEL", "a")
+		wantReplies(t, []string{reader.Reply(), reader.Do("PING")}, ">2\r\n$21\r\ntracking-redir-broken\r\n:"+id+"\r\n", "+PONG\r\n")
 	})
 }
 
@@ -221,6 +224,7 @@ func TestWhileAScriptLoopsOthersGetBusyAndCanKillIt(t *testing.T) {
 				conn.WantError("SET k 1", "BUSY")
 				conn.WantError("INCR k", "BUSY")
 			}
+			wantReplies(t, others[1].Pipeline("UNWATCH", "MULTI", "DISCARD"), redistest.OK, redistest.OK, redistest.OK)
 			others[1].Want(kind+" KILL", redistest.OK)
 			if got := looper.Reply(); !strings.Contains(got, "killed by user") {
 				t.Errorf("the script's client got %q", got)
@@ -253,6 +257,7 @@ func TestWaitCoversTheWritesOfItsClient(t *testing.T) {
 		wantReplies(t, conn.Pipeline("AUTH "+user+" pw", "SET k old", "WAIT 1 0"), redistest.OK, redistest.OK, redistest.Int(1))
 		thaw := replica.Freeze()
 		wantReplies(t, conn.Pipeline("SET k "+value, "WAIT 1 100", "SET views 0"), redistest.OK, redistest.Int(0), redistest.OK)
+		wantReplies(t, conn.Pipeline("MULTI", "WAIT 1 0", "EXEC")[2:], array(redistest.Int(0)))
 		views := addPending(h, conn)
 		conn.Send("WAIT 1 0")
 		awaitBlocked(t, primary, 1)

@@ -53,6 +53,8 @@ func TestSentinelsFailoverIsFollowed(t *testing.T) {
 	wantReplies(t, conn.Pipeline("GET k", "GET views", "SET after 1"), redistest.Bulk("new"), redistest.BulkInt(views), redistest.OK)
 	wantReplies(t, []string{replica.Do("GET", "after")}, redistest.BulkInt(1))
 	subscriber.WantClosed()
+	conn.WantError("WAIT 0 0", "can't be confirmed")
+	intOf(t, conn.Do("WAIT", "0", "0"))
 }
 
 func TestAnUnknownMasterIsNamed(t *testing.T) {

@@ -118,7 +118,7 @@ func (f *feed) take(frame []byte) error {
 			_, rest = resp.Cut(rest)
 		}
 		// Until main has confirmed something, a RESP2 client isn't expecting messages.
-		if channel, _ := resp.Cut(rest); l.main.busy() && bytes.HasPrefix(resp.Text(channel), []byte(keyspacePrefix)) {
+		if channel, _ := resp.Cut(rest); l.main.busy() && mayBeKeyspace(resp.Text(channel), false) {
 			l.client.outbox.message(frame)
 		}
 	case f.monitoring && frame[0] == '+' && '0' <= frame[1] && frame[1] <= '9':

@@ -26,16 +26,16 @@ type subscriptions [3]int
 
 func (s subscriptions) any() bool { return s != subscriptions{} }
 
-// keyspacePrefix begins the channels on which each shard tells only of itself.
-const keyspacePrefix = "__key"
+// keyspacePrefixes begin the channels on which each shard tells only of itself.
+var keyspacePrefixes = []string{"__keyspace@", "__keyevent@"}
 
 // listener is a client's connections for Pub/Sub and MONITOR: a feed for each shard
 // that it needs. They carry none of its ordinary commands.
 //
 //  1. Channels and patterns are subscribed to on one feed, main, since a Cluster
 //     takes each message to every shard.
-//  2. Those that can match keyspace events are also mirrored on all other feeds,
-//     which pass on only such events.
+//  2. A command that can match keyspace events is also mirrored on all other feeds,
+//     which pass on only such events. It goes whole, so that all refuse it or none.
 //  3. A shard channel is on the feed of its slot's owner.
 //  4. If a feed that is in use is lost, so is the client's connection. That is how
 //     a driver learns that it may have missed messages.
@@ -87,6 +87,7 @@ func (l *listener) pass(spec *command.Spec, cmd resp.Command) {
 		return // Redis ignores a second one
 	}
 	l.client.barrier()
+	// There is one: a feed stays busy, even when lost, until this goroutine says otherwise.
 	failure := l.busyFeeds()[0].exchange(cmd.Frame, exchange{quiet: l.client.outbox.silent()})
 	// A shard looks at the slot first. Its owner would have said this.
 	if failure != nil && resp.HasError(failure.Frame, "MOVED", "ASK", "CROSSSLOT") {
@@ -164,8 +165,8 @@ func (l *listener) feedOf(shard *upstream.Shard) (*feed, *upstream.Reply) {
 	return f, nil
 }
 
-// onAll sends cmd on main, and first, if it isn't nil, mirrored on every other shard.
-func (l *listener) onAll(cmd resp.Command, e exchange, mirrored [][]byte) *upstream.Reply {
+// onAll sends cmd on main, and first on the other shards if it is mirrored.
+func (l *listener) onAll(cmd resp.Command, e exchange, mirrored bool) *upstream.Reply {
 	main := l.main
 	if main == nil || !slices.Contains(l.busyFeeds(), main) {
 		var failure *upstream.Reply
@@ -176,8 +177,8 @@ func (l *listener) onAll(cmd resp.Command, e exchange, mirrored [][]byte) *upstr
 		l.main = main
 		l.mu.Unlock()
 	}
-	if mirrored != nil && l.client.proxy.redis.Cluster() {
-		if failure := l.mirror(resp.Build(mirrored...), e.confirmedAs); failure != nil {
+	if mirrored && l.client.proxy.redis.Cluster() {
+		if failure := l.mirror(cmd, e.confirmedAs); failure != nil {
 			return failure
 		}
 	}
@@ -185,9 +186,9 @@ func (l *listener) onAll(cmd resp.Command, e exchange, mirrored [][]byte) *upstr
 }
 
 func (l *listener) mirror(cmd resp.Command, confirmedAs string) *upstream.Reply {
-	ending := strings.Contains(confirmedAs, "unsub")
-	shards := slices.Collect(maps.Keys(l.feeds))
-	if !ending {
+	busy := l.busyFeeds()
+	shards := slices.DeleteFunc(slices.Collect(maps.Keys(l.feeds)), func(s *upstream.Shard) bool { return !slices.Contains(busy, l.feeds[s]) })
+	if !unsubscribes(confirmedAs) {
 		shards = l.client.needEveryShard()
 	}
 	for _, shard := range shards {
@@ -206,7 +207,7 @@ func (l *listener) mirror(cmd resp.Command, confirmedAs string) *upstream.Reply 
 }
 
 func (l *listener) monitor(cmd resp.Command) {
-	failure := l.onAll(cmd, exchange{}, cmd.Args)
+	failure := l.onAll(cmd, exchange{}, true)
 	l.monitoring = failure == nil
 	l.conclude(failure)
 }
@@ -218,29 +219,24 @@ func (l *listener) subscription(spec *command.Spec, cmd resp.Command) {
 		l.conclude(l.byShard(cmd, e))
 		return
 	}
-	mirrored := [][]byte{cmd.Args[0]}
-	for _, name := range names {
-		if mayBeKeyspace(name, kindOf(spec.Name) == patterns) {
-			mirrored = append(mirrored, name)
-		}
-	}
-	if len(mirrored) == 1 && len(names) > 0 {
-		mirrored = nil
-	}
+	mirrored := unsubscribes(spec.Name) ||
+		slices.ContainsFunc(names, func(name []byte) bool { return mayBeKeyspace(name, kindOf(spec.Name) == patterns) })
 	l.conclude(l.onAll(cmd, e, mirrored))
 }
 
+func unsubscribes(name string) bool { return strings.HasSuffix(name, "unsubscribe") }
+
 func mayBeKeyspace(name []byte, isPattern bool) bool {
-	if i := bytes.IndexAny(name, `*?[\`); isPattern && i >= 0 && i < len(keyspacePrefix) {
-		return strings.HasPrefix(keyspacePrefix, string(name[:i]))
-	}
-	return bytes.HasPrefix(name, []byte(keyspacePrefix))
+	wild := bytes.IndexAny(name, `*?[\`)
+	return slices.ContainsFunc(keyspacePrefixes, func(prefix string) bool {
+		return strings.HasPrefix(string(name), prefix) || isPattern && wild >= 0 && strings.HasPrefix(prefix, string(name[:wild]))
+	})
 }
 
 // byShard takes SSUBSCRIBE or SUNSUBSCRIBE to the owners of its channels.
 func (l *listener) byShard(cmd resp.Command, e exchange) *upstream.Reply {
 	if e.names == 0 && l.totals[shardChannels] == 0 {
-		return l.onAll(cmd, e, nil)
+		return l.onAll(cmd, e, false)
 	}
 	if e.names == 0 {
 		for _, f := range l.busyFeeds() {

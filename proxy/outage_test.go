@@ -15,7 +15,7 @@ func TestClientsGetErrorsWhileRedisIsAwayAndThenRecover(t *testing.T) {
 	h := startHeatsink(t, server.URL(), allHot)
 	conn := h.dial()
 	for range 2 {
-		for _, command := range []string{"SET k 1", "GET k", "INCR k", "MULTI", "SELECT 1", "NOSUCHCOMMAND"} {
+		for _, command := range []string{"SET k 1", "GET k", "INCR k", "NOSUCHCOMMAND"} {
 			conn.WantError(command, "Redis at "+server.Addr)
 		}
 		server.Restart()
@@ -82,5 +82,19 @@ func TestPastTheirSharedLimitTheClientsThatHoldMostAreDropped(t *testing.T) {
 	}
 	if conn.Do("GET", "big") != redistest.Bulk(value) || !strings.Contains(h.log(), "limits.client_memory=16777216") {
 		t.Error("the bystander was hurt, or the log lacks the numbers")
+	}
+}
+
+func TestNothingRunsBehindASelectOrWatchThatFailed(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"SELECT 3", "AUTH default any", "WATCH k", "CLIENT TRACKING ON"} {
+		server, h := standalone(t, "")
+		conn := h.dial()
+		conn.Want("CONFIG SET maxclients 1", redistest.OK)
+		got := conn.Pipeline(command, "SET k 1")
+		if got[0][0] != '-' || got[1] != redistest.Closed {
+			t.Errorf("%s, with Redis full: %q", command, got)
+		}
+		server.Kill()
 	}
 }

@@ -30,7 +30,7 @@ func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
 		r.keys = append(r.keys, key)
 	}
 	if spec.Kind.Changes() {
-		c.written.note(c.slotOf(r))
+		c.written.note(c.proxy.redis, c.slotOf(r))
 	}
 	return r
 }

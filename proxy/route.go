@@ -26,7 +26,7 @@ func (c *client) route(cmd resp.Command) {
 		c.listener.pass(spec, cmd)
 	case c.transaction != nil && queuedInTransaction(spec, cmd):
 		c.queue(spec, cmd)
-	case spec.Kind > command.Alone:
+	case spec.Kind.AboutConnection():
 		c.aboutConnection(spec, cmd)
 	case spec.Spread != command.OneShard && c.proxy.redis.Cluster() && c.spread(spec, cmd):
 	default:
@@ -55,7 +55,7 @@ func (c *client) forward(r *request) {
 	case r.spec.Kind == command.Alone:
 		c.await(call, func() upstream.Reply { return c.jumpQueue(r.spec, &call.request) })
 	default:
-		c.send(call, r.spec.Kind > command.Alone || len(r.Frame) > maxSharedFrame)
+		c.send(call, !r.spec.Kind.Shareable() || len(r.Frame) > maxSharedFrame)
 	}
 }
 
@@ -77,8 +77,9 @@ func (c *client) await(call *call, run func() upstream.Reply) {
 	c.barrier()
 	c.routes[report.Passed]++
 	c.outbox.expect(call)
-	to := call.request.To
-	to.Receive(run())
+	to, reply := call.request.To, run()
+	to.Receive(reply)
+	c.endIfMisled(reply.Failed)
 }
 
 // jumpQueue runs a command that must reach a Redis that is busy or paused.

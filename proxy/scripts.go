@@ -37,21 +37,29 @@ func newScripts() *scripts {
 // it is about to run.
 func (c *client) shareScript(r *request) {
 	redis := c.proxy.redis
+	if !redis.Cluster() || len(r.Args) < 2 {
+		return
+	}
+	shard := redis.AnyShard()
+	if len(r.names) > 0 {
+		shard = redis.Owner(slot.Of(r.names[0]))
+	}
 	switch {
-	case !redis.Cluster() || len(r.Args) < 2:
-	case strings.HasPrefix(r.spec.Name, "evalsha") && len(r.names) == 0:
-		c.loadScripts(r.Args[1:2], redis.AnyShard())
 	case strings.HasPrefix(r.spec.Name, "evalsha"):
-		c.loadScripts(r.Args[1:2], redis.Owner(slot.Of(r.names[0])))
+		c.loadScripts(r.Args[1:2], shard)
 	case strings.HasPrefix(r.spec.Name, "eval") && len(r.Args[1]) <= maxScriptBytes:
 		sum := sha1.Sum(r.Args[1])
-		if sha := hex.EncodeToString(sum[:]); !c.proxy.scripts.Contains(sha) {
-			c.proxy.scripts.Add(sha, &script{load: resp.Frame("SCRIPT", "LOAD", string(r.Args[1]))})
+		sha := hex.EncodeToString(sum[:])
+		s, known := c.proxy.scripts.Get(sha)
+		if !known {
+			s = &script{load: resp.Frame("SCRIPT", "LOAD", string(r.Args[1]))}
+			c.proxy.scripts.Add(sha, s)
 		}
+		s.loaded.Store(shard, true)
 	}
 }
 
-// loadScripts tries each script once on each shard. If that fails the client gets
+// loadScripts loads those that a shard lacks. If that fails the client gets
 // NOSCRIPT, as it would from a Cluster.
 func (c *client) loadScripts(shas [][]byte, shards ...*upstream.Shard) {
 	for _, sha := range shas {
@@ -60,9 +68,11 @@ func (c *client) loadScripts(shas [][]byte, shards ...*upstream.Shard) {
 			continue
 		}
 		for _, shard := range shards {
-			if _, tried := s.loaded.Load(shard); !tried {
-				c.session.Release()
-				c.session.Pool().RunOn(shard, &upstream.Request{Frame: s.load, Slot: slot.None})
+			if _, loaded := s.loaded.Load(shard); loaded {
+				continue
+			}
+			c.session.Release()
+			if reply := c.session.Pool().RunOn(shard, &upstream.Request{Frame: s.load, Slot: slot.None}); !resp.IsError(reply.Frame) {
 				s.loaded.Store(shard, true)
 			}
 		}

@@ -44,7 +44,9 @@ func (c *client) spread(spec *command.Spec, cmd resp.Command) bool {
 		if err != nil {
 			return false
 		}
-		c.await(c.prepared(c.sample(spec, cmd)), func() upstream.Reply { return c.scan(cursor, cmd) })
+		if call := c.prepared(c.sample(spec, cmd)); call != nil {
+			c.await(call, func() upstream.Reply { return c.scan(cursor, cmd) })
+		}
 	default:
 		if call := c.prepared(c.sample(spec, cmd)); call != nil {
 			c.await(call, func() upstream.Reply { return c.broadcast(spec, cmd) })

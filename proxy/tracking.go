@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strconv"
 
@@ -163,25 +162,31 @@ type redirector struct {
 
 var (
 	invalidationAsMessage = []byte("*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n")
-	errTargetLeft         = errors.New("the client that was to hear of invalidations has left")
+	redirectBroken        = []byte(">2\r\n$21\r\ntracking-redir-broken\r\n")
 )
 
 func (r *redirector) Read(data []byte) (used int, err error) {
-	if r.to.leaving.Load() {
-		return 0, errTargetLeft
-	}
 	defer r.to.outbox.Flush()
 	for {
 		length, err := r.scanner.Next(data[used:], 1)
 		if length == 0 {
 			return used, err
 		}
-		push := data[used:][:length]
-		if used += length; r.to.listing.profile.Load().resp3 {
-			r.to.outbox.message(push)
-		} else if _, keys := resp.Cut(resp.Elements(push)); r.to.hearsMessages.Load() {
-			r.to.outbox.message(slices.Concat(invalidationAsMessage, keys))
+		r.pass(data[used:][:length])
+		used += length
+	}
+}
+
+func (r *redirector) pass(push []byte) {
+	switch _, keys := resp.Cut(resp.Elements(push)); {
+	case r.to.leaving.Load():
+		if r.from.listing.profile.Load().resp3 {
+			r.from.outbox.invalidation(resp.AppendInt(slices.Clone(redirectBroken), int64(r.to.id())))
 		}
+	case r.to.listing.profile.Load().resp3:
+		r.to.outbox.message(push)
+	case r.to.hearsMessages.Load():
+		r.to.outbox.message(slices.Concat(invalidationAsMessage, keys))
 	}
 }
 

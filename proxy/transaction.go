@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -39,12 +40,13 @@ type transaction struct {
 	answered int // commands of which the client has heard
 	slot     int
 
-	harmful   bool // it mustn't travel on a shared connection
-	standIns  bool
-	selects   bool
-	flags     bool
-	crossSlot bool
-	aborted   bool
+	harmful    bool // it mustn't travel on a shared connection
+	standIns   bool
+	selects    bool
+	identifies *command.Spec // AUTH, HELLO or SELECT, if it has one
+	flags      bool
+	crossSlot  bool
+	aborted    bool
 }
 
 type queued struct {
@@ -82,12 +84,15 @@ func (c *client) multi() {
 	if redis := c.proxy.redis; !redis.Holds(c.mayTransact, c.proxy.config.Cache.MaxAge) {
 		c.barrier()
 		asked := redis.Asking()
-		reply := c.session.Pool().Run(&upstream.Request{Frame: emptyTransaction, Extra: 1, Slot: slot.None})
-		if reply.Frame, _ = resp.Cut(reply.Frame); resp.IsError(reply.Frame) {
+		reply := c.session.Pool().RunOnAny(&upstream.Request{Frame: emptyTransaction, Extra: 1})
+		// Any other failure mustn't leave what follows to run outside a transaction.
+		switch reply.Frame, _ = resp.Cut(reply.Frame); {
+		case reply.LockedOut() || resp.HasError(reply.Frame, "NOPERM", "NOAUTH", "ERR unknown command"):
 			c.pass(reply)
 			return
+		case !resp.IsError(reply.Frame):
+			c.mayTransact = asked
 		}
-		c.mayTransact = asked
 	}
 	c.transaction = &transaction{slot: slot.None}
 	c.answer(report.Local, replyOK)
@@ -115,14 +120,16 @@ func (c *client) queue(spec *command.Spec, cmd resp.Command) {
 	case !spec.Accepts(len(cmd.Args)):
 	case spec.Kind == command.StandIn:
 		q.standIn = c.standIn(spec, cmd.Clone())
+	case spec.Kind == command.Wait: // which can't wait here, nor know of the client's writes
+		q.standIn.finish = func(counts []byte) []byte { return combine(counts, counts, func(_, _ int64) int64 { return 0 }) }
 	case spec.Kind == command.Flag:
 		t.flags = true
 	case spec.Kind == command.Identify:
 		cmd := cmd.Clone()
 		q.standIn.finish = func(reply []byte) []byte { return c.identified(spec, cmd, reply) }
-		t.selects = t.selects || spec.Name == "select"
+		t.selects, t.identifies = t.selects || spec.Name == "select", spec
 	}
-	t.harmful = t.harmful || len(cmd.Frame) > maxSharedFrame || spec.Kind >= command.Alone && spec.Kind != command.StandIn
+	t.harmful = t.harmful || len(cmd.Frame) > maxSharedFrame || !spec.Kind.Shareable() && spec.Kind != command.StandIn
 	t.standIns = t.standIns || q.standIn.finish != nil
 	t.frames, q.standIn.frame = append(t.frames, q.standIn.frame...), nil
 	t.commands = append(t.commands, q)
@@ -142,7 +149,7 @@ func (c *client) cannotQueue(spec *command.Spec, cmd resp.Command) []byte {
 		return resp.Refusal(forOneNode(spec))
 	case spec.Kind == command.Declined:
 		return declined(cmd)
-	case spec.Kind >= command.Subscription:
+	case !spec.Kind.Queueable():
 		return resp.Refusal(spec.Title() + " can't be used inside MULTI")
 	}
 	return nil
@@ -230,6 +237,7 @@ func (c *client) exec(spec *command.Spec, cmd resp.Command) {
 	call.frame = slices.Concat(multiFrame, t.frames, execFrame)
 	call.request.Frame, call.request.Extra = call.frame, len(t.commands)+1
 	call.edit(t.outcome)
+	c.latest = cmp.Or(t.identifies, spec) // whose failure would mislead the client
 	switch {
 	case c.watch != nil:
 		c.await(call, func() upstream.Reply { return c.execWatched(&call.request) })

@@ -13,15 +13,30 @@ import (
 
 // written is where a client has ever written, for WAIT.
 type written struct {
-	everywhere bool
-	slots      *[slot.Count / 64]uint64
+	everywhere  bool
+	slots       *[slot.Count / 64]uint64
+	unconfirmed []custody // since the last WAIT, and that one's own
 
 	// deputy has heatsink's own credentials, for a client that may not write a marker.
 	deputy      *upstream.Pool
 	needsDeputy atomic.Bool
 }
 
-func (w *written) note(keySlot int) {
+// custody is a shard that took a write, and its count of outages then.
+type custody struct {
+	shard   *upstream.Shard
+	outages uint64
+}
+
+// broken reports whether the shard may have lost the write. A marker on its
+// successor would vouch for nothing.
+func (c custody) broken() bool { return c.shard.Gone() || c.shard.Outages() != c.outages }
+
+func (w *written) note(redis *upstream.Redis, keySlot int) {
+	owner := redis.Owner(max(keySlot, 0))
+	if !slices.ContainsFunc(w.unconfirmed, func(c custody) bool { return c.shard == owner }) {
+		w.unconfirmed = append(w.unconfirmed, custody{owner, owner.Outages()})
+	}
 	if keySlot == slot.None {
 		w.everywhere = true
 		return
@@ -66,6 +81,11 @@ func (c *client) wait(cmd resp.Command) {
 		return
 	}
 	redis, w := c.proxy.redis, &c.written
+	doubtful := slices.ContainsFunc(w.unconfirmed, custody.broken)
+	if w.unconfirmed = nil; doubtful {
+		c.refuse("Redis has failed over or been away since this client wrote, so those writes can't be confirmed")
+		return
+	}
 	if w.deputy == nil {
 		w.deputy = redis.OwnAside(0, (*privateWatcher)(c))
 	}
@@ -73,6 +93,9 @@ func (c *client) wait(cmd resp.Command) {
 	shards := w.shards(redis)
 	if job.marked = len(shards) > 0; !job.marked {
 		shards = []*upstream.Shard{redis.AnyShard()}
+	}
+	for _, shard := range shards { // this WAIT may give up, and be followed by another
+		w.unconfirmed = append(w.unconfirmed, custody{shard, shard.Outages()})
 	}
 	resume := c.suspend(c.callFor(slot.None), job.private, job.deputy)
 	go func() { resume(merge(command.AllLeast, upstream.SideBySide(shards, job.on))) }() // the client waits for resume

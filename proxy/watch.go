@@ -120,7 +120,14 @@ func (c *client) stopWatching(done *upstream.Shard) {
 
 func (c *client) unwatch(spec *command.Spec, cmd resp.Command) {
 	if c.watch == nil {
-		c.send(c.newCall(c.sample(spec, cmd)), false)
+		call := c.newCall(c.sample(spec, cmd))
+		call.edit(func(reply []byte) []byte {
+			if resp.HasError(reply, "BUSY") { // Redis takes it even so
+				return replyOK
+			}
+			return reply
+		})
+		c.send(call, false)
 		return
 	}
 	c.barrier()

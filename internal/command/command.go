@@ -90,6 +90,20 @@ func (k Kind) Writes() bool {
 // Changes reports whether it matters to anyone that the command has run.
 func (k Kind) Changes() bool { return k.Writes() || k == Effect || k == Rights }
 
+// Shareable reports whether the command may travel on a shared connection as it is.
+func (k Kind) Shareable() bool { return k < Alone }
+
+// AboutConnection reports whether heatsink must do more than pass the command on.
+func (k Kind) AboutConnection() bool { return k > Alone }
+
+// Queueable reports whether the command may be in a transaction.
+func (k Kind) Queueable() bool { return k < Subscription }
+
+// Shapes reports whether the command changes what its client's later ones mean.
+func (k Kind) Shapes() bool {
+	return k == Identify || k == Multi || k == Watch || k == Tracking || k == ReplyMode || k == Flag
+}
+
 // Spec is a row of the command table.
 type Spec struct {
 	// Name is in lower case; a subcommand's is "parent|child".

@@ -89,6 +89,7 @@ var groups = []struct {
 
 	{kind: Alone, spread: AllUntilOne, commands: `script|kill/2 function|kill/2`},
 	{kind: Alone, spread: AllAgree, commands: `client|unpause/2`},
+	{kind: Alone, commands: `function|stats/2`},
 	{kind: Alone, spread: OneNode, commands: `shutdown/-1`},
 	{kind: Blocking, keys: allButLast, commands: `blpop/-3 brpop/-3 bzpopmax/-3 bzpopmin/-3`},
 	{kind: Blocking, keys: firstTwo, commands: `blmove/6 brpoplpush/4`},

@@ -11,7 +11,7 @@ import (
 	"github.com/heatsink/heatsink/internal/resp"
 )
 
-// hedgeAfter is how long Ask gives one shard before it turns to the rest.
+// hedgeAfter is how long RunOnAny gives one shard before it turns to the rest.
 const hedgeAfter = 50 * time.Millisecond
 
 var pingFrame = resp.Frame("PING")
@@ -67,21 +67,31 @@ func (r *Redis) Admission(maxAge time.Duration) (refusal []byte) {
 	return answer.([]byte)
 }
 
+// unwelcome begins what Redis says to a connection that it is about to close.
+var unwelcome = []string{"DENIED", "ERR max number of clients"}
+
 func turnsAway(reply []byte) bool {
-	return resp.HasError(reply, "NOAUTH", "DENIED", "ERR max number of clients")
+	return resp.HasError(reply, "NOAUTH") || resp.HasError(reply, unwelcome...)
 }
 
-// Ask runs a command that changes nothing but its connection, on a new one. Any
-// shard can answer it, so a dead one doesn't hold it up.
-func (r *Redis) Ask(identity Identity, frame []byte) (reply Reply) {
-	layout := r.layout.Load()
+// Ask runs a command that changes nothing but its connection, on a new one.
+func (r *Redis) Ask(identity Identity, frame []byte) Reply {
+	pool := r.Aside(identity)
+	defer pool.Close()
+	reply := pool.RunOnAny(&Request{Frame: frame})
+	reply.Failed = reply.Failed || resp.HasError(reply.Frame, unwelcome...)
+	return reply
+}
+
+// RunOnAny runs harmless commands on whichever shard answers first, and waits.
+func (p *Pool) RunOnAny(r *Request) (reply Reply) {
+	layout := p.redis.layout.Load()
 	if layout.unknown != nil {
 		return Reply{Frame: layout.unknown, Failed: true}
 	}
-	pool, replies := r.Aside(identity), make(Await, len(layout.shards))
-	defer pool.Close()
+	replies := make(Await, len(layout.shards))
 	first := layout.anyShard()
-	pool.link(first).Send(&Request{Frame: frame, To: replies})
+	p.link(first).Send(r.again(replies))
 	unanswered := len(layout.shards)
 	select {
 	case reply = <-replies:
@@ -92,7 +102,7 @@ func (r *Redis) Ask(identity Identity, frame []byte) (reply Reply) {
 	}
 	for _, shard := range layout.shards {
 		if shard != first {
-			pool.link(shard).Send(&Request{Frame: frame, To: replies})
+			p.link(shard).Send(r.again(replies))
 		}
 	}
 	for range unanswered {

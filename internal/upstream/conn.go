@@ -80,11 +80,27 @@ func (c *conn) send(requests queue) bool {
 	return true
 }
 
-func (c *conn) enqueue(requests queue) {
+func (c *conn) wakeWriter() {
 	if c.unwritten == nil {
 		c.unwritten = sock.Buffer()
 		c.wake <- struct{}{} // never blocks: the writer takes this before it takes the buffer
 	}
+}
+
+// blankLine is no command and gets no reply, but Redis no longer sees the connection as idle.
+var blankLine = []byte("\r\n")
+
+func (c *conn) touch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.socket != nil && !c.ended {
+		c.wakeWriter()
+		c.unwritten = append(c.unwritten, blankLine...)
+	}
+}
+
+func (c *conn) enqueue(requests queue) {
+	c.wakeWriter()
 	for r := requests.head; r != nil; r = r.next {
 		c.unwritten = append(c.unwritten, r.Frame...)
 		if r.Script {
@@ -214,8 +230,12 @@ func (c *conn) deliver(frame []byte) {
 		}
 		return
 	}
-	if resp.HasError(frame, "READONLY") { // the primary may be elsewhere now
+	switch {
+	case frame[0] != '-':
+	case resp.HasError(frame, "READONLY", "CLUSTERDOWN"): // the primary may be elsewhere now
 		c.link.redis.refreshSoon()
+	case resp.HasError(frame, "BUSY "):
+		c.link.shard.noteBusy()
 	}
 	if extra := c.taken.head.Extra; extra > 0 && c.link.watcher != nil {
 		if c.group, c.grouped = append(c.group, frame...), c.grouped+1; c.grouped <= extra {

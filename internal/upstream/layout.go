@@ -23,7 +23,7 @@ type layout struct {
 
 func (l *layout) anyShard() *Shard {
 	for _, shard := range l.shards {
-		if shard.Reachable() {
+		if shard.available() {
 			return shard
 		}
 	}

@@ -87,6 +87,14 @@ func (l *Link) send(requests queue) {
 	}
 }
 
+func (l *Link) touch() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.conn != nil {
+		l.conn.touch()
+	}
+}
+
 // Close fails what is unanswered, and whatever is sent later.
 func (l *Link) Close() { l.close(func(c *conn) { c.abort(errClosed) }) }
 

@@ -126,6 +126,15 @@ func (p *Pool) Connections() map[*Shard]int64 {
 	return ids
 }
 
+// Touch keeps Redis from closing a private pool's connections as idle.
+func (p *Pool) Touch() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, link := range p.links {
+		link.touch()
+	}
+}
+
 // HangUp makes Redis drop a private pool's blocked commands, and refuses new ones.
 // Unlike Close, it loses no reply that is on its way.
 func (p *Pool) HangUp() {

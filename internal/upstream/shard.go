@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/heatsink/heatsink/internal/mono"
 )
 
 // leavingGrace lets a shard that has left answer what it was sent.
@@ -27,8 +29,9 @@ type Shard struct {
 	ctx context.Context // of its connections
 	end context.CancelCauseFunc
 
-	commands, failures atomic.Uint64
-	unreachable, gone  atomic.Bool
+	commands, failures, outages atomic.Uint64
+	busyAt                      atomic.Int64 // when it last said BUSY, as a mono.Time
+	unreachable, gone           atomic.Bool
 }
 
 // Gone reports whether the shard has stopped being one of the primaries.
@@ -37,10 +40,22 @@ func (s *Shard) Gone() bool { return s.gone.Load() }
 // Reachable reports whether the last attempt to connect succeeded.
 func (s *Shard) Reachable() bool { return !s.unreachable.Load() }
 
+// Outages counts the times that the shard has turned unreachable.
+func (s *Shard) Outages() uint64 { return s.outages.Load() }
+
+func (s *Shard) noteBusy() { s.busyAt.Store(int64(mono.Now())) }
+
+// available reports whether the shard is a good place for a command that any could run.
+func (s *Shard) available() bool {
+	busyAt := mono.Time(s.busyAt.Load())
+	return s.Reachable() && (busyAt == 0 || mono.Now().Sub(busyAt) > time.Second)
+}
+
 func (s *Shard) setReachable(log *slog.Logger, cause error) {
 	switch {
 	case errors.Is(cause, errClosed) || s.unreachable.Swap(cause != nil) == (cause != nil):
 	case cause != nil:
+		s.outages.Add(1)
 		log.Warn("can't reach Redis", "shard", s.Addr, "error", cause)
 	default:
 		log.Info("Redis is back", "shard", s.Addr)

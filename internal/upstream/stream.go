@@ -64,6 +64,9 @@ func (s *Stream) Write(data []byte) {
 	}
 }
 
+// Touch keeps Redis from closing the connection as idle.
+func (s *Stream) Touch() { s.Write(blankLine) }
+
 // LoseAfterTimeout ends the Stream unless the timer is stopped within redis.timeout.
 func (s *Stream) LoseAfterTimeout() *time.Timer {
 	return time.AfterFunc(s.link.redis.timeout, func() { s.abort(s.link.redis.overdue()) })

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/journal"
 	"github.com/heatsink/heatsink/internal/ledger"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/report"
@@ -52,13 +53,15 @@ type Parts interface {
 // Merging returns a Counter that merges. If parts isn't nil, batches go there
 // when they can.
 func Merging(book *ledger.Book, parts Parts) *Counter {
-	return &Counter{book: book, maxAge: book.Ledger.Config.Cache.MaxAge, parts: parts, lanes: map[laneID]*lane{}}
+	return &Counter{book: book, maxAge: book.Ledger.Config().Cache.MaxAge, parts: parts, lanes: map[laneID]*lane{}}
 }
 
 // Deferring returns a Counter that defers while hot says so, and merges when it can't.
-func Deferring(book *ledger.Book, hot func() bool) *Counter {
+// disk may be nil.
+func Deferring(book *ledger.Book, disk *journal.Journal, hot func() bool) *Counter {
 	c := Merging(book, nil)
-	c.deferral = newDeferral(book, hot)
+	c.deferral = &deferral{book: book, journal: disk}
+	c.deferral.keep(hot)
 	return c
 }
 
@@ -91,6 +94,12 @@ func (c *Counter) Defer(inc Increment) (estimate int64, ok bool) {
 	}
 	return estimate, ok
 }
+
+// Journaled reports whether the reply to a deferred increment must wait for a Commit.
+func (c *Counter) Journaled() bool { return c.deferral.journal != nil }
+
+// Commit has the increments that Defer has taken written to the journal.
+func (c *Counter) Commit() *journal.Group { return c.deferral.commit() }
 
 // Send gets an increment to Redis, with others if it can. request is the command
 // as the client sent it, and its receiver gets the reply.

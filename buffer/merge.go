@@ -77,7 +77,7 @@ func (l *lane) request(sum int64, to upstream.Receiver) *upstream.Request {
 	if l.id.inHash {
 		args = []string{"HINCRBY", book.Key, l.id.field, formatInt(sum)}
 	}
-	return &upstream.Request{Frame: resp.Frame(args...), Slot: book.Slot, Writes: true, To: to}
+	return &upstream.Request{Frame: resp.Frame(args...), Slot: book.Slot, Keys: upstream.Fingerprint(0, []byte(book.Key)), Writes: true, To: to}
 }
 
 func (l *lane) dispatch(line *upstream.Line[member], where destination, batch upstream.Batch[member]) {

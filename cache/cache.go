@@ -32,7 +32,7 @@ import (
 type Cache struct {
 	redis   *upstream.Redis
 	log     *slog.Logger
-	maxAge  time.Duration
+	maxAge  atomic.Int64 // a time.Duration, for the keys to come
 	entries *store
 	flights singleflight.Group
 
@@ -45,17 +45,22 @@ type Cache struct {
 
 // New returns an empty cache.
 func New(redis *upstream.Redis, settings config.Cache, log *slog.Logger) *Cache {
-	return &Cache{
-		redis: redis, log: log, maxAge: settings.MaxAge,
-		entries: newStore(settings.Size), trackers: map[trackerID]*tracker{},
-	}
+	c := &Cache{redis: redis, log: log, entries: newStore(settings.Size), trackers: map[trackerID]*tracker{}}
+	c.Configure(settings)
+	return c
+}
+
+// Configure changes the settings. A Key keeps the max_age that it began with.
+func (c *Cache) Configure(settings config.Cache) {
+	c.maxAge.Store(int64(settings.MaxAge))
+	c.entries.resize(settings.Size)
 }
 
 // Tick frees old entries and keeps the tracking connections alive. Call it a few
 // times a second.
 func (c *Cache) Tick() {
 	now := mono.Now()
-	c.entries.sweep(now.Add(-c.maxAge))
+	c.entries.sweep(now.Add(-time.Duration(c.maxAge.Load())))
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

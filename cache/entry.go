@@ -38,7 +38,7 @@ func (e *entry) lifetime(now mono.Time) time.Duration {
 	case e.expiryKnown && now >= mono.Time(k.expiresAt.Load()):
 		return 0
 	case k.pushes.Load() == e.pushes && (e.registered || e.reply.Load() == nil):
-		return k.cache.maxAge
+		return k.maxAge
 	}
 	return k.maxStale
 }

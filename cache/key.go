@@ -19,12 +19,13 @@ const maxWasted = 6
 
 // Key is what the cache knows of one hot key.
 type Key struct {
-	cache     *Cache
-	db        int
-	name      string
-	slot      int
-	shareOnly bool
-	maxStale  time.Duration
+	cache            *Cache
+	db               int
+	name             string
+	slot             int
+	shareOnly        bool
+	maxAge, maxStale time.Duration
+	fingerprint      uint64
 
 	// writes moves for what no max_stale excuses: a write through this process, an
 	// expiry, a lost tracking connection. pushes counts what others have written.
@@ -58,11 +59,13 @@ type view struct {
 // Key starts serving a key under a policy. The caller must tell writes of every
 // write to it that goes through this process.
 func (c *Cache) Key(db int, name string, policy config.Policy, writes *epoch.Clock) *Key {
+	maxAge := time.Duration(c.maxAge.Load())
 	k := &Key{
 		cache: c, db: db, name: name, slot: slot.Of([]byte(name)), writes: writes,
+		fingerprint: upstream.Fingerprint(0, []byte(name)), maxAge: maxAge,
 		shareOnly: policy.Reads == config.ReadsShared,
 		// Past max_age a client's rights must be checked again, whatever the rule.
-		maxStale: min(policy.MaxStale, c.maxAge),
+		maxStale: min(policy.MaxStale, maxAge),
 		lines:    map[lineID]*upstream.Line[upstream.Receiver]{},
 	}
 	k.expiresAt.Store(int64(mono.Never))

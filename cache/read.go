@@ -107,7 +107,7 @@ func (k *Key) Prefetch(read Read) {
 
 func (k *Key) newEntry(id entryID, frame []byte) *entry {
 	e := &entry{id: id, view: k.look(), sentAt: mono.Now(), refreshPoint: refreshPoint()}
-	e.request = upstream.Request{Frame: bytes.Clone(frame), Slot: k.slot, To: e}
+	e.request = upstream.Request{Frame: bytes.Clone(frame), Slot: k.slot, Keys: k.fingerprint, To: e}
 	return e
 }
 

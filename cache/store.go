@@ -3,6 +3,7 @@ package cache
 import (
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
@@ -30,7 +31,7 @@ type entryID struct {
 // store is an LRU bounded by bytes.
 type store struct {
 	shards     []storeShard
-	shardBytes int
+	shardBytes atomic.Int64
 }
 
 type storeShard struct {
@@ -42,7 +43,7 @@ type storeShard struct {
 
 func newStore(size int) *store {
 	count := min(max(size/minShardBytes, 1), maxShards)
-	s := &store{shards: make([]storeShard, count), shardBytes: size / count}
+	s := &store{shards: make([]storeShard, count)}
 	for i := range s.shards {
 		shard := &s.shards[i]
 		// The library counts entries, so it gets no limit; and a positive one can't fail.
@@ -50,6 +51,9 @@ func newStore(size int) *store {
 	}
 	return s
 }
+
+// resize takes effect as replies are stored.
+func (s *store) resize(size int) { s.shardBytes.Store(int64(size / len(s.shards))) }
 
 func (s *store) shard(id entryID) *storeShard { return &s.shards[id.command%uint64(len(s.shards))] }
 
@@ -62,7 +66,7 @@ func (s *store) get(id entryID) *entry {
 }
 
 // fits reports whether a reply is small enough to leave room for others.
-func (s *store) fits(size int) bool { return size <= s.shardBytes/2 }
+func (s *store) fits(size int) bool { return size <= int(s.shardBytes.Load())/2 }
 
 // put stores e, or stores it again at a new size, unless a later fetch has its place.
 func (s *store) put(e *entry, replySize int) {
@@ -75,7 +79,7 @@ func (s *store) put(e *entry, replySize int) {
 	shard.lru.Remove(e.id) // a plain replacement wouldn't run the evict hook
 	e.size = entryOverhead + len(e.request.Frame) + replySize
 	shard.lru.Add(e.id, e)
-	for shard.bytes += e.size; shard.bytes > s.shardBytes; shard.evictions++ {
+	for shard.bytes += e.size; shard.bytes > int(s.shardBytes.Load()); shard.evictions++ {
 		shard.lru.RemoveOldest()
 	}
 }

@@ -25,7 +25,6 @@ type Config struct {
 	Limits Limits
 
 	observe bool
-	journal string
 	rules   []rule
 }
 
@@ -71,7 +70,14 @@ type Cache struct {
 
 // Buffer is for deferred increments.
 type Buffer struct {
-	Interval time.Duration
+	Interval    time.Duration
+	Journal     string // a directory, none, or empty if nothing may be deferred
+	FsyncAlways bool
+}
+
+// JournalDir returns the journal's directory, if there is to be a journal.
+func (b Buffer) JournalDir() (dir string, ok bool) {
+	return b.Journal, b.Journal != "" && b.Journal != "none"
 }
 
 // Salt is for salted counters.
@@ -84,6 +90,7 @@ type Salt struct {
 
 // Limits bounds what clients can make heatsink hold.
 type Limits struct {
+	Clients      int
 	ClientMemory int
 }
 
@@ -96,7 +103,7 @@ func defaults() *Config {
 		Cache:  Cache{Size: 64 << 20, MaxAge: time.Second},
 		Buffer: Buffer{Interval: 100 * time.Millisecond},
 		Salt:   Salt{RatePerPart: 5000, MaxWidth: 32, FoldInterval: time.Second, Cooldown: time.Minute},
-		Limits: Limits{ClientMemory: 1 << 30},
+		Limits: Limits{Clients: 20_000, ClientMemory: 192 << 20},
 	}
 }
 
@@ -166,9 +173,9 @@ func nonEmpty(texts []string) []string {
 func (c *Config) check() error {
 	var problems []error
 	for _, r := range c.rules {
-		if r.policy.Increments == IncrementsDeferred && c.journal == "" {
-			problems = append(problems, fmt.Errorf("%s: deferring increments needs --journal none or buffer.journal: none, "+
-				"to accept that a crash loses up to buffer.interval of them", r.origin))
+		if r.policy.Increments == IncrementsDeferred && c.Buffer.Journal == "" {
+			problems = append(problems, fmt.Errorf("%s: deferring increments needs --journal or buffer.journal: a directory, "+
+				"or none to accept that a crash loses up to buffer.interval of them", r.origin))
 		}
 		if r.policy.Salt > c.Salt.MaxWidth {
 			problems = append(problems, fmt.Errorf("%s: salt: %d is above salt.max_width, which is %d", r.origin, r.policy.Salt, c.Salt.MaxWidth))

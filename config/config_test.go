@@ -33,7 +33,7 @@ func TestAMistakeIsRefusedWithItsLineAndWhatWasExpected(t *testing.T) {
 		"rules:\n  - match: [ab]":                                  `quote it`,
 		"rules:\n  - match: a\n    reads: maybe":                   `line 3: reads: expected cached, shared or direct, not "maybe"`,
 		"rules:\n  - {match: a, salt: auto, increments: deferred}": `line 2: salt and increments: deferred can't be in one rule`,
-		"rules:\n  - {match: a, increments: deferred}":             `line 2: deferring increments needs --journal none`,
+		"rules:\n  - {match: a, increments: deferred}":             `line 2: deferring increments needs --journal or buffer.journal`,
 		"rules:\n  - {match: a, salt: 64}":                         `above salt.max_width`,
 		"mode: active\n---\nmode: observe":                         `line 3: a second YAML document`,
 		"redis: {tls: {ca_file: ca.pem}}":                          `must begin rediss://`,

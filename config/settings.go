@@ -54,11 +54,13 @@ func (c *Config) settings() settings {
 		{"cache.size", size(&c.Cache.Size)},
 		{"cache.max_age", duration(&c.Cache.MaxAge, time.Millisecond)},
 		{"buffer.interval", duration(&c.Buffer.Interval, time.Millisecond)},
-		{"buffer.journal", journal(&c.journal)},
+		{"buffer.journal", journal(&c.Buffer.Journal)},
+		{"buffer.fsync", either(&c.Buffer.FsyncAlways, "interval", "always")},
 		{"salt.rate_per_part", count(&c.Salt.RatePerPart, 1000*million)},
 		{"salt.max_width", count(&c.Salt.MaxWidth, maxWidth)},
 		{"salt.fold_interval", duration(&c.Salt.FoldInterval, time.Millisecond)},
 		{"salt.cooldown", duration(&c.Salt.Cooldown, time.Millisecond)},
+		{"limits.clients", count(&c.Limits.Clients, million)},
 		{"limits.client_memory", size(&c.Limits.ClientMemory)},
 	}
 }

@@ -62,8 +62,11 @@ func keyPrefix(at *string) value {
 }
 
 func journal(at *string) value {
-	return scalar[string]{at, "none (this version keeps no journal on disk)", func(s string) (string, bool) {
-		return s, s == "" || s == "none"
+	return scalar[string]{at, "a directory, or none", func(s string) (string, bool) {
+		if strings.EqualFold(s, "none") {
+			return "none", true
+		}
+		return s, !isOff(s) && !slices.Contains([]string{"no", "on", "yes", "true"}, strings.ToLower(s))
 	}, strconv.Quote}
 }
 
@@ -100,14 +103,17 @@ func isPort(s string) bool {
 	return err == nil
 }
 
-func mode(observe *bool) value {
-	return scalar[bool]{observe, "active or observe", func(s string) (bool, bool) {
-		return s == "observe", s == "observe" || s == "active"
-	}, func(observe bool) string {
-		if observe {
-			return "observe"
+func mode(observe *bool) value { return either(observe, "active", "observe") }
+
+// either takes one word for false and another for true.
+func either(at *bool, no, yes string) value {
+	return scalar[bool]{at, no + " or " + yes, func(s string) (bool, bool) {
+		return s == yes, s == yes || s == no
+	}, func(on bool) string {
+		if on {
+			return yes
 		}
-		return "active"
+		return no
 	}}
 }
 

@@ -39,6 +39,7 @@ cache:
 buffer:
   interval: 100ms
   journal: ""
+  fsync: interval
 
 salt:
   rate_per_part: 5000
@@ -47,7 +48,8 @@ salt:
   cooldown: 1m
 
 limits:
-  client_memory: 1gb
+  clients: 20000
+  client_memory: 192mb
 
 rules:
   # - match: "lock:*"
@@ -55,7 +57,7 @@ rules:
   # - match: "likes:*"
   #   salt: auto
   #   max_stale: 1s
-  # - match: "views:*"        # also needs buffer.journal: none
+  # - match: "views:*"        # also needs buffer.journal
   #   increments: deferred
   # - match: "session:*"
   #   redact: true

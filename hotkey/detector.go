@@ -51,17 +51,15 @@ type Options[S any] struct {
 
 // Detector watches the keys of every command.
 type Detector[S any] struct {
-	options         Options[S]
-	limits          config.Hotkey
-	pinned          func(name []byte) bool
-	lowestThreshold uint32
-	bytesPerRequest int // a reply this large weighs as much as a request
+	options Options[S]
+	tuning  atomic.Pointer[tuning]
 
 	keys     table[S]
 	thinning atomic.Uint32 // one command in thinning+1 is sampled
 	full     atomic.Bool   // no more keys can be admitted
 
 	mu         sync.Mutex
+	limits     config.Hotkey
 	sketch     sketch
 	samples    int
 	tickedAt   mono.Time
@@ -70,18 +68,37 @@ type Detector[S any] struct {
 	admitted   int
 }
 
+// tuning is the settings that are read without the lock.
+type tuning struct {
+	pinned          func(name []byte) bool
+	lowestThreshold uint32
+	bytesPerRequest int // a reply this large weighs as much as a request
+}
+
+func (t *tuning) pins(name []byte) bool { return t.pinned != nil && t.pinned(name) }
+
 // New returns a Detector that knows no key.
 func New[S any](options Options[S]) *Detector[S] {
 	if options.now == nil {
 		options.now, options.random = mono.Now, rand.Uint32
 	}
-	limits := options.Config.Hotkey
-	lowest := options.Config.LowestThreshold()
-	return &Detector[S]{
-		options: options, limits: limits, pinned: options.Config.Pinned(),
-		lowestThreshold: uint32(lowest), bytesPerRequest: max(1, limits.Bandwidth/lowest),
-		keys:     newTable[S](limits.MaxKeys + maxCandidates),
+	d := &Detector[S]{
+		options: options, keys: newTable[S](options.Config.Hotkey.MaxKeys + maxCandidates),
 		tickedAt: options.now(), halvedAt: options.now(),
+	}
+	d.Configure(options.Config)
+	return d
+}
+
+// Configure changes the settings. The keys that are hot stay so until they cool.
+func (d *Detector[S]) Configure(settings *config.Config) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.options.Config, d.limits = settings, settings.Hotkey
+	lowest := settings.LowestThreshold()
+	d.tuning.Store(&tuning{settings.Pinned(), uint32(lowest), max(1, d.limits.Bandwidth/lowest)})
+	for k := range d.keys.all() {
+		k.threshold = uint64(settings.PolicyFor([]byte(k.name)).Threshold)
 	}
 }
 
@@ -118,7 +135,7 @@ func (d *Detector[S]) ObserveReply(k *Key[S], db int, name []byte, size int) {
 	switch {
 	case k != nil:
 		d.count(k, size)
-	case size >= d.bytesPerRequest:
+	case size >= d.tuning.Load().bytesPerRequest:
 		d.consider(hashOf(db, name), db, name, size)
 	}
 }
@@ -128,7 +145,7 @@ func (d *Detector[S]) count(k *Key[S], size int) {
 	if k.Hot() || d.full.Load() && k.State() == nil {
 		return
 	}
-	if k.provedHot() || d.pinned != nil && d.pinned([]byte(k.name)) {
+	if k.provedHot() || d.tuning.Load().pins([]byte(k.name)) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.promote(k)
@@ -140,14 +157,15 @@ func (d *Detector[S]) consider(hash uint64, db int, name []byte, size int) *Key[
 	if len(name) > maxName {
 		return nil
 	}
-	if d.pinned != nil && !d.full.Load() && d.pinned(name) {
+	t := d.tuning.Load()
+	if !d.full.Load() && t.pins(name) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		return d.nominate(hash, db, name, true)
 	}
 	// A large request stands for several, and is that much likelier to be sampled.
 	const heaviest = 1 << 16
-	weight, thinning := uint32(min(1+size/d.bytesPerRequest, heaviest)), d.thinning.Load()
+	weight, thinning := uint32(min(1+size/t.bytesPerRequest, heaviest)), d.thinning.Load()
 	if d.options.random()&thinning >= weight || !d.mu.TryLock() {
 		return nil
 	}
@@ -158,8 +176,8 @@ func (d *Detector[S]) consider(hash uint64, db int, name []byte, size int) *Key[
 
 	// A few samples prove nothing when each stands for many requests.
 	const fewest, fewestIfStrong = 3, 8
-	requests, threshold := uint64(samples)*uint64(every), uint64(d.lowestThreshold)
-	if samples < min(fewest, d.lowestThreshold) || 4*requests < threshold {
+	requests, threshold := uint64(samples)*uint64(every), uint64(t.lowestThreshold)
+	if samples < min(fewest, t.lowestThreshold) || 4*requests < threshold {
 		return nil
 	}
 	return d.nominate(hash, db, name, samples >= fewestIfStrong && requests >= 2*threshold)

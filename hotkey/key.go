@@ -40,6 +40,9 @@ func (k *Key[S]) Hot() bool { return k.hot.Load() }
 // State returns what Options.Admit made for the key, or nil for a candidate.
 func (k *Key[S]) State() *S { return k.state.Load() }
 
+// Replace gives a key that has a state another one. It mustn't run beside Tick.
+func (k *Key[S]) Replace(state *S) { k.state.Store(state) }
+
 type totals struct{ reads, writes, bytes uint64 }
 
 func (k *Key[S]) totals() totals { return totals{k.reads.Load(), k.writes.Load(), k.bytes.Load()} }

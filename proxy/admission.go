@@ -11,7 +11,7 @@ import (
 // checkAdmission finds out whether Redis would serve a new connection that sent
 // no AUTH. The shared one proves nothing: it may be older than the password.
 func (c *client) checkAdmission() {
-	c.setBarred(c.proxy.redis.Admission(c.proxy.config.Cache.MaxAge))
+	c.setBarred(c.proxy.redis.Admission(c.proxy.settings().Cache.MaxAge))
 }
 
 func (c *client) setBarred(reply []byte) {

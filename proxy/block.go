@@ -27,7 +27,7 @@ func (c *client) block(spec *command.Spec, cmd resp.Command) {
 	call := c.newCall(r)
 	for _, key := range r.keys {
 		if err := c.follow(call, stateOf(key)); err != nil {
-			c.abandon(call, err)
+			c.fail(call, err)
 			return
 		}
 	}

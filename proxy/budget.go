@@ -5,6 +5,10 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/resp"
 )
 
 // trifle is what a holding may change by before the budget hears of it, so that
@@ -12,18 +16,24 @@ import (
 const trifle = 16 << 10
 
 // budget bounds the memory that clients hold together: commands that are still
-// arriving, and replies that they haven't read. A client can't be made to wait for
-// room, because some drivers write a whole pipeline before they read.
+// arriving, and replies that they haven't read.
 type budget struct {
-	limit    int64
-	used     atomic.Int64
-	exceeded chan struct{}
+	limit, used atomic.Int64
+	exceeded    chan struct{}
 }
 
 // share is one client's part of the budget.
 type share struct {
-	budget *budget
-	used   atomic.Int64
+	budget  *budget
+	used    atomic.Int64
+	movedAt atomic.Int64 // when used last changed, as a mono.Time
+}
+
+// blame weighs what a client holds by how long that has stood still, so that one which
+// has stopped reading goes before one that is busy with a large value.
+func (s *share) blame(now mono.Time) int64 {
+	const longest = 100 * time.Millisecond
+	return s.used.Load() * (1 + min(now.Sub(mono.Time(s.movedAt.Load())), longest).Milliseconds())
 }
 
 // holding is one buffer's part of a share. Its owner guards it.
@@ -42,7 +52,8 @@ func (h *holding) set(bytes int) {
 	}
 	h.reported = bytes
 	h.share.used.Add(change)
-	if b := h.share.budget; b.used.Add(change) > b.limit && change > 0 {
+	h.share.movedAt.Store(int64(mono.Now()))
+	if b := h.share.budget; b.used.Add(change) > b.limit.Load() && change > 0 {
 		select {
 		case b.exceeded <- struct{}{}:
 		default:
@@ -50,22 +61,46 @@ func (h *holding) set(bytes int) {
 	}
 }
 
-// shed drops the clients that hold most, until the rest are within the budget.
+// argumentOverhead is about what it takes to keep track of one argument.
+const argumentOverhead = 64
+
+// sizeOf returns the memory that the client's unparsed bytes stand for.
+func (c *client) sizeOf(unparsed int) int {
+	if unparsed == 0 {
+		return 0
+	}
+	return unparsed + c.parser.Arguments()*argumentOverhead
+}
+
+// checkSize tells the client why, if its unfinished command is too large even alone.
+func (c *client) checkSize(unparsed int) error {
+	size, limit := int64(c.sizeOf(unparsed)), c.proxy.budget.limit.Load()
+	if size <= limit {
+		return nil
+	}
+	c.proxy.dropped.Add(1)
+	c.proxy.warnings.memory.warn(c.proxy.log, "dropped a client whose command was too large",
+		"client", c.socket.RemoteAddr().String(), "bytes", size, "limits.client_memory", limit)
+	return resp.ProtocolError("the command is larger than heatsink's limits.client_memory")
+}
+
+// shed drops the clients that are most to blame, until the rest are within the budget.
 func (p *Proxy) shed() {
-	held, total := map[*client]int64{}, int64(0)
+	held, total, limit := map[*client]int64{}, int64(0), p.budget.limit.Load()
+	blame, now := map[*client]int64{}, mono.Now()
 	for _, c := range p.allClients() {
 		if used := c.share.used.Load(); used > 0 && !c.outbox.dropped() {
-			held[c] = used
+			held[c], blame[c] = used, c.share.blame(now)
 			total += used
 		}
 	}
-	for _, c := range slices.SortedFunc(maps.Keys(held), func(a, b *client) int { return cmp.Compare(held[b], held[a]) }) {
-		if total <= p.budget.limit {
+	for _, c := range slices.SortedFunc(maps.Keys(held), func(a, b *client) int { return cmp.Compare(blame[b], blame[a]) }) {
+		if total <= limit {
 			return
 		}
 		p.dropped.Add(1)
-		p.log.Warn("dropped the client that held most, in unread replies or an unfinished command", "client", c.socket.RemoteAddr().String(),
-			"bytes", held[c], "all_clients", total, "limits.client_memory", p.budget.limit)
+		p.warnings.memory.warn(p.log, "dropped a client for its unread replies or its unfinished command", "client", c.socket.RemoteAddr().String(),
+			"bytes", held[c], "all_clients", total, "limits.client_memory", limit)
 		c.drop()
 		total -= held[c]
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/epoch"
 	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
@@ -41,8 +42,13 @@ var calls = sync.Pool{New: func() any { return new(call) }}
 
 func (c *client) newCall(r *request) *call {
 	call := c.callFor(c.slotOf(r))
-	call.frame = append(call.frame, r.Frame...)
+	if len(r.Frame) > maxSharedFrame { // so large that it isn't in a buffer that is used again
+		call.frame = r.Frame
+	} else {
+		call.frame = append(call.frame, r.Frame...)
+	}
 	call.request.Frame, call.request.Writes = call.frame, r.spec.Kind.Writes()
+	call.noteKeys(r)
 	if r.spec.Kind.Reads() && len(r.names) == 1 {
 		call.key, call.db, call.name = r.keys[0], c.session.DB(), append(call.name, r.names[0]...)
 	}
@@ -53,6 +59,14 @@ func (c *client) callFor(keySlot int) *call {
 	call := calls.Get().(*call)
 	call.client, call.request = c, upstream.Request{Slot: keySlot, To: call}
 	return call
+}
+
+func (call *call) noteKeys(r *request) {
+	if call.request.Slot != slot.None {
+		for _, name := range r.names {
+			call.request.Keys = upstream.Fingerprint(call.request.Keys, name)
+		}
+	}
 }
 
 func (call *call) begin(clock *epoch.Clock) {
@@ -121,8 +135,8 @@ func (call *call) end() {
 	}
 }
 
-// abandon answers a call that couldn't be prepared.
-func (c *client) abandon(call *call, err error) {
+// fail answers a call that couldn't be prepared.
+func (c *client) fail(call *call, err error) {
 	call.end()
 	recycle(call)
 	c.refuse(err.Error())

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/guard"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
@@ -31,7 +33,9 @@ type client struct {
 
 	current    request
 	latest     *command.Spec
-	pipelining bool // more bytes came with the current command
+	serial     uint64 // of the current command
+	ended      bool   // the client will send no more
+	pipelining bool   // more bytes came with the current command
 	scratch    []byte
 	routes     [report.Routes]uint32 // not yet added to the proxy's
 
@@ -58,6 +62,7 @@ type client struct {
 	mayReread   bool // an MGET that is partly cached
 	queuedHot   bool // a command on a hot key may not have left the session
 	debts       debts
+	unwritten   unwritten
 
 	// Unanswered commands that later ones mustn't slip past by skipping Redis.
 	scripts  atomic.Int32
@@ -78,20 +83,33 @@ func newClient(p *Proxy, socket *sock.Conn) (c *client, err error) {
 }
 
 func (c *client) serve() {
-	if c.shakeHands() {
-		err := c.socket.Consume(c.handle)
-		if malformed, ok := errors.AsType[resp.ProtocolError](err); ok {
-			c.outbox.put(resp.Error("ERR " + malformed.Error()))
-		}
+	if guard.Run(c.proxy.log, func() error { c.converse(); return nil }) != nil {
+		c.abandon()
+		c.session.Release() // what it holds counts as writes in flight until it is answered
 	}
-	c.leaving.Store(true)
-	c.abandonBlocked()
-	c.barrier()
 	c.dropState()
 	c.outbox.close()
 	c.input.set(0)
 	c.session.Close()
 	_ = c.socket.Close() // nothing is left to do about a failure
+}
+
+// converse returns when the client's last command has been answered.
+func (c *client) converse() {
+	if !c.shakeHands() {
+		return
+	}
+	err := c.socket.Consume(c.handle)
+	if c.outbox.lagging && errors.Is(err, io.EOF) { // Redis would have run all that it was sent
+		c.ended = true
+		_, err = c.handle(c.socket.Unused())
+	}
+	if malformed, ok := errors.AsType[resp.ProtocolError](err); ok {
+		c.outbox.put(resp.Error("ERR " + malformed.Error()))
+	}
+	c.leaving.Store(true)
+	c.abandonBlocked()
+	c.barrier()
 }
 
 // shakeHands reports whether the client has completed TLS, if that is needed.
@@ -104,32 +122,40 @@ func (c *client) shakeHands() bool {
 	defer cancel()
 	err := encrypted.HandshakeContext(ctx)
 	if err != nil && !errors.Is(err, io.EOF) { // which is a health check
-		c.proxy.log.Warn("a client failed the TLS handshake", "client", c.socket.RemoteAddr().String(), "error", err)
+		c.proxy.warnings.handshake.warn(c.proxy.log, "a client failed the TLS handshake", "client", c.socket.RemoteAddr().String(), "error", err)
 	}
 	return err == nil
 }
 
-// handle takes whatever has been read. Behind a blocking command it takes nothing,
-// and is offered the same bytes again when that is over.
+// handle takes whatever has been read. Behind a blocking command, or while the
+// client is behind with its replies, it takes nothing; it is offered the same bytes
+// again when that is over.
 func (c *client) handle(data []byte) (used int, err error) {
 	defer func() { c.endBatch(len(data) - used) }()
 	if !c.admitted {
 		c.checkAdmission()
 	}
 	for c.blocked.Load() == nil && !c.leaving.Load() {
+		if c.outbox.lagging && !c.ended && c.outbox.pause(len(data)-used) {
+			break
+		}
 		cmd, length, err := c.parser.Next(data[used:])
 		if length == 0 {
+			if err = cmp.Or(err, c.checkSize(len(data)-used)); err != nil {
+				used = len(data) // and no longer held
+			}
 			return used, err
 		}
 		if used += length; len(cmd.Args) == 0 {
 			continue
 		}
-		c.pipelining = used < len(data)
+		c.pipelining, c.serial = used < len(data), c.serial+1
 		if c.route(cmd); c.skipping > 0 {
 			c.skipped()
 		}
 		if c.outbox.crowded && c.blocked.Load() == nil {
 			c.session.Release()
+			c.commit()
 			c.outbox.awaitRoom()
 		}
 	}
@@ -138,8 +164,7 @@ func (c *client) handle(data []byte) (used int, err error) {
 
 func (c *client) endBatch(unparsed int) {
 	c.rehearse()
-	c.input.set(unparsed + c.transaction.size() + c.watch.size())
-	c.debts.failed = nil
+	c.input.set(c.sizeOf(unparsed) + c.transaction.size() + c.watch.size())
 	if c.session.Pinned() {
 		c.keepStateAlive()
 	}
@@ -152,6 +177,8 @@ func (c *client) endBatch(unparsed int) {
 	c.listing.note(c.latest, c.proxy.ticks.Load())
 	c.current.forget()
 	c.session.Pause()
+	c.commit()
+	c.debts.failed = nil
 	c.outbox.Flush()
 }
 
@@ -168,9 +195,16 @@ func (c *client) drop() {
 	c.outbox.drop()
 }
 
+// abandon is drop, without waiting for Redis to answer what the client has sent.
+func (c *client) abandon() {
+	c.leaving.Store(true)
+	c.outbox.abandon()
+}
+
 // barrier waits until all of the client's earlier commands have been answered.
 func (c *client) barrier() {
 	c.session.Release()
+	c.commit()
 	c.outbox.awaitEmpty()
 	c.sentToParts, c.mayReread = false, false
 }

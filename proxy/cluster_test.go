@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -227,4 +228,43 @@ func TestARefusedSubscriptionHoldsOnNoShard(t *testing.T) {
 	conn.WantError("SUBSCRIBE __keyevent@0__:set forbidden", "NOPERM")
 	conn.Do("SUBSCRIBE", "__keys")
 	wantReplies(t, []string{cluster[1].Do("PUBSUB", "CHANNELS")}, array())
+}
+
+func TestASilentShardFailsWithoutTheWholeWaitOnceItIsKnown(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2)
+	conn := startHeatsink(t, cluster[0].URL(), "redis: {timeout: 3s}").dial()
+	conn.Want("MSET a 1 b 2", redistest.OK)
+	thaw := cluster.Home("a").Freeze()
+	conn.WantError("GET a", "redis.timeout")
+	for range 20 {
+		conn.WantError("GET a", "it has stopped answering")
+		conn.Want("GET b", redistest.BulkInt(2))
+	}
+	thaw()
+	redistest.Eventually(t, "the shard to be used again", func() bool { return conn.Do("GET", "a") == redistest.BulkInt(1) })
+}
+
+func TestAPipelineOnOneTagKeepsItsOrderWhenAMigrationBegins(t *testing.T) {
+	t.Parallel()
+	for _, rights := range []string{"+@all", "+@all -multi", "+@all -exec"} {
+		cluster := redistest.StartCluster(t, 2)
+		conn, from := startHeatsink(t, cluster[0].URL(), allCold).dial(), cluster.Home("t")
+		conn.Pipeline("ACL SETUSER app on >pw ~* "+rights, "AUTH app pw", "MSET {t}stays 0 {t}moves 0")
+		pipeline := slices.Repeat([]string{"INCR {t}stays", "INCR {t}stays", "INCR {t}moves", "LLEN {t}stays"}, 50)
+		check := func(before int) {
+			for i, reply := range conn.Pipeline(pipeline...) {
+				want := []string{redistest.Int(2*(before+i/4) + 1), redistest.Int(2*(before+i/4) + 2), redistest.Int(before + i/4 + 1), "-WRONGTYPE"}[i%4]
+				if !strings.HasPrefix(reply, want) {
+					t.Fatalf("with %s, reply %d is %q, want %q", rights, i, reply, want)
+				}
+			}
+		}
+		check(0)
+		if rights == "+@all" && from.Calls("exec") == 0 {
+			t.Error("the pipeline wasn't bundled")
+		}
+		cluster.BeginMigration("t", from, another(cluster, from)).Move("{t}moves")
+		check(50)
+	}
 }

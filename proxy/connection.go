@@ -62,7 +62,7 @@ func (c *client) aboutConnection(spec *command.Spec, cmd resp.Command) {
 		c.answer(report.Local, replyOK)
 		c.hangUp()
 	case command.HTTP:
-		c.proxy.log.Warn("hung up on a client that sent HTTP to the Redis port", "client", c.socket.RemoteAddr().String())
+		c.proxy.warnings.http.warn(c.proxy.log, "hung up on a client that sent HTTP to the Redis port", "client", c.socket.RemoteAddr().String())
 		c.hangUp()
 	}
 	c.publish()
@@ -153,6 +153,7 @@ func (c *client) setReplyMode(cmd resp.Command) {
 }
 
 func (c *client) skipped() {
+	c.commit() // so that no run of replies spans the change
 	if c.skipping--; c.skipping == 0 {
 		c.outbox.silence(false)
 	}

@@ -17,16 +17,18 @@ type hotKey = hotkey.Key[hotState]
 // hotState composes the mechanisms for one key, from when it turns hot until it
 // has cooled and none of them needs it. One that the policy rules out is nil.
 type hotState struct {
-	policy  config.Policy
-	book    *ledger.Book
-	cache   *cache.Key
-	counter *buffer.Counter
-	salt    *salt.Key
-	kept    bool // its increments may be deferred or salted
-	usage   usage
+	settings *config.Config // that it was made under
+	policy   config.Policy
+	book     *ledger.Book
+	cache    *cache.Key
+	counter  *buffer.Counter
+	salt     *salt.Key
+	kept     bool // its increments may be deferred or salted
+	usage    usage
 
-	coldWrites       *epoch.Clock
-	ripened, retired atomic.Bool
+	// earlier counts the writes that began before this state did.
+	earlier                    *epoch.Clock
+	ripened, retired, outdated atomic.Bool
 }
 
 func stateOf(key *hotKey) *hotState {
@@ -37,9 +39,14 @@ func stateOf(key *hotKey) *hotState {
 }
 
 func (p *Proxy) admit(db int, name string, hot func() bool) *hotState {
-	everything, policy := &p.redis.Everything, p.config.PolicyFor([]byte(name))
+	return p.newState(db, name, hot, p.coldWrites.of([]byte(name)))
+}
+
+func (p *Proxy) newState(db int, name string, hot func() bool, earlier *epoch.Clock) *hotState {
+	settings := p.settings()
+	everything, policy := &p.redis.Everything, settings.PolicyFor([]byte(name))
 	s := &hotState{
-		policy: policy, coldWrites: p.coldWrites.of([]byte(name)),
+		settings: settings, policy: policy, earlier: earlier,
 		book: p.ledger.Book(db, name, ledger.Clocks{Writes: everything.Child(), Others: everything.Child()}),
 	}
 	if policy.Observe {
@@ -48,13 +55,13 @@ func (p *Proxy) admit(db int, name string, hot func() bool) *hotState {
 	if policy.Reads != config.ReadsDirect {
 		s.cache = p.cache.Key(db, name, policy, s.book.Clocks.Writes)
 	}
-	active := func() bool { return hot() && s.ripe() }
+	active := func() bool { return hot() && s.ripe() && !s.outdated.Load() }
 	switch {
 	case policy.Salt != 0:
 		s.salt = salt.Keep(s.book, policy, active)
 		s.counter, s.kept = buffer.Merging(s.book, s.salt), true
 	case policy.Increments == config.IncrementsDeferred:
-		s.counter, s.kept = buffer.Deferring(s.book, active), true
+		s.counter, s.kept = buffer.Deferring(s.book, p.journal.Load(), active), true
 	case policy.Increments == config.IncrementsMerged:
 		s.counter = buffer.Merging(s.book, nil)
 	}
@@ -63,7 +70,7 @@ func (p *Proxy) admit(db int, name string, hot func() bool) *hotState {
 
 // ripe reports whether the state's clocks know of every unanswered write to the key.
 func (s *hotState) ripe() bool {
-	if !s.ripened.Load() && s.coldWrites.Stamp().Quiet() {
+	if !s.ripened.Load() && s.earlier.Stamp().Quiet() {
 		s.ripened.Store(true)
 	}
 	return s.ripened.Load()

@@ -13,11 +13,11 @@ var mgetName = []byte("MGET")
 
 // hits are the values of an MGET that came from the cache.
 type hits struct {
-	values [][]byte // for each key; nil if it has to be fetched
-	guards []guard
+	values    [][]byte // for each key; nil if it has to be fetched
+	witnesses []witness
 }
 
-type guard struct {
+type witness struct {
 	writes *epoch.Clock
 	stamp  epoch.Stamp
 }
@@ -25,7 +25,7 @@ type guard struct {
 // current reports whether no hit has been written since it was found. MGET is
 // atomic, so it mustn't show half of an MSET.
 func (h *hits) current() bool {
-	return !slices.ContainsFunc(h.guards, func(g guard) bool { return !g.writes.Unchanged(g.stamp) })
+	return !slices.ContainsFunc(h.witnesses, func(g witness) bool { return !g.writes.Unchanged(g.stamp) })
 }
 
 // reply fills the gaps between the hits from a run of fetched values.
@@ -46,7 +46,7 @@ func (c *client) readSomeHot(r *request) bool {
 	switch {
 	case found == nil || !found.current():
 		return false
-	case len(found.guards) == len(r.names):
+	case len(found.witnesses) == len(r.names):
 		c.answer(report.Cached, found.reply(nil))
 		return true
 	case c.pipelining: // what follows would have to wait for a possible second try
@@ -99,7 +99,7 @@ func (c *client) findHits(r *request) (found *hits) {
 		if found == nil {
 			found = &hits{values: make([][]byte, len(r.keys))}
 		}
-		found.values[i], found.guards = resp.Elements(reply), append(found.guards, guard{writes, stamp})
+		found.values[i], found.witnesses = resp.Elements(reply), append(found.witnesses, witness{writes, stamp})
 		c.proxy.detector.ObserveReply(key, c.session.DB(), r.names[i], len(reply))
 	}
 	return found

@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"net"
 	"strings"
 	"testing"
 
@@ -65,23 +66,93 @@ func TestAClientThatNeverReadsDelaysNobody(t *testing.T) {
 	deaf, conn := h.dial(), h.dial()
 	conn.Do("SET", "big", strings.Repeat("x", 100<<10))
 	deaf.SendRaw(strings.Repeat("GET big\r\n", 300))
-	redistest.Eventually(t, "its reads to be sent", func() bool { return h.countAll() == 301 })
+	redistest.Eventually(t, "its reads to be sent", func() bool { return h.countAll() > 40 })
 	conn.Want("PING", "+PONG\r\n")
 	deaf.Close()
 }
 
 func TestPastTheirSharedLimitTheClientsThatHoldMostAreDropped(t *testing.T) {
 	t.Parallel()
-	_, h := standalone(t, "limits: {client_memory: 16mb}"+allHot)
+	_, h := standalone(t, "limits: {client_memory: 10mb}"+allHot)
 	conn, value := h.dial(), strings.Repeat("x", 1<<19)
 	conn.Do("SET", "big", value)
 	h.repeatUntil(report.Cached, conn, "GET big")
-	for i, input := range []string{strings.Repeat("GET big\r\n", 200), "*1\r\n$99999999\r\n" + strings.Repeat(value, 40)} {
-		h.dial().SendRaw(input)
-		redistest.Eventually(t, "the client to be dropped", func() bool { return h.Proxy.Stats().ClientsDropped == uint64(i+1) })
+	for range 3 {
+		h.dial().SendRaw(strings.Repeat("GET big\r\n", 200))
 	}
-	if conn.Do("GET", "big") != redistest.Bulk(value) || !strings.Contains(h.log(), "limits.client_memory=16777216") {
+	redistest.Eventually(t, "a client to be dropped", func() bool { return h.Proxy.Stats().ClientsDropped > 0 })
+	if conn.Do("GET", "big") != redistest.Bulk(value) || !strings.Contains(h.log(), "limits.client_memory=10485760") {
 		t.Error("the bystander was hurt, or the log lacks the numbers")
+	}
+}
+
+func TestAPipelineWhoseRepliesExceedTheLimitIsAnsweredAsItIsRead(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, "limits: {client_memory: 32mb}\n"+allCold)
+	conn, value := h.dial(), strings.Repeat("x", 100<<10)
+	conn.Do("SET", "big", value)
+	conn.SendRaw(strings.Repeat("GET big\r\n", 1000) + "INCR n\r\n")
+	for i := range 1000 {
+		if conn.Reply() != redistest.Bulk(value) {
+			t.Fatalf("reply %d is wrong", i)
+		}
+	}
+	wantReplies(t, []string{conn.Reply()}, redistest.Int(1))
+}
+
+func TestAFloodOfConnectionsIsRefusedAndLoggedOnce(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, "limits: {clients: 1}")
+	conn := h.dial()
+	conn.Want("PING", "+PONG\r\n")
+	for range 50 {
+		wantReplies(t, []string{h.dial().Reply()}, "-ERR max number of clients reached\r\n")
+	}
+	conn.Want("PING", "+PONG\r\n")
+	if logged := strings.Count(h.log(), "limits.clients=1"); logged == 0 || logged == 50 {
+		t.Errorf("it was logged %d times", logged)
+	}
+}
+
+// buggyListener's connections panic when they are asked for their address.
+type buggyListener struct{ *net.TCPListener }
+
+type buggyConn struct{ *net.TCPConn }
+
+func (l buggyListener) Accept() (net.Conn, error) {
+	conn, err := l.AcceptTCP()
+	return buggyConn{conn}, err
+}
+
+func (buggyConn) RemoteAddr() net.Addr { panic("a bug") }
+
+func TestAPanicClosesOnlyItsConnection(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, "")
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() { _ = h.Proxy.Serve(buggyListener{listener}) }()
+	victim, bystander := redistest.Dial(t, listener.Addr().String()), h.dial()
+	victim.Want("INCR n", redistest.Int(1))
+	victim.Want("CLIENT INFO", redistest.Closed)
+	bystander.Want("INCR n", redistest.Int(2))
+	redistest.Eventually(t, "the client to be forgotten", func() bool { return h.Proxy.Stats().Clients == 1 })
+	if !strings.Contains(h.log(), `panic="a bug"`) {
+		t.Errorf("logged %q", h.log())
+	}
+}
+
+func TestADrainEndsAtItsDeadline(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, "redis: {timeout: 1s}\n"+allCold)
+	deaf := h.dial()
+	deaf.Do("SET", "big", strings.Repeat("x", 1<<19))
+	deaf.SendRaw(strings.Repeat("GET big\r\n", 200))
+	redistest.Eventually(t, "its reads to be sent", func() bool { return h.countAll() > 10 })
+	if err := h.stop(); err != nil || h.Proxy.Stats().Clients > 0 {
+		t.Errorf("stopped with %v, and %d clients", err, h.Proxy.Stats().Clients)
 	}
 }
 

@@ -8,10 +8,15 @@ import (
 )
 
 const (
-	// Past either of these, a client's further commands wait in its socket.
-	maxCalls     = 4096
-	maxCallBytes = 8 << 20
-	// Past this, what Redis sends unasked is left with Redis, whose own limits apply.
+	// Past any of these, a client's further commands wait in its socket. The replies
+	// to come are reckoned from the size of the latest.
+	maxCalls      = 4096
+	maxCallBytes  = 8 << 20
+	maxReplyBytes = 8 << 20
+	// firstGuess at a reply's size lets 16 commands go before any is answered.
+	firstGuess = maxReplyBytes / 16
+	// A client with more than this unread is behind. Its further commands wait, and what
+	// Redis sends unasked is left with Redis, whose own limits apply.
 	maxLag = 4 << 20
 	// lingerLimit is how long a connection that is closing may take over its last replies.
 	lingerLimit = 30 * time.Second
@@ -25,8 +30,9 @@ const (
 //     buffer fills.
 type outbox struct {
 	socket *sock.Conn
-	// crowded says that awaitRoom is due. Only the client's goroutine uses it.
-	crowded bool
+	// crowded says that awaitRoom is due, and lagging that pause is. Only the
+	// client's goroutine uses them.
+	crowded, lagging bool
 
 	mu               sync.Mutex
 	changed          sync.Cond
@@ -35,6 +41,10 @@ type outbox struct {
 	backlog          [][]byte // full buffers that wait for a slow client
 	ready            []byte   // what follows them
 	unread           holding  // the backlog, and replies that wait in calls
+	held             int      // the second of those
+	replySize        int      // the largest of late, fading
+	paused           bool     // the client's commands wait for it to catch up
+	abandoned        bool     // nobody is to wait for replies any more
 	flushDue         bool
 	writing          bool
 	broken           bool
@@ -50,7 +60,9 @@ type treatment struct {
 	last   bool    // the connection ends in its place
 }
 
-func (o *outbox) init(socket *sock.Conn) { o.socket, o.changed.L = socket, &o.mu }
+func (o *outbox) init(socket *sock.Conn) {
+	o.socket, o.changed.L, o.replySize = socket, &o.mu, firstGuess
+}
 
 // expect gives a call the next place in line.
 func (o *outbox) expect(call *call) {
@@ -60,7 +72,25 @@ func (o *outbox) expect(call *call) {
 	o.noteCrowding()
 }
 
-func (o *outbox) noteCrowding() { o.crowded = o.calls >= maxCalls || o.callBytes >= maxCallBytes }
+func (o *outbox) noteCrowding() { o.crowded, o.lagging = o.fullerThan(1), o.isBehind() }
+
+// fullerThan reports whether any limit is more than 1/nth used.
+func (o *outbox) fullerThan(n int) bool {
+	return n*o.calls > maxCalls || n*o.callBytes > maxCallBytes || n*(o.held+(o.calls-1)*o.replySize) > maxReplyBytes
+}
+
+func (o *outbox) isBehind() bool { return o.unread.bytes-o.held > maxLag }
+
+// pause reports whether the client's commands should wait for it to read. They must
+// still be taken from its socket, because some drivers write a whole pipeline first.
+// So this holds only while they take less memory than their replies have.
+func (o *outbox) pause(unparsed int) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.lagging = o.isBehind()
+	o.paused = o.lagging && unparsed < o.unread.bytes
+	return o.paused
+}
 
 func (o *outbox) link(call *call, t treatment) {
 	call.treatment = t
@@ -142,12 +172,14 @@ func (o *outbox) gathering(g *gather, route func()) {
 func (o *outbox) complete(call *call, frame []byte, last bool) (flush bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.replySize = max(len(frame), o.replySize-o.replySize/4)
 	if call.last = last; call != o.head {
 		o.hold(call, frame)
 		return false
 	}
 	o.deliver(frame, call.treatment)
 	for o.pop(); o.head != nil && o.head.answered; o.pop() {
+		o.held -= len(o.head.reply)
 		o.unread.add(-len(o.head.reply))
 		o.deliver(o.head.reply, o.head.treatment)
 	}
@@ -167,6 +199,7 @@ func (o *outbox) pop() {
 func (o *outbox) hold(call *call, frame []byte) {
 	if call.answered = true; !o.broken {
 		call.reply = append(call.reply, frame...)
+		o.held += len(frame)
 		o.unread.add(len(frame))
 	}
 }
@@ -211,6 +244,15 @@ func (o *outbox) drop() {
 	o.giveUp()
 }
 
+// abandon is drop for when some reply may never come.
+func (o *outbox) abandon() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.giveUp()
+	o.abandoned = true
+	o.changed.Broadcast()
+}
+
 func (o *outbox) dropped() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -221,7 +263,7 @@ func (o *outbox) dropped() bool {
 func (o *outbox) behind() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return len(o.backlog) > maxLag/sock.BufferSize
+	return o.isBehind()
 }
 
 func (o *outbox) giveUp() {
@@ -231,6 +273,7 @@ func (o *outbox) giveUp() {
 			call.reply = nil
 		}
 	}
+	o.held = 0
 	o.unread.set(0)
 	o.socket.Abort()
 }
@@ -274,6 +317,10 @@ func (o *outbox) writeSlowly() {
 		if o.unread.add(-len(batch)); len(o.backlog) == 0 && len(o.ready) > 0 {
 			o.shelve(o.ready)
 		}
+		if o.paused && o.unread.bytes-o.held < maxLag/2 {
+			o.paused = false
+			o.socket.Nudge()
+		}
 	}
 	o.writing, o.backlog = false, nil
 	o.changed.Broadcast()
@@ -288,17 +335,17 @@ func (o *outbox) empty() bool {
 func (o *outbox) awaitEmpty() { o.await(func() bool { return o.head == nil }) }
 
 func (o *outbox) awaitRoom() {
-	o.await(func() bool { return o.calls <= maxCalls/2 && o.callBytes <= maxCallBytes/2 })
+	o.await(func() bool { return !o.fullerThan(2) })
 }
 
 func (o *outbox) await(condition func() bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for !condition() {
+	for !condition() && !o.abandoned {
 		o.write()
 		o.changed.Wait()
 	}
-	o.crowded = false
+	o.noteCrowding()
 }
 
 // close waits for the last replies to be written.

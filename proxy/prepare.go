@@ -12,7 +12,7 @@ import (
 func (c *client) prepared(r *request) *call {
 	call := c.newCall(r)
 	if err := c.prepare(call, r); err != nil {
-		c.abandon(call, err)
+		c.fail(call, err)
 		return nil
 	}
 	if r.spec.Kind == command.ListKeys {

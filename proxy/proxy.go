@@ -11,6 +11,7 @@ package proxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net"
@@ -19,9 +20,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/buffer"
 	"github.com/heatsink/heatsink/cache"
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/hotkey"
+	"github.com/heatsink/heatsink/internal/journal"
 	"github.com/heatsink/heatsink/internal/ledger"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
@@ -29,17 +32,16 @@ import (
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
-const (
-	maxClients = 65536
-	// acceptPause follows a failed Accept, which is usually a lack of descriptors.
-	acceptPause = 100 * time.Millisecond
-)
+// acceptPause follows a failed Accept, which is usually a lack of descriptors.
+const acceptPause = 100 * time.Millisecond
 
-var errTooManyClients = errors.New("max number of clients reached")
+var (
+	errTooManyClients = errors.New("max number of clients reached")
+	errShuttingDown   = errors.New("heatsink: shutting down")
+)
 
 // Proxy is one sidecar.
 type Proxy struct {
-	config   *config.Config
 	log      *slog.Logger
 	redis    *upstream.Redis
 	commands *commands
@@ -47,6 +49,9 @@ type Proxy struct {
 	detector *hotkey.Detector[hotState]
 	cache    *cache.Cache
 	ledger   *ledger.Ledger
+	journal  atomic.Pointer[journal.Journal]
+	replay   buffer.Replay
+	warnings warnings
 
 	budget     budget
 	coldWrites coldWrites
@@ -57,6 +62,9 @@ type Proxy struct {
 	draining   context.Context
 	drain      context.CancelFunc
 	stopTicker func()
+
+	tending  sync.Mutex // keeps a tick and a reload apart
+	renewing bool       // some hot key's state is outdated
 
 	mu      sync.Mutex
 	clients map[uint64]*client // by ID
@@ -74,11 +82,16 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 		log.Warn("starting without Redis; commands fail until it answers", "error", err)
 	}
 	p := &Proxy{
-		config: settings, log: log, redis: redis, commands: newCommands(redis),
+		log: log, redis: redis, commands: newCommands(redis),
 		cache: cache.New(redis, settings.Cache, log), ledger: ledger.New(redis, settings, log),
-		budget:  budget{limit: int64(settings.Limits.ClientMemory), exceeded: make(chan struct{}, 1)},
+		budget:  budget{exceeded: make(chan struct{}, 1)},
 		clients: map[uint64]*client{}, scripts: newScripts(),
 	}
+	if err := p.openJournal(settings.Buffer); err != nil {
+		redis.Close()
+		return nil, err
+	}
+	p.budget.limit.Store(int64(settings.Limits.ClientMemory))
 	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: (*hotState).release})
 	p.draining, p.drain = context.WithCancel(context.Background())
 
@@ -103,11 +116,21 @@ func (p *Proxy) tick(stop <-chan struct{}) {
 		case <-p.budget.exceeded:
 			p.shed()
 		case <-ticker.C:
-			p.ticks.Add(1)
-			p.detector.Tick()
-			p.cache.Tick()
+			p.tend()
 			shards = p.noticeShards(shards)
 		}
+	}
+}
+
+func (p *Proxy) tend() {
+	p.tending.Lock()
+	defer p.tending.Unlock()
+	p.ticks.Add(1)
+	p.detector.Tick()
+	p.cache.Tick()
+	p.replay.Tick()
+	if p.draining.Err() == nil { // the ledger is about to close
+		p.renewStates()
 	}
 }
 
@@ -139,7 +162,7 @@ func (p *Proxy) Serve(listener net.Listener) error {
 		case errors.Is(err, net.ErrClosed):
 			return err
 		default:
-			p.log.Warn("can't accept a client", "error", err)
+			p.warnings.accept.warn(p.log, "can't accept a client", "error", err)
 			time.Sleep(acceptPause)
 		}
 	}
@@ -161,9 +184,10 @@ func (p *Proxy) start(socket *sock.Conn) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.draining.Err() != nil {
-		return errors.New("heatsink: shutting down")
+		return errShuttingDown
 	}
-	if len(p.clients) >= maxClients {
+	if limit := p.settings().Limits.Clients; len(p.clients) >= limit {
+		p.warnings.clients.warn(p.log, "refused a client", "client", socket.RemoteAddr().String(), "limits.clients", limit)
 		p.dropped.Add(1)
 		return errTooManyClients
 	}
@@ -187,12 +211,19 @@ func (p *Proxy) start(socket *sock.Conn) error {
 // clients to take their replies; each later step is bounded by redis.timeout. An
 // error means that some increments didn't reach their key. Call it once.
 func (p *Proxy) Shutdown(ctx context.Context) error {
+	p.tending.Lock()
 	p.drain()
+	p.tending.Unlock()
 	p.eachClient(func(c *client) { c.socket.StopReading() })
-	defer context.AfterFunc(ctx, func() { p.eachClient((*client).drop) })()
+	defer context.AfterFunc(ctx, func() { p.eachClient((*client).abandon) })()
 	p.serving.Wait()
 
 	err := p.ledger.Close()
+	if disk := p.journal.Load(); disk != nil {
+		if failure := disk.Close(); failure != nil && err != nil { // otherwise it has nothing to keep
+			err = errors.Join(err, fmt.Errorf("closing the journal: %w", failure))
+		}
+	}
 	p.stopTicker()
 	p.redis.Close()
 	return err

@@ -94,9 +94,7 @@ func (c *client) incrementHot(r *request) bool {
 	increment := buffer.Increment{Session: c.session, Delta: delta, InOrder: c.fences.Load() > 0 || !r.keys[0].Hot()}
 	increment.After = mono.Time(c.scriptAt.Load()) // after fences, which a script leaves last
 	if estimate, ok := state.counter.Defer(increment); ok {
-		c.debts.owe(state)
-		c.scratch = resp.AppendInt(c.scratch[:0], estimate)
-		c.answer(report.Deferred, c.scratch)
+		c.answerDeferred(state, estimate)
 		return true
 	}
 	if !state.beginWrite() {

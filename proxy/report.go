@@ -31,6 +31,9 @@ func (p *Proxy) Stats() report.Stats {
 			stats.Counters.SaltedKeys++
 		}
 	}
+	for _, book := range p.replay.Pending() {
+		stats.Counters.Pending += uint64(book.Unfolded())
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	stats.Clients = len(p.clients)
@@ -43,7 +46,7 @@ func (p *Proxy) HotKeys(n int) []report.HotKey {
 	for _, rate := range p.detector.Hottest(n) {
 		keySlot := slot.Of([]byte(rate.Name))
 		key := report.HotKey{
-			Key: p.config.ShowKey(rate.Name), DB: rate.DB, Slot: keySlot, Shard: p.redis.Owner(keySlot).Addr, Hot: rate.Hot,
+			Key: p.settings().ShowKey(rate.Name), DB: rate.DB, Slot: keySlot, Shard: p.redis.Owner(keySlot).Addr, Hot: rate.Hot,
 			ReadsPerSecond: tenths(rate.Reads), WritesPerSecond: tenths(rate.Writes), BytesPerSecond: math.Round(rate.Bytes),
 			Actions: []string{}, Width: 1, Withheld: []report.Withheld{},
 		}

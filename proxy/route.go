@@ -17,8 +17,10 @@ func (c *client) route(cmd resp.Command) {
 		c.barrier()
 	}
 	spec := c.proxy.commands.lookup(cmd.Args, c.admitted)
+	replaying := c.proxy.replay.Pending()
 	switch c.latest = spec; {
 	case c.barred != nil && c.turnAway(spec, cmd):
+	case replaying != nil && c.awaitReplay(replaying, spec, cmd):
 	case c.tunnel != nil:
 		c.routes[report.Passed]++
 		c.tunnel.Write(cmd.Frame)

@@ -3,7 +3,9 @@ package proxy
 import (
 	"slices"
 
+	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/ledger"
+	"github.com/heatsink/heatsink/internal/resp"
 )
 
 // maxOwed bounds the counters that a client remembers having added to.
@@ -32,10 +34,31 @@ func (c *client) settle(state *hotState) error {
 	if c.sentToParts {
 		c.barrier()
 	}
-	if !state.book.Owes() {
+	return c.settleBook(state.book)
+}
+
+// awaitReplay settles what an earlier process left of a command's keys. If that
+// fails it answers the command, and says so.
+func (c *client) awaitReplay(pending []*ledger.Book, spec *command.Spec, cmd resp.Command) (failed bool) {
+	names := spec.Keys(nil, cmd.Args)
+	for _, book := range pending {
+		// In any database, since the command may be queued behind a SELECT.
+		if spec.Kind != command.Global && !slices.ContainsFunc(names, func(name []byte) bool { return string(name) == book.Key }) {
+			continue
+		}
+		if err := c.settleBook(book); err != nil {
+			c.reject(resp.Refusal(err.Error()))
+			return true
+		}
+	}
+	return false
+}
+
+func (c *client) settleBook(book *ledger.Book) error {
+	if !book.Owes() {
 		return nil
 	}
-	if err := c.debts.failed[state.book]; err != nil {
+	if err := c.debts.failed[book]; err != nil {
 		return err
 	}
 	c.session.Release()
@@ -44,12 +67,12 @@ func (c *client) settle(state *hotState) error {
 	if c.debts.failed != nil {
 		patience /= 20
 	}
-	err := state.book.Settle(patience)
+	err := book.Settle(patience)
 	if err != nil {
 		if c.debts.failed == nil {
 			c.debts.failed = map[*ledger.Book]error{}
 		}
-		c.debts.failed[state.book] = err
+		c.debts.failed[book] = err
 	}
 	return err
 }

@@ -81,7 +81,7 @@ func queuedInTransaction(spec *command.Spec, cmd resp.Command) bool {
 
 func (c *client) multi() {
 	// Were Redis to refuse MULTI later, it would run the commands one by one.
-	if redis := c.proxy.redis; !redis.Holds(c.mayTransact, c.proxy.config.Cache.MaxAge) {
+	if redis := c.proxy.redis; !redis.Holds(c.mayTransact, c.proxy.settings().Cache.MaxAge) {
 		c.barrier()
 		asked := redis.Asking()
 		reply := c.session.Pool().RunOnAny(&upstream.Request{Frame: emptyTransaction, Extra: 1})
@@ -101,9 +101,7 @@ func (c *client) multi() {
 func (c *client) queue(spec *command.Spec, cmd resp.Command) {
 	t := c.transaction
 	if refusal := c.cannotQueue(spec, cmd); refusal != nil {
-		c.rehearse()
-		t.aborted = true
-		c.answer(report.Local, refusal)
+		c.reject(refusal)
 		return
 	}
 	if keys := spec.Keys(nil, cmd.Args); len(keys) > 0 {
@@ -134,6 +132,15 @@ func (c *client) queue(spec *command.Spec, cmd resp.Command) {
 	t.frames, q.standIn.frame = append(t.frames, q.standIn.frame...), nil
 	t.commands = append(t.commands, q)
 	c.routes[report.Local]++
+}
+
+// reject answers a command with an error, which spoils the transaction that it is in.
+func (c *client) reject(refusal []byte) {
+	if c.rehearse(); c.transaction != nil {
+		c.transaction.aborted = true
+	}
+	c.answer(report.Local, refusal)
+	c.endIfMisled(c.transaction == nil)
 }
 
 // cannotQueue returns heatsink's own refusal, if it has one.
@@ -226,7 +233,7 @@ func (c *client) exec(spec *command.Spec, cmd resp.Command) {
 	call := c.callFor(t.slot)
 	if err := c.prepareTransaction(call, t); err != nil {
 		c.endTransaction()
-		c.abandon(call, err)
+		c.fail(call, err)
 		return
 	}
 	if c.transaction = nil; t.flags {
@@ -252,7 +259,9 @@ func (c *client) prepareTransaction(call *call, t *transaction) error {
 	var parser resp.Parser
 	for _, q := range t.commands {
 		cmd, _, _ := parser.Next(t.frames[q.start:]) // it has been parsed before
-		if err := c.prepare(call, c.sample(q.spec, cmd)); err != nil {
+		r := c.sample(q.spec, cmd)
+		call.noteKeys(r)
+		if err := c.prepare(call, r); err != nil {
 			return err
 		}
 	}

@@ -138,3 +138,27 @@ func BenchmarkInvalidation(b *testing.B) {
 	b.ReportMetric(quantile(delays, 1), "ms-max")
 	b.ReportMetric(float64(redis.Calls("get"))/float64(len(delays)), "fetches/write")
 }
+
+// BenchmarkJournal defers increments with the journal and without it.
+func BenchmarkJournal(b *testing.B) {
+	redis := redistest.Start(b)
+	deferring := func(journal, fsync string) *server {
+		return serve(b, redis.URL(), "--defer", "*", "--journal", journal, "--config", writeFile(b, "buffer: {fsync: "+fsync+"}"))
+	}
+	without, with := deferring("none", "interval"), map[string]*server{"interval": deferring(b.TempDir(), "interval"), "always": deferring(b.TempDir(), "always")}
+	samples := map[string][]float64{}
+	for b.Loop() {
+		for load, depth := range map[string]int{"pipelined": 16, "unpipelined": 1} {
+			rate := func(s *server) float64 { return redisBenchmark(b, s.addr, 40_000*(1+depth), depth, "INCR", "views") }
+			base := rate(without)
+			samples[load+"-INCR/s"] = append(samples[load+"-INCR/s"], base)
+			for fsync, s := range with {
+				samples[load+"-"+fsync] = append(samples[load+"-"+fsync], rate(s)/base)
+			}
+		}
+	}
+	for unit, values := range samples {
+		b.ReportMetric(quantile(values, 0.5), unit)
+		b.Logf("%s: quartiles %.2f and %.2f", unit, quantile(values, 0.25), quantile(values, 0.75))
+	}
+}

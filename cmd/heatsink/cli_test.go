@@ -35,7 +35,7 @@ func TestCommandsGiveResultsErrorsAndStatusesInTheirPlaces(t *testing.T) {
 		{"serve " + nobody, 2, "unexpected argument"},
 		{"config check --config " + bad, 2, "line 2: unknown field"},
 		{"serve --config " + bad + ".missing", 2, "no such file"},
-		{"serve --defer v*", 2, "--journal none"},
+		{"serve --defer v*", 2, "needs --journal"},
 		{"serve --mode loud", 2, "expected active or observe"},
 		{"demo --duration 0s", 2, "from 1s"},
 		{"unsalt", 2, "either keys or --all"},
@@ -56,14 +56,11 @@ func TestCommandsGiveResultsErrorsAndStatusesInTheirPlaces(t *testing.T) {
 func TestServeTakesOverADeadSocketAndSurvivesSIGHUP(t *testing.T) {
 	redis, path := redistest.Start(t), filepath.Join(t.TempDir(), "s")
 	killed := serve(t, redis.URL(), "--listen", "unix:"+path)
-	_ = killed.process.Process.Kill()
-	_ = killed.process.Wait()
+	killed.kill()
 
 	sidecar := serve(t, redis.URL(), "--listen", "unix:"+path)
-	if err := sidecar.process.Process.Signal(syscall.SIGHUP); err != nil {
-		t.Fatal(err)
-	}
-	redistest.Eventually(t, "the signal", func() bool { return strings.Contains(sidecar.log(), "SIGHUP") })
+	sidecar.signal(syscall.SIGHUP)
+	redistest.Eventually(t, "the signal", func() bool { return strings.Contains(sidecar.log(), "reloaded") })
 	if _, stderr, status := heatsink(t, "serve", "--listen", "unix:"+path, "--redis", redis.URL()); status != 1 {
 		t.Errorf("a second process on a live socket: status %d, %s", status, stderr)
 	}
@@ -78,8 +75,7 @@ func TestUnsaltRecoversWhatADeadSidecarLeft(t *testing.T) {
 		sent++
 		return redis.Do("GET", "a") != redistest.BulkInt(sent) && redis.Do("GET", "b,c") != redistest.BulkInt(sent)
 	})
-	_ = sidecar.process.Process.Kill()
-	_ = sidecar.process.Wait()
+	sidecar.kill()
 	redis.Do("ZADD", "heatsink:{1}:part:UNLISTED:gone", "0", "up", "0", "down")
 
 	unsalt := func(want string, args ...string) {

@@ -30,7 +30,7 @@ type settingFlags struct {
 	Mode    string     `placeholder:"active|observe" help:"observe only reports what would be done."`
 	Salt    []string   `placeholder:"GLOB" sep:"none" help:"Spread the increments of matching hot keys over the shards; may be repeated."`
 	Defer   []string   `placeholder:"GLOB" sep:"none" help:"Answer the increments of matching hot keys at once, and add them up on a timer; may be repeated."`
-	Journal string     `placeholder:"none" help:"Accept that a crash loses the deferred increments of one interval."`
+	Journal string     `placeholder:"DIR|none" help:"Where deferred increments are kept until Redis has them; none accepts that a crash loses one interval."`
 }
 
 func (f settingFlags) load() (*config.Config, error) {

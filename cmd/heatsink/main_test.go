@@ -4,12 +4,16 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -17,32 +21,58 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-// The tests run this binary again as heatsink itself, signals and exit status included.
-const beHeatsink = "HEATSINK_TEST_AS_MAIN=1"
+// program is heatsink as users build it, so that its memory and speed are theirs.
+// GOFLAGS=-race changes that.
+var program string
 
 func TestMain(m *testing.M) {
-	if name, _, _ := strings.Cut(beHeatsink, "="); os.Getenv(name) != "" {
-		main()
-		return
+	dir, err := os.MkdirTemp("", "heatsink")
+	if err == nil {
+		defer os.RemoveAll(dir)
+		program = filepath.Join(dir, "heatsink")
+		err = build(program)
+	}
+	if err != nil {
+		panic(err)
 	}
 	m.Run()
 }
 
-// command takes leading arguments of the form NAME=VALUE as the environment.
-func command(args ...string) *exec.Cmd {
-	env := []string{beHeatsink, "GORACE=atexit_sleep_ms=0"}
-	for len(args) > 0 && strings.HasPrefix(args[0], "HEATSINK_") {
-		env, args = append(env, args[0]), args[1:]
+func build(path string) error {
+	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", path).CombinedOutput(); err != nil {
+		return fmt.Errorf("building heatsink: %w\n%s", err, output)
 	}
-	cmd := exec.Command(os.Args[0], args...)
-	cmd.Env = env
+	return nil
+}
+
+// command takes any argument of the form NAME=VALUE, in capitals, as the environment.
+func command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program)
+	cmd.Env = []string{"GORACE=atexit_sleep_ms=0"}
+	for _, arg := range args {
+		if name, _, assigns := strings.Cut(arg, "="); assigns && name == strings.ToUpper(name) {
+			cmd.Env = append(cmd.Env, arg)
+		} else {
+			cmd.Args = append(cmd.Args, arg)
+		}
+	}
 	return cmd
+}
+
+// shortTempDir is for Unix sockets, whose paths can't be as long as a test's name.
+func shortTempDir(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "") //nolint:usetesting // see above
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
 }
 
 func heatsink(t testing.TB, args ...string) (stdout, stderr string, status int) {
 	t.Helper()
 	var out, errOut bytes.Buffer
-	cmd := command(args...)
+	cmd := command(program, args...)
 	cmd.Stdout, cmd.Stderr = &out, &errOut
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		t.Fatal(err)
@@ -61,39 +91,79 @@ func writeFile(t testing.TB, text string) (path string) {
 
 // server is a running heatsink serve.
 type server struct {
-	t                    testing.TB
-	process              *exec.Cmd
-	logPath, addr, admin string
+	t           testing.TB
+	process     *exec.Cmd
+	addr, admin string
+
+	mu     sync.Mutex
+	logged bytes.Buffer
 }
 
 var servingLine = regexp.MustCompile(`msg=serving listen=(\S+) admin=(\S+) `)
 
 func serve(t testing.TB, url string, args ...string) *server {
 	t.Helper()
-	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer log.Close()
-	s := &server{t: t, logPath: log.Name()}
-	s.process = command(append([]string{"serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--redis", url}, args...)...)
-	s.process.Stderr = log
+	return serveWith(t, program, append([]string{"--redis", url}, args...)...)
+}
+
+func serveWith(t testing.TB, program string, args ...string) *server {
+	t.Helper()
+	s := &server{t: t}
+	s.process = command(program, append([]string{"serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"}, args...)...)
+	s.process.Stderr = s
 	if err := s.process.Start(); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(s.stop)
+	t.Cleanup(func() {
+		if s.stop(); t.Failed() {
+			t.Logf("heatsink logged:\n%.2000s", s.log())
+		}
+	})
 	redistest.Eventually(t, "heatsink to start", func() bool { return servingLine.MatchString(s.log()) })
 	found := servingLine.FindStringSubmatch(s.log())
 	s.addr, s.admin = found[1], found[2]
 	return s
 }
 
+func (s *server) Write(line []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.logged.Write(line)
+}
+
 func (s *server) log() string {
-	text, err := os.ReadFile(s.logPath)
-	if err != nil {
-		s.t.Fatal(err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.logged.String()
+}
+
+func (s *server) signal(signal os.Signal) {
+	if err := s.process.Process.Signal(signal); err != nil {
+		s.t.Fatalf("%v\n%s", err, s.log())
 	}
-	return string(text)
+}
+
+func (s *server) kill() {
+	s.signal(syscall.SIGKILL)
+	_ = s.process.Wait() // which says that it was killed
+}
+
+// metric returns the value of a series, named without heatsink_.
+func (s *server) metric(series string) int {
+	s.t.Helper()
+	response, err := http.Get("http://" + s.admin + "/metrics")
+	if err != nil {
+		s.t.Fatalf("%v\n%s", err, s.log())
+	}
+	defer response.Body.Close()
+	text, _ := io.ReadAll(response.Body) // if it is short, so is the number
+	_, rest, _ := strings.Cut(string(text), "\nheatsink_"+series+" ")
+	line, _, _ := strings.Cut(rest, "\n")
+	value, err := strconv.ParseFloat(line, 64)
+	if err != nil {
+		s.t.Fatalf("%s: %v", series, err)
+	}
+	return int(value)
 }
 
 // stop sends SIGTERM, and expects a clean exit.

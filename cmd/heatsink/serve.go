@@ -4,17 +4,28 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strings"
 	"syscall"
+	"time"
 
+	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/sidecar"
 )
+
+// lookEvery is how often the configuration file, and the use of memory, are looked at.
+const lookEvery = 500 * time.Millisecond
 
 type serveCommand struct {
 	Flags settingFlags `embed:""`
 }
 
 func (cmd *serveCommand) Run(c *console) error {
-	settings, err := cmd.Flags.load()
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	defer signal.Stop(hangUps)
+
+	file, room := watch(cmd.Flags.Where.Config), measureRoom()
+	settings, err := cmd.load(c, room)
 	if err != nil {
 		return err
 	}
@@ -23,19 +34,24 @@ func (cmd *serveCommand) Run(c *console) error {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0)/2, 1))
 	}
-	hangUps := make(chan os.Signal, 1)
-	signal.Notify(hangUps, syscall.SIGHUP)
-	defer signal.Stop(hangUps)
-
+	room.pace(settings)
 	running, err := sidecar.Start(settings, c.log)
 	if err != nil {
 		return err
 	}
 	c.log.Info("serving", "listen", running.Addr, "admin", running.AdminAddr, "version", version())
+
+	ticker := time.NewTicker(lookEvery)
+	defer ticker.Stop()
 	for {
 		select {
 		case <-hangUps:
-			c.log.Warn("ignoring SIGHUP: this version reads its configuration only at the start")
+			file.noteRead()
+			settings = cmd.reload(c, running, room, settings)
+		case <-ticker.C:
+			if room.pace(settings); file.changed() {
+				settings = cmd.reload(c, running, room, settings)
+			}
 		case <-c.ctx.Done():
 			c.log.Info("draining")
 			if err := running.Stop(); err != nil {
@@ -45,4 +61,34 @@ func (cmd *serveCommand) Run(c *console) error {
 			return nil
 		}
 	}
+}
+
+func (cmd *serveCommand) load(c *console, room room) (*config.Config, error) {
+	settings, err := cmd.Flags.load()
+	if err != nil {
+		return nil, err
+	}
+	settings, lowered := settings.Within(room.memory, room.descriptors)
+	if len(lowered) > 0 {
+		c.log.Info("lowered limits to fit the process's memory and descriptors", "to", strings.Join(lowered, ", "))
+	}
+	return settings, nil
+}
+
+// reload returns the settings that are then in force.
+func (cmd *serveCommand) reload(c *console, running *sidecar.Sidecar, room room, current *config.Config) *config.Config {
+	var ignored []string
+	next, err := cmd.load(c, room)
+	if err == nil {
+		ignored, err = running.Proxy.Reload(next)
+	}
+	if err != nil {
+		c.log.Error("can't reload the configuration; the last good one stays in force", "error", err)
+		return current
+	}
+	if len(ignored) > 0 {
+		c.log.Warn("some changes need a restart", "settings", strings.Join(ignored, ", "))
+	}
+	c.log.Info("reloaded the configuration")
+	return next
 }

@@ -43,3 +43,20 @@ func TestQuoteMatchesOnlyItsLiteral(t *testing.T) {
 		t.Errorf("Quote(%q) = %q", literal, pattern)
 	}
 }
+
+func FuzzMatchAgreesWithKEYS(f *testing.F) {
+	f.Add(`a*[^b-d]\?`, "axxe?")
+	f.Add("[a-\xff]*[", "\x80")
+	server := redistest.Start(f)
+	conn := redistest.Dial(f, server.Addr)
+	f.Fuzz(func(t *testing.T, pattern, key string) {
+		if len(pattern) > 64 || len(key) > 64 {
+			t.Skip("Redis gives up on deep patterns")
+		}
+		conn.SendRaw(string(slices.Concat(resp.Frame("SET", key, ""), resp.Frame("KEYS", pattern), resp.Frame("DEL", key))))
+		replies := []string{conn.Reply(), conn.Reply(), conn.Reply()}
+		if got := Match(pattern, []byte(key)); got != (replies[1] != "*0\r\n") {
+			t.Errorf("Match(%q, %q) = %v, but Redis gave %q", pattern, key, got, replies)
+		}
+	})
+}

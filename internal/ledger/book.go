@@ -77,6 +77,11 @@ func (l *Ledger) Book(db int, key string, clocks Clocks) *Book {
 	return &Book{Ledger: l, DB: db, Key: key, Slot: slot.Of([]byte(key)), Clocks: clocks, keeping: newKeeping()}
 }
 
+// Aside returns a book for work that nothing else in this process runs beside.
+func (l *Ledger) Aside(db int, key string) *Book {
+	return l.Book(db, key, Clocks{Writes: new(epoch.Clock), Others: new(epoch.Clock)})
+}
+
 // Open adds a source whose record exists.
 func (b *Book) Open(name string, record Totals) *Source {
 	b.mu.Lock()
@@ -107,7 +112,7 @@ func (b *Book) End(s *Source) (unfolded int64) {
 func (b *Book) Lose(amount int64, because string) {
 	if amount > 0 {
 		b.Ledger.lost.Add(uint64(amount))
-		b.Ledger.Log.Warn("increments lost", "key", b.Ledger.Config.ShowKey(b.Key), "db", b.DB, "amount", amount, "because", because)
+		b.Ledger.Log.Warn("increments lost", "key", b.Ledger.Config().ShowKey(b.Key), "db", b.DB, "amount", amount, "because", because)
 	}
 }
 
@@ -156,11 +161,11 @@ func (b *Book) Saw(s *Source, t Totals) (estimate int64) {
 	return b.value + b.ahead()
 }
 
-// Seen returns the greatest totals known of s.
-func (b *Book) Seen(s *Source) Totals {
+// Progress returns the greatest totals known of s, and those that are in its record.
+func (b *Book) Progress(s *Source) (seen, folded Totals) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return s.seen
+	return s.seen, s.folded
 }
 
 func (b *Book) ahead() (net int64) {

@@ -96,7 +96,7 @@ func (b *Book) tend(hot bool) (released bool) {
 	b.stateMu.Lock()
 	defer b.stateMu.Unlock()
 	if err != nil && b.problem == nil {
-		b.Ledger.Log.Warn("can't keep a counter's records", "key", b.Ledger.Config.ShowKey(b.Key), "db", b.DB, "error", err)
+		b.Ledger.Log.Warn("can't keep a counter's records", "key", b.Ledger.Config().ShowKey(b.Key), "db", b.DB, "error", err)
 	}
 	b.idle, b.problem = done && !hot, err
 	return false
@@ -160,7 +160,7 @@ func (b *Book) finish() {
 	err := b.Settle(b.Ledger.Redis.Timeout())
 	if err != nil {
 		b.Ledger.unfinished.Add(1)
-		b.Ledger.Log.Error("the last fold failed", "key", b.Ledger.Config.ShowKey(b.Key), "db", b.DB, "error", err)
+		b.Ledger.Log.Error("the last fold failed", "key", b.Ledger.Config().ShowKey(b.Key), "db", b.DB, "error", err)
 	}
 	ctx, cancel := b.deadline()
 	defer cancel()

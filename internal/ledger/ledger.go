@@ -30,10 +30,10 @@ import (
 
 // Ledger holds what all books have in common, and owns their goroutines.
 type Ledger struct {
-	Redis  *upstream.Redis
-	Config *config.Config
-	Log    *slog.Logger
+	Redis *upstream.Redis
+	Log   *slog.Logger
 
+	config  atomic.Pointer[config.Config]
 	stop    chan struct{}
 	keepers sync.WaitGroup
 
@@ -43,8 +43,16 @@ type Ledger struct {
 
 // New returns a ledger with no books.
 func New(redis *upstream.Redis, settings *config.Config, log *slog.Logger) *Ledger {
-	return &Ledger{Redis: redis, Config: settings, Log: log, stop: make(chan struct{})}
+	l := &Ledger{Redis: redis, Log: log, stop: make(chan struct{})}
+	l.Configure(settings)
+	return l
 }
+
+// Config returns the settings in force.
+func (l *Ledger) Config() *config.Config { return l.config.Load() }
+
+// Configure changes them. A book keeps the intervals that it began with.
+func (l *Ledger) Configure(settings *config.Config) { l.config.Store(settings) }
 
 // Close folds every book for the last time. No increment may come after it.
 func (l *Ledger) Close() error {
@@ -62,7 +70,7 @@ func (l *Ledger) Stats() report.Counters {
 }
 
 // Namespace returns what the names of all of heatsink's keys begin with.
-func (l *Ledger) Namespace() string { return l.Config.Redis.KeyPrefix + "{" }
+func (l *Ledger) Namespace() string { return l.Config().Redis.KeyPrefix + "{" }
 
 // KeyIn returns the name of a key of heatsink's that lives in keySlot.
 func (l *Ledger) KeyIn(keySlot int, name string) string {

@@ -31,6 +31,28 @@ func StartCluster(t testing.TB, shards int, args ...string) Cluster {
 	return c
 }
 
+// AddNode returns a new primary with no slots, once it and c know one another.
+func (c Cluster) AddNode(args ...string) *Server {
+	s := start(c[0].t, true, args)
+	for _, other := range c {
+		s.must("CLUSTER", "MEET", "127.0.0.1", other.Port(), other.busPort)
+	}
+	for _, other := range c {
+		Eventually(s.t, "the nodes to meet", func() bool { return s.knows(other) && other.knows(s) })
+	}
+	return s
+}
+
+func (s *Server) knows(other *Server) bool {
+	return strings.Contains(s.must("CLUSTER", "NODES"), other.must("CLUSTER", "MYID"))
+}
+
+// Replicate makes a node of a Cluster the replica of another.
+func (s *Server) Replicate(primary *Server) {
+	s.must("CLUSTER", "REPLICATE", primary.must("CLUSTER", "MYID"))
+	s.AwaitSync(primary)
+}
+
 func (s *Server) must(args ...string) string {
 	s.t.Helper()
 	reply := []byte(s.Do(args...))
@@ -58,6 +80,12 @@ func (c Cluster) Keys() (keys []string) {
 	return keys
 }
 
+func (s *Server) epoch() int {
+	_, rest, _ := strings.Cut(s.must("CLUSTER", "INFO"), "cluster_current_epoch:")
+	n, _ := strconv.Atoi(strings.Fields(rest)[0])
+	return n
+}
+
 // Migration is a slot on its way from one shard to another.
 type Migration struct {
 	cluster  Cluster
@@ -78,10 +106,22 @@ func (m Migration) Move(key string) {
 	m.from.must("MIGRATE", "127.0.0.1", m.to.Port(), key, "0", "10000")
 }
 
+// Keys returns those that have yet to move.
+func (m Migration) Keys() (keys []string) {
+	for key := range resp.All(resp.Elements([]byte(m.from.Do("CLUSTER", "GETKEYSINSLOT", m.slot, "10000")))) {
+		keys = append(keys, string(resp.Text(key)))
+	}
+	return keys
+}
+
 // Finish moves the keys that are left, and hands the slot over.
 func (m Migration) Finish() {
-	for key := range resp.All(resp.Elements([]byte(m.from.Do("CLUSTER", "GETKEYSINSLOT", m.slot, "10000")))) {
-		m.Move(string(resp.Text(key)))
+	for keys := m.Keys(); len(keys) > 0; keys = m.Keys() {
+		m.Move(keys[0])
+	}
+	// The new owner's epoch must be the highest, and it may not have heard of the last move.
+	for _, s := range m.cluster {
+		Eventually(s.t, "the epochs to agree", func() bool { return m.to.epoch() >= s.epoch() })
 	}
 	owner := m.to.must("CLUSTER", "MYID")
 	for _, s := range append(Cluster{m.to, m.from}, m.cluster...) {

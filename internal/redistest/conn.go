@@ -37,8 +37,11 @@ func Dial(t testing.TB, addr string) *Conn {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = conn.Close() })
-	return &Conn{Conn: conn, t: t}
+	return Wrap(t, conn)
 }
+
+// Wrap takes a connection that the caller will close.
+func Wrap(t testing.TB, conn net.Conn) *Conn { return &Conn{Conn: conn, t: t} }
 
 // SendRaw writes bytes as they are. A failure shows in the next reply.
 func (c *Conn) SendRaw(data string) {

@@ -5,14 +5,23 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 )
 
 // StartReplica returns once a new replica of s is in step with it.
 func (s *Server) StartReplica() *Server {
 	s.t.Helper()
 	replica := Start(s.t, "--replicaof", "127.0.0.1", s.Port())
-	Eventually(s.t, "the replica to sync", func() bool { return replica.Info("master_link_status") == "up" })
+	replica.AwaitSync(s)
 	return replica
+}
+
+// AwaitSync returns once s is a replica that has all that primary had at the call.
+func (s *Server) AwaitSync(primary *Server) {
+	s.t.Helper()
+	offset := func(of *Server) int { n, _ := strconv.Atoi(of.Info("master_repl_offset")); return n }
+	target := offset(primary)
+	Eventually(s.t, "the replica to sync", func() bool { return s.Info("master_link_status") == "up" && offset(s) >= target })
 }
 
 // StartSentinel starts one that watches s under a name, and decides alone.

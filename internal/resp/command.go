@@ -24,7 +24,8 @@ type ProtocolError string
 
 func (e ProtocolError) Error() string { return "Protocol error: " + string(e) }
 
-// Command is one request. It is valid until the next call to its Parser.
+// Command is one request. It is valid until the next call to its Parser, though a
+// large Frame lasts as long as the bytes that it came from.
 type Command struct {
 	// Frame is a well-formed array of bulk strings, whatever the client sent.
 	Frame []byte
@@ -101,6 +102,14 @@ func (p *Parser) Next(data []byte) (Command, int, error) {
 	return Command{Frame: data[:length], Args: p.args}, length, nil
 }
 
+// Arguments returns how many of an incomplete command's have arrived.
+func (p *Parser) Arguments() int {
+	if p.pos == 0 {
+		return 0
+	}
+	return len(p.spans)
+}
+
 func (p *Parser) header(data []byte) (complete bool, err error) {
 	p.spans, p.irregular = p.spans[:0], false
 	line, complete := p.line(data)
@@ -168,6 +177,9 @@ func tooLong(unterminated []byte, err ProtocolError) error {
 // rebuild frames the arguments afresh, so that a server that is stricter than we
 // are never has cause to close a connection that other clients share.
 func (p *Parser) rebuild() Command {
+	if cap(p.rebuilt) > keptArgs { // the caller may have kept it
+		p.rebuilt = nil
+	}
 	p.rebuilt = AppendCommand(p.rebuilt[:0], p.args...)
 	return Command{Frame: p.rebuilt, Args: p.args}
 }

@@ -118,3 +118,27 @@ func TestParseIntIsAsStrictAsRedis(t *testing.T) {
 		}
 	}
 }
+
+func FuzzParser(f *testing.F) {
+	f.Add("*2\r\n$3\r\nGET\r\n$0\r\n\r\n*0\r\nSET \"a\\x00\" 'it\\'s'\n", uint8(3))
+	f.Add("%1\r\n+a\r\n>2\r\n$-1\r\n|1\r\n:1\r\n_\r\n=5\r\ntxt:x\r\n", uint8(1))
+	f.Fuzz(func(t *testing.T, input string, step uint8) {
+		whole, frames, wholeErr := parseCut(input, len(input))
+		cut, _, cutErr := parseCut(input, 1+int(step))
+		again, _, againErr := parseCut(frames, len(frames))
+		// Only how long a line has grown without an end can depend on the cuts.
+		if len(input) <= maxLine && (!reflect.DeepEqual(whole, cut) || !errors.Is(wholeErr, cutErr)) || !reflect.DeepEqual(whole, again) || againErr != nil {
+			t.Fatalf("whole %q %v; cut %q %v; again %q %v", whole, wholeErr, cut, cutErr, again, againErr)
+		}
+
+		var atOnce, byParts Scanner
+		want, wantErr := atOnce.Next([]byte(input), 1)
+		got, err := byParts.Next([]byte(input[:min(int(step), len(input))]), 1)
+		if got == 0 && err == nil {
+			got, err = byParts.Next([]byte(input), 1)
+		}
+		if got != want || !errors.Is(err, wantErr) || got > len(input) {
+			t.Fatalf("as a reply it ends at %d (%v), and when cut at %d (%v)", want, wantErr, got, err)
+		}
+	})
+}

@@ -30,7 +30,7 @@ type keeper struct {
 }
 
 func newKeeper(k *Key, policy config.Policy) *keeper {
-	kp := &keeper{key: k, layout: k.layout, settings: k.book.Ledger.Config.Salt, fixed: max(policy.Salt, 0)}
+	kp := &keeper{key: k, layout: k.layout, settings: k.book.Ledger.Config().Salt, fixed: max(policy.Salt, 0)}
 	k.gaps.since = mono.Now()
 	kp.setRefused(false)
 	kp.explain("its layout hasn't been read yet")
@@ -77,7 +77,7 @@ func (kp *keeper) Tend(ctx context.Context, hot bool) (done bool, err error) {
 	}
 	if !hot && !kp.cooled { // measure afresh, to see whether anyone else still writes
 		kp.key.open.Store(false)
-		kp.counts = counts{}
+		kp.counts, kp.nextLook = counts{}, now
 	}
 	if kp.cooled = !hot; kp.cooled && !salted {
 		return true, nil
@@ -122,7 +122,7 @@ func (kp *keeper) review(ctx context.Context, now mono.Time) error {
 		kp.busyAt = now
 	}
 	switch leaving := kp.cooled && measured; {
-	case l.broken(), leaving && !busy, now.Sub(kp.busyAt) >= kp.settings.Cooldown:
+	case l.broken(), kp.cooled && kp.key.unwanted.Load(), leaving && !busy, now.Sub(kp.busyAt) >= kp.settings.Cooldown:
 		kp.rate = 0
 		return l.retire(ctx, kp.settings.Cooldown)
 	case leaving:

@@ -29,10 +29,11 @@ type Key struct {
 	own    *upstream.Pool
 	keeper *keeper
 
-	open    atomic.Bool // the keeper allows writes to the parts
-	turn    atomic.Uint64
-	writing *semaphore.Weighted // one unit for each write to a part that is unanswered
-	gaps    gaps
+	open     atomic.Bool // the keeper allows writes to the parts
+	unwanted atomic.Bool // no rule salts the key any more
+	turn     atomic.Uint64
+	writing  *semaphore.Weighted // one unit for each write to a part that is unanswered
+	gaps     gaps
 }
 
 // Keep starts following a hot key's layout, and salts the key when its policy
@@ -41,10 +42,13 @@ func Keep(book *ledger.Book, policy config.Policy, hot func() bool) *Key {
 	k := &Key{book: book, layout: newLayout(book), own: book.Ledger.Redis.Own(book.DB), writing: semaphore.NewWeighted(allWrites)}
 	k.turn.Store(uint64(rand.Uint32())) // so that a fleet doesn't write, or count, in step
 	k.keeper = newKeeper(k, policy)
-	interval := book.Ledger.Config.Salt.FoldInterval
+	interval := book.Ledger.Config().Salt.FoldInterval
 	book.Keep(k.keeper, interval, min(interval, ratePeriod), hot)
 	return k
 }
+
+// Retire has the key's parts removed as soon as it stops being hot, however busy they are.
+func (k *Key) Retire() { k.unwanted.Store(true) }
 
 // Width returns the number of parts, or 0 if the key isn't salted.
 func (k *Key) Width() int { return len(k.layout.listed()) }
@@ -111,7 +115,7 @@ func (k *Key) pick(turn uint64) *part {
 
 func (k *Key) addTo(p *part, member string, amount int64, to upstream.ReceiverFunc) {
 	frame := resp.Frame("ZADD", p.key, "XX", "INCR", strconv.FormatInt(amount, 10), member)
-	k.own.Send(&upstream.Request{Frame: frame, Slot: p.slot, To: to})
+	k.own.Send(&upstream.Request{Frame: frame, Slot: p.slot, Keys: upstream.Fingerprint(0, []byte(p.key)), To: to})
 }
 
 // outcome turns a part's reply into Add's.

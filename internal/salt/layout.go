@@ -104,7 +104,7 @@ func (l *layout) fold(ctx context.Context) error {
 			if _, stillListed := records.Sources[p.source.Name]; stillListed {
 				// What was seen of it has just been folded, but others may have added more.
 				l.book.Ledger.Log.Warn("a part of a salted counter is gone, with whatever it took since it was last read",
-					"key", l.book.Ledger.Config.ShowKey(l.book.Key), "db", l.book.DB)
+					"key", l.book.Ledger.Config().ShowKey(l.book.Key), "db", l.book.DB)
 			}
 		}
 		widened, err := l.adopt(ctx, records)

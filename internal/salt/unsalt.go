@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/epoch"
 	"github.com/heatsink/heatsink/internal/glob"
 	"github.com/heatsink/heatsink/internal/ledger"
 )
@@ -32,7 +31,7 @@ type Unsalted struct {
 // Key unsalts a key in every database. A hold keeps sidecars from salting it
 // again for salt.cooldown.
 func (u Unsalter) Key(ctx context.Context, key string) error {
-	return u.eachDatabase(ctx, func(db int) error { return u.unsalt(ctx, db, key, nil, u.Ledger.Config.Salt.Cooldown) })
+	return u.eachDatabase(ctx, func(db int) error { return u.unsalt(ctx, db, key, nil, u.Ledger.Config().Salt.Cooldown) })
 }
 
 // All unsalts every key, and leaves no layout, hold or part. It goes on past a
@@ -72,7 +71,7 @@ func (u Unsalter) eachDatabase(ctx context.Context, visit func(db int) error) er
 
 // unsalt retires a key's layout, and removes those of sources that it doesn't list.
 func (u Unsalter) unsalt(ctx context.Context, db int, key string, sources []string, hold time.Duration) error {
-	l := newLayout(u.Ledger.Book(db, key, ledger.Clocks{Writes: new(epoch.Clock), Others: new(epoch.Clock)}))
+	l := newLayout(u.Ledger.Aside(db, key))
 	err := l.look(ctx)
 	orphans := slices.DeleteFunc(sources, l.lists)
 	found := Unsalted{DB: db, Key: key, Parts: len(l.listed()), Orphans: len(orphans)}
@@ -82,7 +81,7 @@ func (u Unsalter) unsalt(ctx context.Context, db int, key string, sources []stri
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("unsalting %s in database %d: %w", u.Ledger.Config.ShowKey(key), db, err)
+		return fmt.Errorf("unsalting %s in database %d: %w", u.Ledger.Config().ShowKey(key), db, err)
 	}
 	if found.Parts+found.Orphans > 0 {
 		u.Report(found)

@@ -1,9 +1,6 @@
 package sock
 
-import (
-	"slices"
-	"sync"
-)
+import "sync"
 
 // BufferSize is the capacity of a pooled buffer.
 const BufferSize = 64 << 10
@@ -29,14 +26,16 @@ type window struct {
 
 // space returns room to read into.
 func (w *window) space() []byte {
-	if w.buffer == nil {
-		w.buffer = Buffer()
+	switch unused := w.unused(); {
+	case cap(w.buffer) < BufferSize:
+		w.buffer, w.start = append(Buffer(), unused...), 0
+	case cap(w.buffer) == BufferSize && w.start > 0: // one that has grown is never written over
+		w.buffer, w.start = append(w.buffer[:0], unused...), 0
 	}
-	if w.start > 0 {
-		w.buffer, w.start = append(w.buffer[:0], w.buffer[w.start:]...), 0
-	}
-	if len(w.buffer) == cap(w.buffer) {
-		w.buffer = slices.Grow(w.buffer, len(w.buffer))
+	if unused := w.unused(); len(w.buffer) == cap(w.buffer) {
+		grown := append(make([]byte, 0, max(2*len(unused), BufferSize)), unused...)
+		Recycle(w.buffer)
+		w.buffer, w.start = grown, 0
 	}
 	return w.buffer[len(w.buffer):cap(w.buffer)]
 }
@@ -61,9 +60,11 @@ func (w *window) unused() []byte { return w.buffer[w.start:] }
 
 func (w *window) discard(n int) { w.start += n }
 
-func (w *window) releaseIfEmpty() {
-	if w.start == len(w.buffer) {
+// shrink keeps a connection that is waiting from holding much more than it has been sent.
+func (w *window) shrink() {
+	if unused := w.unused(); len(unused) < cap(w.buffer)/8 || len(unused) == 0 {
+		kept := append([]byte(nil), unused...)
 		Recycle(w.buffer)
-		*w = window{}
+		*w = window{buffer: kept}
 	}
 }

@@ -44,7 +44,8 @@ type Conn struct {
 }
 
 // Handler is given all the bytes that it hasn't yet used, and returns how many
-// it used this time. They are valid only during the call.
+// it used this time. They are valid only during the call, unless there are more than
+// BufferSize of them: then they never change.
 type Handler func(data []byte) (used int, err error)
 
 // Wrap takes over conn, and closes it on failure.
@@ -101,7 +102,7 @@ func (c *Conn) read() error {
 		c.record = make([]byte, recordSize)
 	}
 	for !c.stopped.Load() {
-		c.in.releaseIfEmpty()
+		c.in.shrink()
 		n, err := c.Read(c.record)
 		if n > 0 {
 			c.readErr = c.offer(c.in.add(c.record[:n]))
@@ -126,7 +127,7 @@ func (c *Conn) offer(data []byte) error {
 // the poller remembers what arrives meanwhile. A FIN that came with the data can
 // be, so a deadline brings us back for one real read a little later.
 func (c *Conn) readable(fd uintptr) (done bool) {
-	defer c.in.releaseIfEmpty()
+	defer c.in.shrink()
 	for !c.stopped.Load() {
 		space := c.in.space()
 		n, err := syscall.Read(int(fd), space)
@@ -157,6 +158,9 @@ func (c *Conn) readable(fd uintptr) (done bool) {
 	c.readErr = ErrStopped
 	return true
 }
+
+// Unused returns what was read and never used, once Consume has returned.
+func (c *Conn) Unused() []byte { return c.in.unused() }
 
 // TryWrite writes what the socket takes without waiting, and returns the rest.
 // A failure leaves it all, for a Write to report. So does TLS, which can't stop halfway.

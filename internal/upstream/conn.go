@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/guard"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/sock"
@@ -15,6 +16,10 @@ import (
 // fullBatch is a batch that gains little by growing. Its sender writes it at once,
 // so that Redis can work on it while other clients are still being read.
 const fullBatch = 8 << 10
+
+// suspectWait is how long requests wait for a connection to a shard that was
+// unreachable when last tried. The attempt itself goes on for redis.timeout.
+const suspectWait = 500 * time.Millisecond
 
 // conn is one connection, from its dial to its end: a writer and a reader around
 // an ordered queue.
@@ -31,6 +36,8 @@ type conn struct {
 
 	mu        sync.Mutex
 	unwritten []byte
+	bulky     [][]byte   // what comes before unwritten, with large frames left uncopied
+	refusal   []byte     // for requests until the handshake is over, once suspectWait is
 	socket    *sock.Conn // once the handshake is over
 	idle      bool       // the writer isn't using it
 	waiting   queue
@@ -70,6 +77,8 @@ func (c *conn) send(requests queue) bool {
 		return false
 	}
 	switch {
+	case c.socket == nil && c.refusal != nil:
+		requests.refuse(c.refusal)
 	case c.waiting.full() || c.stall.parked.full():
 		requests.refuse(replyQueueFull)
 	case c.socket != nil && c.stall.longerThan(parkAfter):
@@ -102,13 +111,17 @@ func (c *conn) touch() {
 func (c *conn) enqueue(requests queue) {
 	c.wakeWriter()
 	for r := requests.head; r != nil; r = r.next {
-		c.unwritten = append(c.unwritten, r.Frame...)
+		if len(r.Frame) > sock.BufferSize && c.link.private {
+			c.bulky, c.unwritten = append(c.bulky, c.unwritten, r.Frame), []byte{}
+		} else {
+			c.unwritten = append(c.unwritten, r.Frame...)
+		}
 		if r.Script {
 			c.noteScript()
 		}
 	}
 	c.waiting.pushAll(requests)
-	if c.idle && len(c.unwritten) >= fullBatch {
+	if c.idle && c.bulky == nil && len(c.unwritten) >= fullBatch {
 		c.unwritten = append(c.unwritten[:0], c.socket.TryWrite(c.unwritten)...)
 	}
 }
@@ -123,7 +136,21 @@ func (c *conn) hangUp() {
 	}
 }
 
+// stopWaiting fails the requests of a connection that still isn't made.
+func (c *conn) stopWaiting() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.socket == nil && !c.ended {
+		c.refusal = resp.Refusal("can't reach Redis at " + c.link.shard.Addr + ": it has stopped answering")
+		c.waiting.refuse(c.refusal)
+		c.bulky, c.unwritten, c.stall.scripts = nil, c.unwritten[:0], 0
+	}
+}
+
 func (c *conn) run(ctx context.Context) {
+	if !c.link.shard.Reachable() {
+		defer time.AfterFunc(suspectWait, c.stopWaiting).Stop()
+	}
 	socket, err := c.link.connect(ctx, c.abort)
 	established := err == nil
 	if established {
@@ -149,7 +176,7 @@ func (c *conn) run(ctx context.Context) {
 func (c *conn) serve(ctx context.Context, socket *sock.Conn) {
 	var writer sync.WaitGroup
 	writer.Go(func() { c.abort(c.write(ctx, socket)) })
-	c.abort(socket.Consume(c.read))
+	c.abort(guard.Run(c.link.redis.log, func() error { return socket.Consume(c.read) }))
 	writer.Wait()
 	_ = socket.Close() // nothing is left to do about a failure
 }
@@ -169,9 +196,14 @@ func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 		runtime.Gosched()
 
 		c.mu.Lock()
-		batch := c.unwritten
-		c.unwritten, c.idle = nil, false
+		bulky, batch := c.bulky, c.unwritten
+		c.bulky, c.unwritten, c.idle = nil, nil, false
 		c.mu.Unlock()
+		for _, part := range bulky {
+			if _, err := socket.Write(part); err != nil {
+				return err
+			}
+		}
 		if len(batch) > 0 {
 			if _, err := socket.Write(batch); err != nil {
 				return err

@@ -86,6 +86,9 @@ func (l *Link) handshake(socket *sock.Conn) error {
 		return l.learnID(socket)
 	case !l.private && !credentials.Given:
 		return checkAdmitted(socket)
+	case !l.shard.Reachable(): // a process that is frozen still takes connections
+		_, err := roundTrip(socket, "HELLO")
+		return err
 	}
 	return nil
 }

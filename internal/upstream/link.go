@@ -130,6 +130,9 @@ func (l *Link) ended(cause error, established bool) []byte {
 		l.redis.refreshSoon()
 	}
 	if established {
+		if errors.Is(cause, errOverdue) {
+			l.shard.setReachable(l.redis.log, cause)
+		}
 		l.backoff = 0
 		return l.lost(cause)
 	}
@@ -137,6 +140,7 @@ func (l *Link) ended(cause error, established bool) []byte {
 	l.retryAt = mono.Now().Add(l.backoff/2 + rand.N(l.backoff/2))
 	if refused {
 		l.failure = resp.Error(string(refusal))
+		l.shard.setReachable(l.redis.log, nil)
 	} else {
 		l.failure = resp.Refusal(fmt.Sprintf("can't reach Redis at %s: %v", l.shard.Addr, plainly(cause)))
 		l.shard.setReachable(l.redis.log, cause)

@@ -38,7 +38,7 @@ type Pool struct {
 
 func (r *Redis) newPool(identity Identity, private bool) *Pool {
 	p := &Pool{redis: r, identity: identity, private: private, links: map[*Shard]*Link{}}
-	p.router.pool, p.router.lanes = p, map[int]lane{}
+	p.router.pool, p.router.lanes, p.router.mayBundle = p, map[int]lane{}, !private
 	return p
 }
 
@@ -49,7 +49,7 @@ func (p *Pool) Send(r *Request) { p.send(queueOf(r)) }
 func (p *Pool) send(requests queue) {
 	deadline := mono.Now().Add(p.redis.timeout)
 	for r := requests.head; r != nil; r = r.next {
-		r.redirects, r.router, r.doubt = 0, nil, nil
+		r.redirects, r.router, r.doubt, r.unbundled = 0, nil, nil, false
 		r.setDeadline(deadline)
 	}
 	switch layout := p.redis.layout.Load(); {

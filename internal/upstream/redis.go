@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -106,7 +107,9 @@ func Open(settings config.Redis, log *slog.Logger) (*Redis, error) {
 // Timeout returns redis.timeout.
 func (r *Redis) Timeout() time.Duration { return r.timeout }
 
-func (r *Redis) overdue() error { return fmt.Errorf("no reply within redis.timeout (%v)", r.timeout) }
+var errOverdue = errors.New("no reply within redis.timeout")
+
+func (r *Redis) overdue() error { return fmt.Errorf("%w (%v)", errOverdue, r.timeout) }
 
 // dial makes every connection, go-redis's too.
 func (r *Redis) dial(ctx context.Context, network, addr string) (net.Conn, error) {

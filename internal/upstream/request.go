@@ -1,6 +1,8 @@
 package upstream
 
 import (
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/resp"
 )
@@ -13,7 +15,9 @@ type Request struct {
 	// arrive together, back to back.
 	Extra int
 	// Slot is that of the request's keys, or slot.None.
-	Slot   int
+	Slot int
+	// Keys is their Fingerprint, or 0 if that isn't known.
+	Keys   uint64
 	Writes bool
 	// Script is set if Frame has EVAL or its kin, which can run for any time and
 	// give any error that they like.
@@ -26,10 +30,14 @@ type Request struct {
 	deadline  mono.Time
 	redirects int
 	doubt     *doubt
+	unbundled bool    // a bundle that held it was refused
 	abandoned bool    // it only keeps the place of a reply that nobody waits for
 	router    *router // sees the reply first, on a Cluster
 	next      *Request
 }
+
+// Fingerprint adds a key to the fingerprint of those before it, which is 0 at first.
+func Fingerprint(before uint64, key []byte) uint64 { return 31*before + xxhash.Sum64(key) }
 
 // Receiver takes a reply. It runs on a connection's reader, so it mustn't block.
 type Receiver interface{ Receive(Reply) }
@@ -89,7 +97,7 @@ func (r *Request) setDeadline(deadline mono.Time) {
 
 // again returns a request for the same commands.
 func (r *Request) again(to Receiver) *Request {
-	return &Request{Frame: r.Frame, Extra: r.Extra, Slot: r.Slot, Writes: r.Writes, Script: r.Script, Blocks: r.Blocks, To: to}
+	return &Request{Frame: r.Frame, Extra: r.Extra, Slot: r.Slot, Keys: r.Keys, Writes: r.Writes, Script: r.Script, Blocks: r.Blocks, To: to}
 }
 
 func (r *Request) answer(reply Reply) {

@@ -18,19 +18,15 @@ import (
 //  1. A slot's unanswered requests are all on one link, its lane.
 //  2. Once one is redirected, or the slot has a new owner, later ones wait in a
 //     detour, which starts when the lane has emptied.
-//  3. A redirected request that a later one overtook is failed, not run late,
-//     if the order of the two could matter.
+//  3. While a slot migrates, one key may bounce and another not. So a request waits
+//     for those in the lane that it mustn't overtake; see lane.go.
+//  4. If one is overtaken even so, it is failed, not run late.
 type router struct {
 	pool *Pool
 
-	mu    sync.Mutex
-	lanes map[int]lane // of the slots that have requests unanswered
-}
-
-type lane struct {
-	shard    *Shard
-	inFlight int
-	detour   *detour
+	mu        sync.Mutex
+	lanes     map[int]lane // of the slots that have requests unanswered
+	mayBundle bool
 }
 
 var replyOvertaken = resp.Error("TRYAGAIN heatsink: the slot began to move, and a later command has already run")
@@ -43,19 +39,44 @@ func (t *router) send(r *Request) {
 
 func (t *router) sendLocked(r *Request) {
 	l, owner := t.lanes[r.Slot], t.pool.redis.Owner(r.Slot)
-	if l.detour == nil && l.inFlight > 0 && l.shard != owner {
-		l.detour = newDetour(t, r.Slot)
+	if l.inFlight > 0 && l.shard != owner {
+		t.divert(&l, r.Slot)
 	}
-	if l.detour != nil {
-		t.lanes[r.Slot] = l
+	switch {
+	case l.detour != nil:
 		l.detour.add(r)
+	case l.held != nil || l.inFlight > 0 && l.mix.conflicts(r):
+		t.hold(&l, r)
+	default:
+		t.launch(&l, r)
+	}
+	t.lanes[r.Slot] = l
+}
+
+// divert gives a lane a detour, unless it has one.
+func (t *router) divert(l *lane, keySlot int) {
+	if l.detour != nil {
 		return
 	}
-	l.shard = owner
-	l.inFlight++
-	t.lanes[r.Slot] = l
-	r.router = t
-	t.pool.link(owner).send(queueOf(r))
+	if l.detour = newDetour(t, keySlot); l.held != nil {
+		l.detour.waiting = l.held.queue
+		l.dropHeld()
+	}
+}
+
+// landed notes that n of a lane's requests are no longer in flight, and stores it.
+func (t *router) landed(l lane, keySlot, n int) {
+	switch l.inFlight -= n; {
+	case l.inFlight > 0:
+	case l.detour != nil:
+		t.pool.redis.goroutines.Go(l.detour.run)
+	case l.held != nil:
+		t.release(&l)
+	default:
+		delete(t.lanes, keySlot)
+		return
+	}
+	t.lanes[keySlot] = l
 }
 
 func (t *router) answered(r *Request, reply Reply) {
@@ -68,9 +89,7 @@ func (t *router) answered(r *Request, reply Reply) {
 	l := t.lanes[keySlot]
 	switch {
 	case redirected:
-		if l.detour == nil {
-			l.detour = newDetour(t, keySlot)
-		}
+		t.divert(&l, keySlot)
 		if l.detour.bounced = append(l.detour.bounced, r); r.couldFeignRedirect() {
 			r.doubt = newDoubt(l.shard, reply)
 		} else {
@@ -90,15 +109,7 @@ func (t *router) answered(r *Request, reply Reply) {
 			return ordered
 		})
 	}
-	l.inFlight--
-	t.lanes[keySlot] = l
-	switch {
-	case l.inFlight > 0:
-	case l.detour != nil:
-		t.pool.redis.goroutines.Go(l.detour.run)
-	default:
-		delete(t.lanes, keySlot)
-	}
+	t.landed(l, keySlot, 1)
 	t.mu.Unlock()
 
 	for _, earlier := range overtaken {

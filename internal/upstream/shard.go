@@ -31,13 +31,13 @@ type Shard struct {
 
 	commands, failures, outages atomic.Uint64
 	busyAt                      atomic.Int64 // when it last said BUSY, as a mono.Time
-	unreachable, gone           atomic.Bool
+	unreachable, gone, probing  atomic.Bool
 }
 
 // Gone reports whether the shard has stopped being one of the primaries.
 func (s *Shard) Gone() bool { return s.gone.Load() }
 
-// Reachable reports whether the last attempt to connect succeeded.
+// Reachable reports whether the shard has answered since it last failed to.
 func (s *Shard) Reachable() bool { return !s.unreachable.Load() }
 
 // Outages counts the times that the shard has turned unreachable.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/guard"
 	"github.com/heatsink/heatsink/internal/sock"
 )
 
@@ -40,7 +41,7 @@ func (r *Redis) Listen(shard *Shard, identity Identity, listener Listener) (*Str
 	}
 	r.goroutines.Go(func() {
 		defer close(s.done)
-		s.abort(s.socket.Consume(listener.Read))
+		s.abort(guard.Run(r.log, func() error { return s.socket.Consume(listener.Read) }))
 		_ = s.socket.Close() // nothing is left to do about a failure
 		if !errors.Is(context.Cause(s.ctx), errDismissed) {
 			r.refreshSoon()

@@ -16,11 +16,12 @@ import (
 	"github.com/heatsink/heatsink/internal/resp"
 )
 
-// The topology is read this often when all is well, and no more often than this
-// when it isn't. Both are jittered, since a whole fleet does the same.
+// The topology is read this often when all is well. While it isn't, the gap doubles
+// between the other two. All are jittered, since a whole fleet does the same.
 const (
 	refreshEvery  = time.Minute
-	minRefreshGap = 250 * time.Millisecond
+	minRefreshGap = 125 * time.Millisecond
+	maxRefreshGap = time.Second
 )
 
 // shardAt needs r.topologyMu.
@@ -75,9 +76,12 @@ func (r *Redis) refreshSoon() {
 // maintain keeps the layout current and closes idle pools, until r is closed.
 func (r *Redis) maintain() {
 	jitter := func(d time.Duration) <-chan time.Time { return time.After(d/2 + rand.N(d)) }
-	for {
+	for gap := minRefreshGap; ; gap = min(2*gap, maxRefreshGap) {
 		if r.Err() != nil {
 			r.refreshSoon()
+		}
+		if len(r.refreshWanted) == 0 {
+			gap = minRefreshGap
 		}
 		select {
 		case <-r.ctx.Done():
@@ -86,13 +90,35 @@ func (r *Redis) maintain() {
 		case <-jitter(refreshEvery):
 		}
 		r.refresh()
+		r.probeUnreachable()
 		r.pools.mu.Lock()
 		r.pools.closeIdle(idlePoolLife)
 		r.pools.mu.Unlock()
 		select {
 		case <-r.ctx.Done():
-		case <-jitter(minRefreshGap):
+		case <-jitter(gap):
 		}
+	}
+}
+
+// probeUnreachable finds out whether shards are back, since traffic that has a choice
+// avoids them. Each failure asks for another refresh, and so for another probe.
+func (r *Redis) probeUnreachable() {
+	for _, shard := range r.Shards() {
+		if shard.Reachable() || shard.probing.Swap(true) {
+			continue
+		}
+		r.goroutines.Go(func() {
+			ctx, abort := context.WithCancelCause(shard.ctx)
+			defer abort(nil)
+			link := &Link{redis: r, shard: shard, private: true}
+			socket, err := link.connect(ctx, abort)
+			if shard.probing.Store(false); err != nil {
+				r.refreshSoon()
+				return
+			}
+			_ = socket.Close() // nothing is left to do about a failure
+		})
 	}
 }
 

@@ -29,11 +29,14 @@ type share struct {
 	movedAt atomic.Int64 // when used last changed, as a mono.Time
 }
 
-// blame weighs what a client holds by how long that has stood still, so that one which
-// has stopped reading goes before one that is busy with a large value.
+// blame weighs what a client holds, so that one which has stopped reading or sending
+// goes before one that is busy with a large value.
 func (s *share) blame(now mono.Time) int64 {
-	const longest = 100 * time.Millisecond
-	return s.used.Load() * (1 + min(now.Sub(mono.Time(s.movedAt.Load())), longest).Milliseconds())
+	const stuckAfter, stuckWeight = 250 * time.Millisecond, 1000
+	if now.Sub(mono.Time(s.movedAt.Load())) >= stuckAfter {
+		return s.used.Load() * stuckWeight
+	}
+	return s.used.Load()
 }
 
 // holding is one buffer's part of a share. Its owner guards it.

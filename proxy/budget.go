@@ -26,17 +26,21 @@ type budget struct {
 type share struct {
 	budget  *budget
 	used    atomic.Int64
-	movedAt atomic.Int64 // when used last changed, as a mono.Time
+	movedAt atomic.Int64 // when the client last sent or read part of it, as a mono.Time
 }
 
-// blame weighs what a client holds, so that one which has stopped reading or sending
-// goes before one that is busy with a large value.
+func (s *share) moved() { s.movedAt.Store(int64(mono.Now())) }
+
+// blame weighs what a client holds, so that several which have stopped reading or
+// sending go before one that is busy with a large value. It spares those that hold
+// little, and never one that holds most of the budget.
 func (s *share) blame(now mono.Time) int64 {
-	const stuckAfter, stuckWeight = 250 * time.Millisecond, 1000
-	if now.Sub(mono.Time(s.movedAt.Load())) >= stuckAfter {
-		return s.used.Load() * stuckWeight
+	const stuckAfter, little, weight = 250 * time.Millisecond, 1 << 20, 100
+	used := s.used.Load()
+	if stuck := now.Sub(mono.Time(s.movedAt.Load())) >= stuckAfter; stuck && used > little || 3*used > 2*s.budget.limit.Load() {
+		return used * weight
 	}
-	return s.used.Load()
+	return used
 }
 
 // holding is one buffer's part of a share. Its owner guards it.
@@ -55,7 +59,6 @@ func (h *holding) set(bytes int) {
 	}
 	h.reported = bytes
 	h.share.used.Add(change)
-	h.share.movedAt.Store(int64(mono.Now()))
 	if b := h.share.budget; b.used.Add(change) > b.limit.Load() && change > 0 {
 		select {
 		case b.exceeded <- struct{}{}:

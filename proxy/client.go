@@ -100,9 +100,11 @@ func (c *client) converse() {
 		return
 	}
 	err := c.socket.Consume(c.handle)
-	if c.outbox.lagging && errors.Is(err, io.EOF) { // Redis would have run all that it was sent
+	// Redis would have run all that a client sent before it left.
+	if c.outbox.lagging && c.proxy.draining.Err() == nil {
 		c.ended = true
-		_, err = c.handle(c.socket.Unused())
+		_, failure := c.handle(c.socket.Unused())
+		err = cmp.Or(failure, err)
 	}
 	if malformed, ok := errors.AsType[resp.ProtocolError](err); ok {
 		c.outbox.put(resp.Error("ERR " + malformed.Error()))
@@ -132,7 +134,7 @@ func (c *client) shakeHands() bool {
 // again when that is over.
 func (c *client) handle(data []byte) (used int, err error) {
 	defer func() { c.endBatch(len(data) - used) }()
-	if !c.admitted {
+	if c.outbox.newBatch = true; !c.admitted {
 		c.checkAdmission()
 	}
 	for c.blocked.Load() == nil && !c.leaving.Load() {
@@ -142,6 +144,7 @@ func (c *client) handle(data []byte) (used int, err error) {
 		cmd, length, err := c.parser.Next(data[used:])
 		if length == 0 {
 			if err = cmp.Or(err, c.checkSize(len(data)-used)); err != nil {
+				c.leaving.Store(true)
 				used = len(data) // and no longer held
 			}
 			return used, err
@@ -164,6 +167,9 @@ func (c *client) handle(data []byte) (used int, err error) {
 
 func (c *client) endBatch(unparsed int) {
 	c.rehearse()
+	if unparsed > 0 && !c.outbox.lagging {
+		c.share.moved()
+	}
 	c.input.set(c.sizeOf(unparsed) + c.transaction.size() + c.watch.size())
 	if c.session.Pinned() {
 		c.keepStateAlive()

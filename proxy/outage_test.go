@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"net"
+	"slices"
 	"strings"
 	"testing"
 
@@ -77,6 +78,9 @@ func TestPastTheirSharedLimitTheClientsThatHoldMostAreDropped(t *testing.T) {
 	conn, value := h.dial(), strings.Repeat("x", 1<<19)
 	conn.Do("SET", "big", value)
 	h.repeatUntil(report.Cached, conn, "GET big")
+	slow := h.dial()
+	slow.SendRaw("*2\r\n$4\r\nECHO\r\n$524288\r\n" + value)
+	defer func() { slow.SendRaw("\r\n"); wantReplies(t, []string{slow.Reply()[:7]}, "$524288") }()
 	for range 3 {
 		h.dial().SendRaw(strings.Repeat("GET big\r\n", 200))
 	}
@@ -91,6 +95,7 @@ func TestAPipelineWhoseRepliesExceedTheLimitIsAnsweredAsItIsRead(t *testing.T) {
 	_, h := standalone(t, "limits: {client_memory: 32mb}\n"+allCold)
 	conn, value := h.dial(), strings.Repeat("x", 100<<10)
 	conn.Do("SET", "big", value)
+	conn.Pipeline(slices.Repeat([]string{"GET none"}, 100)...)
 	conn.SendRaw(strings.Repeat("GET big\r\n", 1000) + "INCR n\r\n")
 	for i := range 1000 {
 		if conn.Reply() != redistest.Bulk(value) {
@@ -98,6 +103,17 @@ func TestAPipelineWhoseRepliesExceedTheLimitIsAnsweredAsItIsRead(t *testing.T) {
 		}
 	}
 	wantReplies(t, []string{conn.Reply()}, redistest.Int(1))
+}
+
+func TestCommandsBehindAPauseRunWhenTheirClientLeaves(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, allCold)
+	conn := h.dial()
+	conn.Do("SET", "big", strings.Repeat("x", 100<<10))
+	conn.SendRaw(strings.Repeat("GET big\r\n", 500) + "INCR n\r\n")
+	redistest.Eventually(t, "its reads to be sent", func() bool { return h.countAll() > 40 })
+	conn.Close()
+	redistest.Eventually(t, "the last command to run", func() bool { return server.Do("GET", "n") == redistest.BulkInt(1) })
 }
 
 func TestAFloodOfConnectionsIsRefusedAndLoggedOnce(t *testing.T) {

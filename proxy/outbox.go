@@ -13,8 +13,8 @@ const (
 	maxCalls      = 4096
 	maxCallBytes  = 8 << 20
 	maxReplyBytes = 8 << 20
-	// firstGuess at a reply's size lets 16 commands go before any is answered.
-	firstGuess = maxReplyBytes / 16
+	// firstGuess at the size of a pipeline's replies lets 64 commands go before any is answered.
+	firstGuess = maxReplyBytes / 64
 	// A client with more than this unread is behind. Its further commands wait, and what
 	// Redis sends unasked is left with Redis, whose own limits apply.
 	maxLag = 4 << 20
@@ -33,6 +33,7 @@ type outbox struct {
 	// crowded says that awaitRoom is due, and lagging that pause is. Only the
 	// client's goroutine uses them.
 	crowded, lagging bool
+	newBatch         bool // likewise; the batch has yet to expect a reply
 
 	mu               sync.Mutex
 	changed          sync.Cond
@@ -60,14 +61,16 @@ type treatment struct {
 	last   bool    // the connection ends in its place
 }
 
-func (o *outbox) init(socket *sock.Conn) {
-	o.socket, o.changed.L, o.replySize = socket, &o.mu, firstGuess
-}
+func (o *outbox) init(socket *sock.Conn) { o.socket, o.changed.L = socket, &o.mu }
 
 // expect gives a call the next place in line.
 func (o *outbox) expect(call *call) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.newBatch && o.head == nil { // earlier replies say nothing of these
+		o.replySize = max(o.replySize, firstGuess)
+	}
+	o.newBatch = false
 	o.link(call, o.next)
 	o.noteCrowding()
 }
@@ -292,6 +295,7 @@ func (o *outbox) write() {
 	}
 	if rest := o.socket.TryWrite(o.ready); len(rest) > 0 {
 		o.writing = true
+		o.unread.share.moved()
 		o.shelve(rest)
 		go o.writeSlowly() // close waits for it
 		return
@@ -309,6 +313,7 @@ func (o *outbox) writeSlowly() {
 		o.mu.Unlock()
 		_, err := o.socket.Write(batch)
 		sock.Recycle(batch)
+		o.unread.share.moved()
 		o.mu.Lock()
 		if err != nil || o.broken {
 			o.giveUp()

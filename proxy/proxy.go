@@ -63,8 +63,9 @@ type Proxy struct {
 	drain      context.CancelFunc
 	stopTicker func()
 
-	tending  sync.Mutex // keeps a tick and a reload apart
-	renewing bool       // some hot key's state is outdated
+	reloading sync.Mutex
+	tending   sync.Mutex // keeps a tick and a reload apart
+	renewing  bool       // some hot key's state is outdated
 
 	mu      sync.Mutex
 	clients map[uint64]*client // by ID
@@ -87,10 +88,12 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 		budget:  budget{exceeded: make(chan struct{}, 1)},
 		clients: map[uint64]*client{}, scripts: newScripts(),
 	}
-	if err := p.openJournal(settings.Buffer); err != nil {
+	disk, err := p.openJournal(settings.Buffer)
+	if err != nil {
 		redis.Close()
 		return nil, err
 	}
+	p.useJournal(disk)
 	p.budget.limit.Store(int64(settings.Limits.ClientMemory))
 	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: (*hotState).release})
 	p.draining, p.drain = context.WithCancel(context.Background())

@@ -10,17 +10,24 @@ func (p *Proxy) settings() *config.Config { return p.ledger.Config() }
 // Reload puts new settings in force, apart from those that need a restart, which it
 // returns. No client is dropped. After an error the old ones stay.
 func (p *Proxy) Reload(settings *config.Config) (ignored []string, err error) {
-	p.tending.Lock()
-	defer p.tending.Unlock()
-	if p.draining.Err() != nil {
-		return nil, errShuttingDown
-	}
+	p.reloading.Lock()
+	defer p.reloading.Unlock()
 	if settings, ignored, err = p.settings().Then(settings); err != nil {
 		return nil, err
 	}
-	if err := p.openJournal(settings.Buffer); err != nil {
+	disk, err := p.openJournal(settings.Buffer) // which may be slow, so ticks go on
+	if err != nil {
 		return nil, err
 	}
+	p.tending.Lock()
+	defer p.tending.Unlock()
+	if p.draining.Err() != nil {
+		if disk != nil {
+			_ = disk.Close() // nothing was added to it
+		}
+		return nil, errShuttingDown
+	}
+	p.useJournal(disk)
 	p.ledger.Configure(settings)
 	p.cache.Configure(settings.Cache)
 	p.budget.limit.Store(int64(settings.Limits.ClientMemory))
@@ -32,22 +39,23 @@ func (p *Proxy) Reload(settings *config.Config) (ignored []string, err error) {
 	return ignored, nil
 }
 
-func (p *Proxy) openJournal(settings config.Buffer) error {
+// openJournal returns nil unless settings call for a journal and there is none yet.
+func (p *Proxy) openJournal(settings config.Buffer) (*journal.Journal, error) {
 	dir, wanted := settings.JournalDir()
 	if !wanted || p.journal.Load() != nil {
-		return nil
+		return nil, nil
 	}
-	syncEvery := settings.Interval
 	if settings.FsyncAlways {
-		syncEvery = 0
+		return journal.Open(dir, 0, p.log)
 	}
-	disk, err := journal.Open(dir, syncEvery, p.log)
-	if err != nil {
-		return err
+	return journal.Open(dir, settings.Interval, p.log)
+}
+
+func (p *Proxy) useJournal(disk *journal.Journal) {
+	if disk != nil {
+		p.journal.Store(disk)
+		p.replay.Start(p.ledger, disk)
 	}
-	p.journal.Store(disk)
-	p.replay.Start(p.ledger, disk)
-	return nil
 }
 
 // outdate has a state wind down, as if its key had cooled, if the settings now

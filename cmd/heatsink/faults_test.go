@@ -238,7 +238,7 @@ func expireBeforeReplay(f *fleet, relay *redistest.Relay) {
 }
 
 func clusterFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
-	options := []string{"--repl-diskless-sync-delay", "0", "--cluster-allow-replica-migration", "no"}
+	options := []string{"--repl-diskless-sync-delay", "0", "--cluster-allow-replica-migration", "no", "--cluster-node-timeout", "6000"}
 	cluster := redistest.StartCluster(t, 3, options...)
 	spare, replica := cluster.AddNode(options...), cluster.AddNode(options...)
 	replica.Replicate(cluster[0])
@@ -259,8 +259,15 @@ func clusterFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
 		}
 		f.wantNoErrors()
 	}
-	promoted := func() {
-		redistest.Eventually(t, "the replica to be promoted", func() bool { return replica.Info("role") == "master" })
+	promote := func(command string) {
+		var askedAt time.Time
+		redistest.Eventually(t, "the replica to be promoted", func() bool {
+			if time.Since(askedAt) > 6*time.Second { // Redis gives up after five
+				replica.Do(strings.Fields(command)...)
+				askedAt = time.Now()
+			}
+			return replica.Info("role") == "master"
+		})
 		f.shards[0], replica = replica, f.shards[0]
 		f.awaitEveryRoute()
 	}
@@ -278,21 +285,19 @@ func clusterFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
 			f.awaitEveryRoute()
 		},
 		"CLUSTERDOWN": func() {
-			f.shards[0].Do("CLUSTER", "DELSLOTS", "0")
+			f.shards[0].Do("CLUSTER", "DELSLOTS", "16383") // the last shard's, so that no failover meets the gap
 			f.linger(300 * time.Millisecond)
-			f.shards[0].Do("CLUSTER", "ADDSLOTS", "0")
+			f.shards[0].Do("CLUSTER", "SETSLOT", "16383", "NODE", string(resp.Text([]byte(f.shards[2].Do("CLUSTER", "MYID")))))
 			f.awaitEveryRoute()
 		},
 		"a planned failover": func() {
 			replica.AwaitSync(f.shards[0])
-			replica.Do("CLUSTER", "FAILOVER")
-			promoted()
+			promote("CLUSTER FAILOVER")
 		},
 		"a primary is killed": func() {
 			allowRollback(f, replica)
 			f.shards[0].Kill()
-			replica.Do("CLUSTER", "FAILOVER", "TAKEOVER")
-			promoted()
+			promote("CLUSTER FAILOVER FORCE")
 			replica.Restart()
 			replica.AwaitSync(f.shards[0])
 		},

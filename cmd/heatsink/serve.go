@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -17,6 +18,8 @@ const lookEvery = 500 * time.Millisecond
 
 type serveCommand struct {
 	Flags settingFlags `embed:""`
+
+	lowered []string // as last logged
 }
 
 func (cmd *serveCommand) Run(c *console) error {
@@ -69,9 +72,10 @@ func (cmd *serveCommand) load(c *console, room room) (*config.Config, error) {
 		return nil, err
 	}
 	settings, lowered := settings.Within(room.memory, room.descriptors)
-	if len(lowered) > 0 {
+	if len(lowered) > 0 && !slices.Equal(lowered, cmd.lowered) {
 		c.log.Info("lowered limits to fit the process's memory and descriptors", "to", strings.Join(lowered, ", "))
 	}
+	cmd.lowered = lowered
 	return settings, nil
 }
 

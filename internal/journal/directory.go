@@ -20,6 +20,10 @@ func lockDirectory(path string) (directory, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return directory{}, err
 	}
+	if parent, err := os.Open(filepath.Dir(filepath.Clean(path))); err == nil {
+		_ = parent.Sync() // in case the directory is new; one that can't be synced didn't just change
+		_ = parent.Close()
+	}
 	handle, err := os.Open(path)
 	if err != nil {
 		return directory{}, err
@@ -48,10 +52,14 @@ func (d directory) read() (contents, error) {
 	return found, nil
 }
 
-// keep gives the file a second name, which replace doesn't touch.
+// keep makes a copy of the file, which replace doesn't touch.
 func (d directory) keep() (path string, err error) {
 	path = d.path() + ".damaged-" + time.Now().UTC().Format("20060102T150405.000Z")
-	return path, os.Link(d.path(), path)
+	data, err := os.ReadFile(d.path())
+	if err != nil {
+		return "", err
+	}
+	return path, os.WriteFile(path, data, 0o600)
 }
 
 // replace makes data the journal, whole or not at all, and returns it open for more.

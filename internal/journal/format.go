@@ -18,7 +18,9 @@ import (
 //	                                                             each of the three: length 2, then bytes
 //
 // A record says all that there is to know of its source, so one that is damaged
-// takes no other with it. Of the records for a source, the last counts.
+// takes no other with it. Of the records for a source, the last counts. A file that
+// is written afresh ends with a record for no source, so that damage to the one before
+// can't pass for a torn tail.
 const (
 	magic      = "heatsink journal"
 	version    = 1
@@ -70,9 +72,9 @@ func appendRecord(dst []byte, e Entry, ended bool) []byte {
 // contents is what a file holds.
 type contents struct {
 	live map[string]Entry // by source
-	// damaged counts the unreadable bytes that have a good record after them. Those
-	// that don't are a torn tail, which nobody was told had been written.
-	damaged int
+	// torn counts the bytes of a last record that is incomplete, so that nobody was
+	// told that it had been written. damaged counts all others that can't be read.
+	torn, damaged int
 }
 
 var errNotAJournal = errors.New("it isn't a journal, or its header is damaged")
@@ -89,7 +91,7 @@ func parse(data []byte) (contents, error) {
 	default:
 		return found, errNotAJournal
 	}
-	skipped := 0
+	whole, skipped := data, 0
 	for data = data[headerSize:]; len(data) > 0; {
 		e, ended, size := readRecord(data)
 		if size == 0 {
@@ -101,7 +103,22 @@ func parse(data []byte) (contents, error) {
 			delete(found.live, e.Source)
 		}
 	}
+	if isTorn(whole[len(whole)-skipped:]) {
+		found.torn = skipped
+	} else {
+		found.damaged += skipped
+	}
 	return found, nil
+}
+
+// isTorn reports whether tail is the start of a record. After a loss of power it may
+// be followed by zeros, where the file had grown and its data hadn't been written.
+func isTorn(tail []byte) bool {
+	if tail = bytes.TrimRight(tail, "\x00"); len(tail) < frameSize {
+		return true
+	}
+	length := int64(order.Uint32(tail[4:]))
+	return length <= maxBody && int64(len(tail)-frameSize) < length
 }
 
 // readRecord returns a size of 0 unless data begins with a good record.

@@ -107,6 +107,9 @@ func Open(dir string, syncEvery time.Duration, log *slog.Logger) (*Journal, erro
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the journal: %w", err), locked.Close())
 	}
+	if found.torn > 0 {
+		log.Info("dropped an incomplete record from the end of the journal", "bytes", found.torn)
+	}
 	j := &Journal{
 		dir: locked, syncEvery: syncEvery, log: log, live: map[*Source]struct{}{},
 		wake: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}), syncing: make(chan error, 1),
@@ -262,6 +265,7 @@ func (j *Journal) encode(afresh bool) *Group {
 		for s := range j.live {
 			j.buffer = appendRecord(j.buffer, s.entry, false)
 		}
+		j.buffer = appendRecord(j.buffer, Entry{}, true)
 	}
 	group := j.next
 	clear(j.dirty)

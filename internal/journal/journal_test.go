@@ -64,7 +64,7 @@ func TestCutAtAnyByteItReopensToAPrefix(t *testing.T) {
 		}
 		must(t, os.WriteFile(filepath.Join(dir, fileName), data[:length], 0o600))
 		j, logged := open(t, dir)
-		if must(t, j.Close()); !maps.Equal(recovered(j), states[whole]) || logged.Len() > 0 {
+		if must(t, j.Close()); !maps.Equal(recovered(j), states[whole]) || strings.Contains(logged.String(), "ERROR") {
 			t.Fatalf("cut at %d: got %v, want %v; logged %q", length, recovered(j), states[whole], logged)
 		}
 	}
@@ -109,6 +109,27 @@ func TestDamageInTheMiddleIsReportedAndTheFileKept(t *testing.T) {
 	}
 	if copied, _ := os.ReadFile(kept[0]); !bytes.Equal(copied, data) {
 		t.Error("the file that was kept has changed")
+	}
+}
+
+func TestDamageToTheOnlyRecordOfASourceIsNeverTakenForATornTail(t *testing.T) {
+	dir := t.TempDir()
+	j, _ := open(t, dir)
+	e := Entry{Source: "s", Key: "k", RecordKey: "r", Progress: Progress{Up: 496}}
+	j.Begin(e)
+	must(t, j.Close())
+	data, err := os.ReadFile(filepath.Join(dir, fileName))
+	must(t, err)
+	for bit := 8 * headerSize; bit < 8*len(data); bit++ {
+		damaged := bytes.Clone(data)
+		damaged[bit/8] ^= 1 << (bit % 8)
+		if found, _ := parse(damaged); found.damaged == 0 && found.live["s"] != e {
+			t.Fatalf("a flip of bit %d went unnoticed", bit)
+		}
+	}
+	appended := appendRecord(data, e, false)
+	if appended[len(appended)-10] ^= 1; !isTorn(append(bytes.Clone(appended[len(data):][:20]), make([]byte, 500)...)) || isTorn(appended[len(data):]) {
+		t.Error("a whole record that is wrong wasn't told from one that is incomplete")
 	}
 }
 

@@ -4,6 +4,9 @@ package glob
 
 // Match reports whether key matches pattern, in O(len(pattern) × len(key)).
 func Match(pattern string, key []byte) bool {
+	if len(key) == 0 { // which even ** doesn't match in Redis
+		return pattern == "" || pattern == "*"
+	}
 	// Only the latest star ever needs to give ground.
 	afterStar, starEnd := -1, 0
 	p, k := 0, 0
@@ -60,8 +63,8 @@ func matchClass(pattern string, b byte) (width int, ok bool) {
 			i++
 			ok = ok || pattern[i] == b
 		case i+2 < len(pattern) && pattern[i+1] == '-':
-			from, to := pattern[i], pattern[i+2]
-			ok = ok || min(from, to) <= b && b <= max(from, to)
+			from, to := int8(pattern[i]), int8(pattern[i+2]) // as Redis has them on x86
+			ok = ok || min(from, to) <= int8(b) && int8(b) <= max(from, to)
 			i += 2
 		default:
 			ok = ok || pattern[i] == b

@@ -2,7 +2,9 @@ package glob
 
 import (
 	"math/rand/v2"
+	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/heatsink/heatsink/internal/redistest"
@@ -46,12 +48,18 @@ func TestQuoteMatchesOnlyItsLiteral(t *testing.T) {
 
 func FuzzMatchAgreesWithKEYS(f *testing.F) {
 	f.Add(`a*[^b-d]\?`, "axxe?")
-	f.Add("[a-\xff]*[", "\x80")
+	f.Add("[a-\xff]", "\x80")
+	f.Add("[a-\xff]", "0")
+	f.Add("**", "")
+	f.Add("*", "")
 	server := redistest.Start(f)
 	conn := redistest.Dial(f, server.Addr)
 	f.Fuzz(func(t *testing.T, pattern, key string) {
 		if len(pattern) > 64 || len(key) > 64 {
 			t.Skip("Redis gives up on deep patterns")
+		}
+		if runtime.GOARCH != "amd64" && strings.Contains(pattern, "-") && strings.ContainsFunc(pattern, func(r rune) bool { return r > 0x7f }) {
+			t.Skip("how Redis orders these bytes depends on the processor")
 		}
 		conn.SendRaw(string(slices.Concat(resp.Frame("SET", key, ""), resp.Frame("KEYS", pattern), resp.Frame("DEL", key))))
 		replies := []string{conn.Reply(), conn.Reply(), conn.Reply()}

@@ -240,9 +240,12 @@ func expireBeforeReplay(f *fleet, relay *redistest.Relay) {
 func clusterFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
 	options := []string{"--repl-diskless-sync-delay", "0", "--cluster-allow-replica-migration", "no", "--cluster-node-timeout", "6000"}
 	cluster := redistest.StartCluster(t, 3, options...)
-	spare, replica := cluster.AddNode(options...), cluster.AddNode(options...)
+	spare := cluster.AddNode(options...)
+	replica := append(slices.Clone(cluster), spare).AddNode(options...)
 	replica.Replicate(cluster[0])
 	f := startFleet(t, program, seed, cluster[1].URL(), 3*time.Second, cluster...)
+	agree := func() { append(slices.Clone(f.shards), spare, replica).AwaitAgreement() }
+	agree()
 
 	// There and back, so that every slot ends where it began.
 	visit := func(key string, from, to *redistest.Server) {
@@ -254,6 +257,7 @@ func clusterFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
 				f.linger(10 * time.Millisecond)
 			}
 			migration.Finish()
+			agree()
 			f.awaitEveryRoute()
 			from, to = to, from
 		}
@@ -282,17 +286,20 @@ func clusterFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
 			thaw := f.shards[2].Freeze()
 			f.linger(f.timeout)
 			thaw()
+			agree()
 			f.awaitEveryRoute()
 		},
 		"CLUSTERDOWN": func() {
 			f.shards[0].Do("CLUSTER", "DELSLOTS", "16383") // the last shard's, so that no failover meets the gap
 			f.linger(300 * time.Millisecond)
 			f.shards[0].Do("CLUSTER", "SETSLOT", "16383", "NODE", string(resp.Text([]byte(f.shards[2].Do("CLUSTER", "MYID")))))
+			agree()
 			f.awaitEveryRoute()
 		},
 		"a planned failover": func() {
 			replica.AwaitSync(f.shards[0])
 			promote("CLUSTER FAILOVER")
+			agree()
 		},
 		"a primary is killed": func() {
 			allowRollback(f, replica)
@@ -300,6 +307,7 @@ func clusterFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
 			promote("CLUSTER FAILOVER FORCE")
 			replica.Restart()
 			replica.AwaitSync(f.shards[0])
+			agree()
 		},
 	}
 }

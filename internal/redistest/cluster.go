@@ -1,6 +1,7 @@
 package redistest
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -25,10 +26,26 @@ func StartCluster(t testing.TB, shards int, args ...string) Cluster {
 		}
 		c = append(c, s)
 	}
-	for _, s := range c {
-		Eventually(t, "the Cluster to form", func() bool { return strings.Contains(s.Do("CLUSTER", "INFO"), "cluster_state:ok") })
-	}
+	c.AwaitAgreement()
 	return c
+}
+
+// AwaitAgreement returns once every node is up, and has the same owner for each slot.
+func (c Cluster) AwaitAgreement() {
+	for _, s := range c {
+		Eventually(s.t, "the Cluster to agree", func() bool {
+			return strings.Contains(s.Do("CLUSTER", "INFO"), "cluster_state:ok") && slices.Equal(s.owners(), c[0].owners())
+		})
+	}
+}
+
+// owners returns each range of slots, with its primary's port.
+func (s *Server) owners() (owners []string) {
+	for owned := range resp.All(resp.Elements([]byte(s.Do("CLUSTER", "SLOTS")))) {
+		fields := slices.Collect(resp.All(resp.Elements(owned)))
+		owners = append(owners, string(slices.Concat(fields[0], fields[1], slices.Collect(resp.All(resp.Elements(fields[2])))[1])))
+	}
+	return owners
 }
 
 // AddNode returns a new primary with no slots, once it and c know one another.

@@ -225,7 +225,7 @@ func expireBeforeReplay(f *fleet, relay *redistest.Relay) {
 	f.killAll()
 	f.stopLoad()
 	redis := f.shards[0]
-	redistest.Eventually(f.t, "Redis to have read all", func() bool { return redis.Info("connected_clients") == "1" })
+	redis.Do("CLIENT", "KILL", "TYPE", "normal") // so that no increment is still on its way
 	for _, c := range []*counter{f.deferred, f.salted} {
 		redis.Do("PEXPIREAT", c.key, "1")
 		c.floor = new(int64(0))

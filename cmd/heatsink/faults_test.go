@@ -157,7 +157,7 @@ func killAfter(f *fleet, relay *redistest.Relay, step string, widening bool) {
 		redis.Do("EXPIRE", key, "9999")
 		redistest.Eventually(f.t, "the parts to go", func() bool { return redis.Do("KEYS", "*:part:*"+key) == "*0\r\n" })
 	}
-	relay.Poison("downstream", "latency", `"latency": 30`)
+	relay.Poison("downstream", "latency", `"latency": 15`)
 	monitor := redistest.Dial(f.t, redis.Addr)
 	defer monitor.Close()
 	monitor.Do("MONITOR")

@@ -175,7 +175,7 @@ func (l *layout) adopt(ctx context.Context, records ledger.Records) (widened boo
 	return len(unknown) > 0, l.abandon(ctx, unlisted)
 }
 
-// abandon forgets parts that the layout no longer lists. Normally they were
+// abandon deletes parts that the layout no longer lists. Normally they were
 // retired. One that is still open shows that Redis lost the layout instead.
 func (l *layout) abandon(ctx context.Context, parts []*part) error {
 	if len(parts) == 0 {
@@ -183,10 +183,15 @@ func (l *layout) abandon(ctx context.Context, parts []*part) error {
 	}
 	_, err := l.gather(ctx, parts)
 	for _, p := range parts {
-		if unfolded := l.book.End(p.source); err == nil && !p.shut.Load() {
-			l.book.Lose(unfolded, "Redis no longer has the counter's layout")
-			err = l.control().Del(ctx, p.key).Err() // so that other sidecars stop adding to it
+		unfolded := l.book.End(p.source)
+		if err != nil {
+			continue
 		}
+		if !p.shut.Load() {
+			l.book.Lose(unfolded, "Redis no longer has the counter's layout")
+		}
+		// Whoever unlisted it may not have got this far, and others may still be adding to it.
+		err = l.control().Del(ctx, p.key).Err()
 	}
 	return err
 }

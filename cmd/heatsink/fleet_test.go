@@ -25,7 +25,7 @@ hotkey: {cooldown: 500ms}
 buffer: {interval: 30ms}
 salt: {fold_interval: 50ms, cooldown: 300ms}
 `
-	fleetRules = `rules: [{match: "*deferred", increments: deferred}, {match: "*salted", salt: 3}]`
+	fleetRules = `rules: [{match: "*deferred", increments: deferred}, {match: "*salted", salt: 3}, {match: "*own*", pin: true}]`
 )
 
 // fleet is sidecars in front of one deployment, and the books of what they were sent.

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -92,22 +91,26 @@ func (c *client) checkSize(unparsed int) error {
 
 // shed drops the clients that are most to blame, until the rest are within the budget.
 func (p *Proxy) shed() {
-	held, total, limit := map[*client]int64{}, int64(0), p.budget.limit.Load()
-	blame, now := map[*client]int64{}, mono.Now()
+	type holder struct {
+		*client
+		held, blame int64
+	}
+	var holders []holder
+	total, limit, now := int64(0), p.budget.limit.Load(), mono.Now()
 	for _, c := range p.allClients() {
 		if used := c.share.used.Load(); used > 0 && !c.outbox.dropped() {
-			held[c], blame[c] = used, c.share.blame(now)
-			total += used
+			holders, total = append(holders, holder{c, used, c.share.blame(now)}), total+used
 		}
 	}
-	for _, c := range slices.SortedFunc(maps.Keys(held), func(a, b *client) int { return cmp.Compare(blame[b], blame[a]) }) {
+	slices.SortFunc(holders, func(a, b holder) int { return cmp.Compare(b.blame, a.blame) })
+	for _, h := range holders {
 		if total <= limit {
 			return
 		}
 		p.dropped.Add(1)
-		p.warnings.memory.warn(p.log, "dropped a client for its unread replies or its unfinished command", "client", c.socket.RemoteAddr().String(),
-			"bytes", held[c], "all_clients", total, "limits.client_memory", limit)
-		c.drop()
-		total -= held[c]
+		p.warnings.memory.warn(p.log, "dropped a client for its unread replies or its unfinished command", "client", h.socket.RemoteAddr().String(),
+			"bytes", h.held, "all_clients", total, "limits.client_memory", limit)
+		h.drop()
+		total -= h.held
 	}
 }

@@ -237,9 +237,5 @@ func (c *client) endIfMisled(failed bool) {
 
 // pass answers the current command with a reply that the client's goroutine waited for.
 func (c *client) pass(reply upstream.Reply) {
-	call := c.callFor(slot.None)
-	c.routes[report.Passed]++
-	c.outbox.expect(call)
-	call.Receive(reply)
-	c.endIfMisled(reply.Failed)
+	c.answerWith(c.callFor(slot.None), func() upstream.Reply { return reply })
 }

@@ -77,6 +77,10 @@ func (c *client) send(call *call, harmful bool) {
 // await answers a call with what run returns, once all earlier ones are answered.
 func (c *client) await(call *call, run func() upstream.Reply) {
 	c.barrier()
+	c.answerWith(call, run)
+}
+
+func (c *client) answerWith(call *call, run func() upstream.Reply) {
 	c.routes[report.Passed]++
 	c.outbox.expect(call)
 	to, reply := call.request.To, run()

@@ -43,10 +43,15 @@ func Dial(t testing.TB, addr string) *Conn {
 // Wrap takes a connection that the caller will close.
 func Wrap(t testing.TB, conn net.Conn) *Conn { return &Conn{Conn: conn, t: t} }
 
-// SendRaw writes bytes as they are. A failure shows in the next reply.
+// SendRaw writes bytes as they are. A failure shows in the next reply. It gives up
+// on a peer that has stopped reading, not on one that is slow.
 func (c *Conn) SendRaw(data string) {
-	_ = c.SetWriteDeadline(time.Now().Add(patience))
-	_, _ = c.Write([]byte(data))
+	for piece := range slices.Chunk([]byte(data), 1<<20) {
+		_ = c.SetWriteDeadline(time.Now().Add(patience))
+		if _, err := c.Write(piece); err != nil {
+			return
+		}
+	}
 }
 
 // Send writes commands in one piece. Each is words with spaces between.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/release"
 	"github.com/heatsink/heatsink/internal/sidecar"
 )
 
@@ -42,7 +43,7 @@ func (cmd *serveCommand) Run(c *console) error {
 	if err != nil {
 		return err
 	}
-	c.log.Info("serving", "listen", running.Addr, "admin", running.AdminAddr, "version", version())
+	c.log.Info("serving", "listen", running.Addr, "admin", running.AdminAddr, "version", release.Version())
 
 	ticker := time.NewTicker(lookEvery)
 	defer ticker.Stop()

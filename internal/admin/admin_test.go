@@ -56,7 +56,7 @@ func TestRoutes(t *testing.T) {
 		{"/metrics", true, 200, `heatsink_commands_total{route="cached"} 0`},
 		{"/api/v1/hotkeys", true, 200, `{"keys":[{"key":"likes:42","db":0,"slot":5460,"shard":"10.0.0.1:6379","hot":true,` +
 			`"reads_per_second":1.5,"writes_per_second":2,"bytes_per_second":3,"actions":["cached"],"width":20,` +
-			`"withheld":[{"action":"salted","because":"the key has an expiry"}]}]}`},
+			`"withheld":[{"action":"salted","because":"the key has an expiry"}],"handled":false}]}`},
 		{"/api/v1/hotkeys?limit=3", true, 200, `"width":3,`},
 		{"/api/v1/hotkeys?limit=-1", true, 400, "from 1 to 1000"},
 	} {

@@ -68,6 +68,10 @@ type HotKey struct {
 	Actions         []string   `json:"actions"`
 	Width           int        `json:"width"`
 	Withheld        []Withheld `json:"withheld"`
+	// Handled says that an action covers the key's reads or its writes, whichever are more.
+	Handled bool `json:"handled"`
+	// Heat ranks keys, by requests or by bytes.
+	Heat float64 `json:"-"`
 }
 
 // Withheld is something that heatsink would do for a key, and why it doesn't.

@@ -1,0 +1,61 @@
+package report
+
+// Overview is /api/v1/overview: all that the live page and heatsink top show.
+// A history holds one rate for each of up to 60 seconds, oldest first, ending now.
+type Overview struct {
+	Version  string  `json:"version"`
+	Mode     string  `json:"mode"` // active or observe
+	Draining bool    `json:"draining"`
+	Clients  int     `json:"clients"`
+	HotKeys  int     `json:"hot_keys"` // how many in all
+	Load     Load    `json:"load"`
+	Pending  uint64  `json:"pending_increments"`
+	Lost     uint64  `json:"lost_increments"`
+	Journal  Journal `json:"journal"`
+	// Keys are the hottest 20, hottest first. Some may be only candidates.
+	Keys   []TrackedKey `json:"keys"`
+	Shards []ShardLoad  `json:"shards"`
+}
+
+// Load compares what clients send with what Redis is sent.
+type Load struct {
+	OfferedPerSecond float64 `json:"offered_per_second"`
+	// SentPerSecond includes heatsink's own commands, so it can be the higher.
+	SentPerSecond float64 `json:"sent_per_second"`
+	// SavedPerSecond is the commands that needed none of their own, and SavedTotal
+	// all of those since the start.
+	SavedPerSecond float64 `json:"saved_per_second"`
+	SavedTotal     uint64  `json:"saved_total"`
+	// Routes has OfferedPerSecond by the name of each Route.
+	Routes         map[string]float64 `json:"routes"`
+	OfferedHistory []float64          `json:"offered_history"`
+	SentHistory    []float64          `json:"sent_history"`
+}
+
+// Journal is the state of the journal.
+type Journal string
+
+// The states.
+const (
+	JournalOff     Journal = "off"
+	JournalOK      Journal = "ok"
+	JournalFailing Journal = "failing"
+)
+
+// TrackedKey is a HotKey with its history of requests a second.
+type TrackedKey struct {
+	HotKey
+	History []float64 `json:"history"`
+}
+
+// ShardLoad is an entry of /api/v1/shards.
+type ShardLoad struct {
+	Shard             string  `json:"shard"`
+	Reachable         bool    `json:"reachable"`
+	CommandsPerSecond float64 `json:"commands_per_second"`
+	Share             float64 `json:"share"` // of all shards' commands, from 0 to 1
+	ErrorsPerSecond   float64 `json:"errors_per_second"`
+	// These are over the last ten seconds, and null if nothing was sent in them.
+	P50Seconds *float64 `json:"p50_seconds"`
+	P99Seconds *float64 `json:"p99_seconds"`
+}

@@ -82,6 +82,9 @@ func (l *lane) request(sum int64, to upstream.Receiver) *upstream.Request {
 
 func (l *lane) dispatch(line *upstream.Line[member], where destination, batch upstream.Batch[member]) {
 	sum := sumOf(batch.Members)
+	if where == toParts {
+		l.counter.book.Ledger.SaltedTogether.Add(uint64(len(batch.Members) - 1))
+	}
 	sendToKey := func() {
 		write := l.counter.begin(l, l.batchForm(), batch.Members)
 		batch.Send(l.id.pool, l.request(sum, upstream.ReceiverFunc(func(reply upstream.Reply) {

@@ -93,6 +93,9 @@ func (c *Config) ShowKey(key string) string {
 	return show.Key(key, "")
 }
 
+// Observing reports whether the mode is observe, where no rule says otherwise.
+func (c *Config) Observing() bool { return c.observe }
+
 // LowestThreshold returns the least rate at which any key can turn hot.
 func (c *Config) LowestThreshold() int {
 	lowest := c.Hotkey.Threshold

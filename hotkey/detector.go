@@ -297,7 +297,7 @@ func (d *Detector[S]) makeRoom(now mono.Time) {
 	}
 	leaving := d.admitted - len(hot) // their places are as good as free
 	for _, candidate := range waiting[min(leaving, len(waiting)):] {
-		if len(hot) == 0 || candidate.heat <= 2*hot[len(hot)-1].heat {
+		if len(hot) == 0 || candidate.Heat <= 2*hot[len(hot)-1].Heat {
 			return
 		}
 		coolest := hot[len(hot)-1].key
@@ -314,7 +314,7 @@ func (d *Detector[S]) rates(now mono.Time) []Rate[S] {
 		k.decay(now)
 		rates = append(rates, k.rate(float64(d.limits.Bandwidth)/float64(d.limits.Threshold)))
 	}
-	slices.SortFunc(rates, func(a, b Rate[S]) int { return cmp.Compare(b.heat, a.heat) })
+	slices.SortFunc(rates, func(a, b Rate[S]) int { return cmp.Compare(b.Heat, a.Heat) })
 	return rates
 }
 

@@ -91,9 +91,9 @@ type Rate[S any] struct {
 	Hot                  bool
 	State                *S
 	Reads, Writes, Bytes float64
+	Heat                 float64 // in requests, with bytes at the exchange rate of the two thresholds
 
-	key  *Key[S]
-	heat float64 // in requests, with bytes at the exchange rate of the two thresholds
+	key *Key[S]
 }
 
 func (k *Key[S]) rate(bytesPerRequest float64) Rate[S] {
@@ -105,6 +105,6 @@ func (k *Key[S]) rate(bytesPerRequest float64) Rate[S] {
 		DB: k.db, Name: k.name, Hot: k.Hot(), State: k.State(), key: k,
 		Reads: k.decayed[0] / seconds, Writes: k.decayed[1] / seconds, Bytes: k.decayed[2] / seconds,
 	}
-	r.heat = max(r.Reads+r.Writes, r.Bytes/bytesPerRequest)
+	r.Heat = max(r.Reads+r.Writes, r.Bytes/bytesPerRequest)
 	return r
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
 )
 
@@ -83,7 +84,7 @@ func (c *client) checkSize(unparsed int) error {
 	if size <= limit {
 		return nil
 	}
-	c.proxy.dropped.Add(1)
+	c.proxy.dropped[report.LimitClientMemory].Add(1)
 	c.proxy.warnings.memory.warn(c.proxy.log, "dropped a client whose command was too large",
 		"client", c.socket.RemoteAddr().String(), "bytes", size, "limits.client_memory", limit)
 	return resp.ProtocolError("the command is larger than heatsink's limits.client_memory")
@@ -107,7 +108,7 @@ func (p *Proxy) shed() {
 		if total <= limit {
 			return
 		}
-		p.dropped.Add(1)
+		p.dropped[report.LimitClientMemory].Add(1)
 		p.warnings.memory.warn(p.log, "dropped a client for its unread replies or its unfinished command", "client", h.socket.RemoteAddr().String(),
 			"bytes", h.held, "all_clients", total, "limits.client_memory", limit)
 		h.drop()

@@ -126,7 +126,7 @@ func TestNothingIsServedAfterTheTrackingConnectionIsLost(t *testing.T) {
 		}
 	}
 	redistest.Dial(t, server.Addr).Pipeline("CLIENT KILL ID "+tracker, "SET k unannounced")
-	redistest.Eventually(t, "the loss to be noticed", func() bool { return h.Proxy.Stats().Shards[0].Failures > 0 })
+	redistest.Eventually(t, "the loss to be noticed", func() bool { return h.Proxy.Stats().ConnectionFailures > 0 })
 	conn.Want("GET k", redistest.Bulk("unannounced"))
 	h.repeatUntil(report.Cached, conn, "GET k")
 }

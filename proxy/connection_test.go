@@ -116,10 +116,8 @@ func TestClientCommandsSpeakOfHeatsinksClients(t *testing.T) {
 		wantReplies(t, admin.Pipeline("CLIENT KILL TYPE pubsub", "CLIENT KILL USER meek", "CLIENT KILL TYPE normal", "CLIENT KILL "+admin.LocalAddr().String(), "PING"),
 			redistest.Int(1), redistest.Int(1), redistest.Int(0), redistest.OK, redistest.Closed)
 		wantReplies(t, []string{worker.Reply(), subscriber.Reply()}, redistest.Closed, redistest.Closed)
-		for _, shard := range h.Proxy.Stats().Shards {
-			if shard.Failures > 0 {
-				t.Errorf("%s lost %d connections", shard.Addr, shard.Failures)
-			}
+		if lost := h.Proxy.Stats().ConnectionFailures; lost > 0 {
+			t.Errorf("%d connections were lost", lost)
 		}
 	})
 }
@@ -192,7 +190,7 @@ func TestASlowSubscriberMeetsRedisOwnLimit(t *testing.T) {
 	h.dial().Do("SUBSCRIBE", "news")
 	conn, messages := h.dial(), slices.Repeat([]string{"PUBLISH news " + strings.Repeat("x", 4<<10)}, 25)
 	redistest.Eventually(t, "Redis to drop the subscriber", func() bool { return conn.Pipeline(messages...)[0] == redistest.Int(0) })
-	if dropped := h.Proxy.Stats().ClientsDropped; dropped > 0 {
+	if dropped := h.Proxy.Stats().Dropped[report.LimitClientMemory]; dropped > 0 {
 		t.Error("heatsink took the messages itself, up to its own limit")
 	}
 }

@@ -84,7 +84,7 @@ func TestPastTheirSharedLimitTheClientsThatHoldMostAreDropped(t *testing.T) {
 	for range 3 {
 		h.dial().SendRaw(strings.Repeat("GET big\r\n", 200))
 	}
-	redistest.Eventually(t, "a client to be dropped", func() bool { return h.Proxy.Stats().ClientsDropped > 0 })
+	redistest.Eventually(t, "a client to be dropped", func() bool { return h.Proxy.Stats().Dropped[report.LimitClientMemory] > 0 })
 	if conn.Do("GET", "big") != redistest.Bulk(value) || !strings.Contains(h.log(), "limits.client_memory=10485760") {
 		t.Error("the bystander was hurt, or the log lacks the numbers")
 	}

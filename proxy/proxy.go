@@ -57,7 +57,7 @@ type Proxy struct {
 	coldWrites coldWrites
 	ticks      atomic.Int64
 	routes     [report.Routes]atomic.Uint64
-	dropped    atomic.Uint64
+	dropped    [report.Limits]atomic.Uint64
 
 	draining   context.Context
 	drain      context.CancelFunc
@@ -191,12 +191,12 @@ func (p *Proxy) start(socket *sock.Conn) error {
 	}
 	if limit := p.settings().Limits.Clients; len(p.clients) >= limit {
 		p.warnings.clients.warn(p.log, "refused a client", "client", socket.RemoteAddr().String(), "limits.clients", limit)
-		p.dropped.Add(1)
+		p.dropped[report.LimitClients].Add(1)
 		return errTooManyClients
 	}
 	c, err := newClient(p, socket)
 	if err != nil {
-		p.dropped.Add(1)
+		p.dropped[report.LimitIdentities].Add(1)
 		return err
 	}
 	p.clients[c.id()] = c

@@ -15,8 +15,12 @@ import (
 // Stats returns a snapshot of the proxy's counts.
 func (p *Proxy) Stats() report.Stats {
 	stats := report.Stats{
-		Ready: p.draining.Err() == nil, ClientsDropped: p.dropped.Load(),
-		Cache: p.cache.Stats(), Counters: p.ledger.Stats(), Shards: p.redis.Stats(),
+		Ready: p.draining.Err() == nil, Observing: p.settings().Observing(), ClientMemory: int(p.budget.used.Load()),
+		Cache: p.cache.Stats(), Counters: p.ledger.Stats(), Journal: p.journalState(),
+		Shards: p.redis.Stats(), ConnectionFailures: p.redis.ConnectionFailures(),
+	}
+	for limit := range p.dropped {
+		stats.Dropped[limit] = p.dropped[limit].Load()
 	}
 	for route := range p.routes {
 		stats.Commands[route] = p.routes[route].Load()
@@ -27,8 +31,9 @@ func (p *Proxy) Stats() report.Stats {
 		}
 		if state := key.State(); state.salt == nil {
 			stats.Counters.Pending += uint64(state.book.Unfolded())
-		} else if state.salt.Width() > 0 {
+		} else if width := state.salt.Width(); width > 0 {
 			stats.Counters.SaltedKeys++
+			stats.Counters.Parts += width
 		}
 	}
 	for _, book := range p.replay.Pending() {
@@ -40,6 +45,16 @@ func (p *Proxy) Stats() report.Stats {
 	return stats
 }
 
+func (p *Proxy) journalState() report.Journal {
+	switch disk := p.journal.Load(); {
+	case disk == nil:
+		return report.JournalOff
+	case disk.Err() != nil:
+		return report.JournalFailing
+	}
+	return report.JournalOK
+}
+
 // HotKeys returns up to n keys, hottest first, with what is being done about each.
 func (p *Proxy) HotKeys(n int) []report.HotKey {
 	keys := []report.HotKey{}
@@ -48,7 +63,7 @@ func (p *Proxy) HotKeys(n int) []report.HotKey {
 		key := report.HotKey{
 			Key: p.settings().ShowKey(rate.Name), DB: rate.DB, Slot: keySlot, Shard: p.redis.Owner(keySlot).Addr, Hot: rate.Hot,
 			ReadsPerSecond: tenths(rate.Reads), WritesPerSecond: tenths(rate.Writes), BytesPerSecond: math.Round(rate.Bytes),
-			Actions: []string{}, Width: 1, Withheld: []report.Withheld{},
+			Actions: []string{}, Width: 1, Withheld: []report.Withheld{}, Heat: rate.Heat,
 		}
 		if rate.Hot && rate.State != nil {
 			rate.State.describe(&key, p.ticks.Load())
@@ -117,10 +132,14 @@ func (s *hotState) describe(key *report.HotKey, tick int64) {
 	} else if spec := s.usage.latest(otherRead, tick); spec != nil {
 		add(report.Cached, "the reply to "+spec.Title()+" depends on more than this key's value")
 	}
+	forReads := len(key.Actions)
 	if s.usage.latest(increment, tick) != nil {
 		s.describeIncrements(add)
 	} else if spec := s.usage.latest(otherWrite, tick); spec != nil {
 		add(report.Merged, spec.Title()+" isn't an increment, so each one has to reach Redis")
+	}
+	if key.Handled = forReads > 0; key.WritesPerSecond > key.ReadsPerSecond {
+		key.Handled = len(key.Actions) > forReads
 	}
 	if s.salt != nil {
 		key.Width = max(s.salt.Width(), 1)

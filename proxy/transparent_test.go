@@ -35,7 +35,7 @@ func TestRawInputIsAnsweredAsRedisAnswersIt(t *testing.T) {
 	wantReplies(t, transcript(t, h.Addr, "*1\r\n$4\r\nPINGxx"), "+PONG\r\n", redistest.OK)
 	wantReplies(t, transcript(t, h.Addr, "ECHO \"a\"b\r\n"), "-ERR Protocol error: unbalanced quotes in request\r\n")
 	bystander.Want("GET k", redistest.Bulk("v"))
-	if failures := h.Proxy.Stats().Shards[0].Failures; failures > 0 {
+	if failures := h.Proxy.Stats().ConnectionFailures; failures > 0 {
 		t.Errorf("the shared connection was lost %d times", failures)
 	}
 }

@@ -39,7 +39,7 @@ func TestBadClientsStayWithinTheDefaultLimits(t *testing.T) {
 				redistest.Dial(t, sidecar.addr).SendRaw([]string{"*2\r\n$3\r\nGET\r\n$500000000\r\nabc", "*16000000\r\n$1\r\na\r\n", strings.Repeat("a", 70_000)}[i%3])
 				good.Want("INCR m", redistest.Int(i+1))
 			}
-			if t.Logf("the peak was %d MB, and %d clients were dropped", sidecar.peakMB(), sidecar.metric("clients_dropped_total")); sidecar.peakMB() >= 400 {
+			if t.Logf("the peak was %d MB, and %d clients were dropped", sidecar.peakMB(), sidecar.metric(`clients_dropped_total{limit="client_memory"}`)); sidecar.peakMB() >= 400 {
 				t.Error("want under 400 MB")
 			}
 			huge := strings.Repeat(value, 100)

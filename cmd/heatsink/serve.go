@@ -87,7 +87,7 @@ func (cmd *serveCommand) reload(c *console, running *sidecar.Sidecar, room room,
 	if err == nil {
 		ignored, err = running.Proxy.Reload(next)
 	}
-	if err != nil {
+	if running.NoteReload(err); err != nil {
 		c.log.Error("can't reload the configuration; the last good one stays in force", "error", err)
 		return current
 	}

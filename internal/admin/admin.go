@@ -1,12 +1,14 @@
-// Package admin serves the admin port: metrics, health and the hottest keys.
+// Package admin serves the admin port: metrics, health, JSON and the live page.
 package admin
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"runtime"
 	"strconv"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -17,20 +19,30 @@ import (
 
 const defaultKeys, maxKeys = 20, 1000
 
-// Source is the proxy, as the admin port sees it.
+// Source is the sidecar, as the admin port sees it.
 type Source interface {
 	Stats() report.Stats
 	HotKeys(n int) []report.HotKey
 }
 
-// Handler returns the admin port's routes.
-func Handler(source Source) http.Handler {
+// Admin is the admin port's routes. Its rates stand still unless Record is running.
+type Admin struct {
+	http.Handler
+	recorder recorder
+}
+
+// New returns the routes for source.
+func New(source Source) *Admin {
+	mux := http.NewServeMux()
+	a := &Admin{Handler: mux, recorder: recorder{source: source}}
+	a.recorder.read(time.Now())
+
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{source}, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "heatsink"}),
+	registry.MustRegister(collector{&a.recorder}, &keyCollector{source: source},
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "heatsink"}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "heatsink_process_goroutines", Help: "Goroutines that exist."},
 			func() float64 { return float64(runtime.NumGoroutine()) }))
 
-	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -41,8 +53,35 @@ func Handler(source Source) http.Handler {
 		fmt.Fprintln(w, "ok")
 	})
 	mux.HandleFunc("GET /api/v1/hotkeys", func(w http.ResponseWriter, r *http.Request) { serveHotKeys(w, r, source) })
-	return mux
+	mux.HandleFunc("GET /api/v1/shards", func(w http.ResponseWriter, _ *http.Request) {
+		serveJSON(w, shardsBody{a.recorder.latest().Shards})
+	})
+	mux.HandleFunc("GET /api/v1/overview", func(w http.ResponseWriter, _ *http.Request) { serveJSON(w, a.recorder.latest()) })
+	return a
 }
+
+// Record keeps the rates and histories current, until ctx ends.
+func (a *Admin) Record(ctx context.Context) {
+	ticker := time.NewTicker(readEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			a.recorder.read(time.Now())
+		}
+	}
+}
+
+type (
+	keysBody struct {
+		Keys []report.HotKey `json:"keys"`
+	}
+	shardsBody struct {
+		Shards []report.ShardLoad `json:"shards"`
+	}
+)
 
 func serveHotKeys(w http.ResponseWriter, r *http.Request, source Source) {
 	limit := defaultKeys
@@ -53,9 +92,11 @@ func serveHotKeys(w http.ResponseWriter, r *http.Request, source Source) {
 			return
 		}
 	}
+	serveJSON(w, keysBody{source.HotKeys(limit)})
+}
+
+func serveJSON[Body keysBody | shardsBody | report.Overview](w http.ResponseWriter, body Body) {
 	w.Header().Set("Content-Type", "application/json")
-	body := struct {
-		Keys []report.HotKey `json:"keys"`
-	}{source.HotKeys(limit)}
+	w.Header().Set("Cache-Control", "no-store")
 	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone
 }

@@ -1,45 +1,125 @@
 package admin
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"github.com/heatsink/heatsink/internal/latency"
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-type fixedSource struct{ stats report.Stats }
+type fakeSource struct {
+	stats report.Stats
+	keys  []report.HotKey
+}
 
-func (s fixedSource) Stats() report.Stats { return s.stats }
+func (s *fakeSource) Stats() report.Stats {
+	stats := s.stats
+	stats.Shards = slices.Clone(stats.Shards)
+	return stats
+}
 
-func (fixedSource) HotKeys(n int) []report.HotKey {
-	return []report.HotKey{{
-		Key: "likes:42", Slot: 5460, Shard: "10.0.0.1:6379", Hot: true, ReadsPerSecond: 1.5, WritesPerSecond: 2, BytesPerSecond: 3,
-		Actions: []string{"cached"}, Width: n, Withheld: []report.Withheld{{Action: "salted", Because: "the key has an expiry"}},
-	}}
+func (s *fakeSource) HotKeys(n int) []report.HotKey {
+	return slices.Clone(s.keys[:min(n, len(s.keys))])
+}
+
+var celebrity = report.HotKey{
+	Key: "likes:42", Slot: 5460, Shard: "a:1", Hot: true, ReadsPerSecond: 2, WritesPerSecond: 1.5, BytesPerSecond: 3, Handled: true,
+	Actions: []string{"cached", "merged"}, Width: 1, Withheld: []report.Withheld{{Action: "salted", Because: "the key has an expiry"}},
 }
 
 func TestMetricsMatchTheGoldenFileAndTheConventions(t *testing.T) {
-	metrics := collector{fixedSource{report.Stats{
-		Commands: [report.Routes]uint64{1, 2, 3, 4, 5, 6, 7}, Clients: 8, ClientsDropped: 9, HotKeys: 10,
+	source := &fakeSource{keys: []report.HotKey{celebrity, {Key: "candidate"}}}
+	recorder := &recorder{source: source}
+	recorder.read(time.Unix(0, 0))
+	var times latency.Histogram
+	times.Observe(time.Millisecond, 9)
+	times.Observe(time.Second, 1)
+	source.stats = report.Stats{
+		Commands: [report.Routes]uint64{1, 2, 3, 4, 5, 6, 7}, Clients: 8, Dropped: [report.Limits]uint64{9}, HotKeys: 10,
 		Cache:    report.Cache{Entries: 11, Bytes: 12, Fetches: 13, Invalidations: 14, Evictions: 15},
-		Counters: report.Counters{Folds: 16, FoldFailures: 17, Pending: 18, Lost: 19, SaltedKeys: 20},
-		Shards:   []report.Shard{{Addr: "10.0.0.1:6379", Commands: 21, Failures: 22}, {Addr: "10.0.0.2:6379"}},
-	}}}
+		Counters: report.Counters{Folds: 16, FoldFailures: 17, Pending: 18, Lost: 19, SaltedKeys: 20, Parts: 21, SaltedTogether: 5},
+		Shards:   []report.Shard{{Addr: "a:1", Commands: 22, Errors: 23, Latency: times.Counts()}},
+		Reloads:  report.Reloads{Succeeded: 24, Failed: 25, LastFailed: true},
+		Journal:  report.JournalOK, ClientMemory: 26, ConnectionFailures: 27,
+	}
+	recorder.read(time.Unix(1, 0))
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector{recorder}, &keyCollector{source: source})
+
 	golden, err := os.Open("testdata/metrics.txt")
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer golden.Close()
-	if err := testutil.CollectAndCompare(metrics, golden); err != nil {
+	if err := testutil.GatherAndCompare(registry, golden); err != nil {
 		t.Error(err)
 	}
-	if problems, err := testutil.CollectAndLint(metrics); err != nil || len(problems) > 0 {
+	if problems, err := testutil.GatherAndLint(registry); err != nil || len(problems) > 0 {
 		t.Error(problems, err)
+	}
+}
+
+func TestKeysOfLikeHeatKeepTheirSeries(t *testing.T) {
+	source := &fakeSource{}
+	for i := range 30 {
+		source.keys = append(source.keys, report.HotKey{Key: fmt.Sprint(i / 2), Hot: true, Heat: 100}) // each twice
+	}
+	c := &keyCollector{source: source}
+	picked := func() (names []string) {
+		for _, key := range c.pick() {
+			names = append(names, key.Key)
+		}
+		return slices.Sorted(slices.Values(names))
+	}
+	want := strings.Fields("0 1 2 3 4 5 6 7 8 9")
+	first := picked()
+	slices.Reverse(source.keys)
+	source.keys[0].Heat = 140
+	if second := picked(); !slices.Equal(first, want) || !slices.Equal(second, want) {
+		t.Errorf("picked %q, and then %q", first, second)
+	}
+	if source.keys[0].Heat = 160; !slices.Contains(picked(), "14") {
+		t.Error("a much hotter key has no series")
+	}
+}
+
+func TestRatesAndHistoriesFollowTheCounts(t *testing.T) {
+	source := &fakeSource{keys: []report.HotKey{celebrity}, stats: report.Stats{Shards: []report.Shard{{Addr: "a:1"}, {Addr: "b:1"}}}}
+	r := &recorder{source: source}
+	var times latency.Histogram
+	times.Observe(time.Second, 1000) // too long ago to count
+	for second := range int64(100) {
+		source.stats.Commands[report.Cached] += 900
+		source.stats.Commands[report.Passed] += 100
+		source.stats.Shards[0].Commands += 75
+		source.stats.Shards[1].Commands += 25
+		times.Observe(100*time.Microsecond, 75)
+		source.stats.Shards[0].Latency = times.Counts()
+		r.read(time.Unix(second, 0))
+	}
+	o := r.latest()
+	load, busy, other := o.Load, o.Shards[0], o.Shards[1]
+	if load.OfferedPerSecond != 1000 || load.SentPerSecond != 100 || load.SavedPerSecond != 900 || load.Routes["cached"] != 900 ||
+		!slices.Equal(load.SentHistory, slices.Repeat([]float64{100}, 60)) || len(o.Keys[0].History) != 60 {
+		t.Errorf("load: %+v, and the key's history: %v", load, o.Keys[0].History)
+	}
+	if busy.CommandsPerSecond != 75 || busy.Share != 0.75 || *busy.P99Seconds != 100e-6 || other.P50Seconds != nil {
+		t.Errorf("shards: %+v", o.Shards)
+	}
+
+	source.stats.Shards[0] = report.Shard{Addr: "a:1", Generation: 1, Commands: 10}
+	if r.read(time.Unix(100, 0)); r.latest().Shards[0].CommandsPerSecond != 5 {
+		t.Errorf("a shard that left and came back: %+v", r.latest().Shards[0])
 	}
 }
 
@@ -54,14 +134,21 @@ func TestRoutes(t *testing.T) {
 		{"/readyz", true, 200, "ok"},
 		{"/readyz", false, 503, "draining"},
 		{"/metrics", true, 200, `heatsink_commands_total{route="cached"} 0`},
-		{"/api/v1/hotkeys", true, 200, `{"keys":[{"key":"likes:42","db":0,"slot":5460,"shard":"10.0.0.1:6379","hot":true,` +
-			`"reads_per_second":1.5,"writes_per_second":2,"bytes_per_second":3,"actions":["cached"],"width":20,` +
-			`"withheld":[{"action":"salted","because":"the key has an expiry"}],"handled":false}]}`},
-		{"/api/v1/hotkeys?limit=3", true, 200, `"width":3,`},
+		{"/metrics", true, 200, `heatsink_shard_latency_seconds{shard="a:1",quantile="0.99"} NaN`},
+		{"/api/v1/hotkeys?limit=1", true, 200, `{"keys":[{"key":"likes:42","db":0,"slot":5460,"shard":"a:1","hot":true,` +
+			`"reads_per_second":2,"writes_per_second":1.5,"bytes_per_second":3,"actions":["cached","merged"],"width":1,` +
+			`"withheld":[{"action":"salted","because":"the key has an expiry"}],"handled":true}]}`},
+		{"/api/v1/hotkeys", true, 200, `"key":"second"`},
 		{"/api/v1/hotkeys?limit=-1", true, 400, "from 1 to 1000"},
+		{"/api/v1/shards", true, 200, `{"shards":[{"shard":"a:1","reachable":true,"commands_per_second":0,"share":0,` +
+			`"errors_per_second":0,"p50_seconds":null,"p99_seconds":null}]}`},
+		{"/api/v1/overview", false, 200, `"mode":"active","draining":true`},
+		{"/api/v1/nothing", true, 404, "not found"},
 	} {
 		response := httptest.NewRecorder()
-		Handler(fixedSource{report.Stats{Ready: test.ready}}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, test.path, nil))
+		New(&fakeSource{
+			report.Stats{Ready: test.ready, Shards: []report.Shard{{Addr: "a:1", Reachable: true}}}, []report.HotKey{celebrity, {Key: "second"}},
+		}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, test.path, nil))
 		if response.Code != test.status || !strings.Contains(response.Body.String(), test.body) {
 			t.Errorf("%s: got %d %s", test.path, response.Code, response.Body)
 		}

@@ -32,6 +32,8 @@ import (
 type Ledger struct {
 	Redis *upstream.Redis
 	Log   *slog.Logger
+	// SaltedTogether counts the increments that joined another's write to a part.
+	SaltedTogether atomic.Uint64
 
 	config  atomic.Pointer[config.Config]
 	stop    chan struct{}
@@ -66,7 +68,7 @@ func (l *Ledger) Close() error {
 
 // Stats returns the counts of all books together.
 func (l *Ledger) Stats() report.Counters {
-	return report.Counters{Folds: l.folds.Load(), FoldFailures: l.failures.Load(), Lost: l.lost.Load()}
+	return report.Counters{Folds: l.folds.Load(), FoldFailures: l.failures.Load(), Lost: l.lost.Load(), SaltedTogether: l.SaltedTogether.Load()}
 }
 
 // Namespace returns what the names of all of heatsink's keys begin with.

@@ -2,6 +2,8 @@
 // for the admin port to turn into metrics and JSON.
 package report
 
+import "github.com/heatsink/heatsink/internal/latency"
+
 // Route is the way that a client's command was answered.
 type Route uint8
 
@@ -21,16 +23,59 @@ func (r Route) String() string {
 	return [Routes]string{"passed", "local", "cached", "shared", "merged", "deferred", "salted"}[r]
 }
 
+// Limit is one that a client can be dropped at.
+type Limit uint8
+
+// The limits. Limits is their number.
+const (
+	LimitClients Limit = iota
+	LimitClientMemory
+	LimitIdentities
+	Limits
+)
+
+func (l Limit) String() string { return [Limits]string{"clients", "client_memory", "identities"}[l] }
+
 // Stats is the whole process.
 type Stats struct {
-	Ready          bool
-	Commands       [Routes]uint64
-	Clients        int
-	ClientsDropped uint64
-	HotKeys        int
-	Cache          Cache
-	Counters       Counters
-	Shards         []Shard
+	Ready, Observing      bool
+	Commands              [Routes]uint64
+	Clients, ClientMemory int
+	Dropped               [Limits]uint64
+	HotKeys               int
+	Cache                 Cache
+	Counters              Counters
+	Journal               Journal
+	Shards                []Shard
+	ConnectionFailures    uint64
+	Reloads               Reloads
+}
+
+// Mode returns the setting of that name.
+func (s *Stats) Mode() string {
+	if s.Observing {
+		return "observe"
+	}
+	return "active"
+}
+
+// Offered returns all of the clients' commands.
+func (s *Stats) Offered() (commands uint64) {
+	for _, n := range s.Commands {
+		commands += n
+	}
+	return commands
+}
+
+// Saved returns those that Redis would have run, and that needed no command of their own.
+func (s *Stats) Saved() uint64 {
+	return s.Commands[Cached] + s.Commands[Shared] + s.Commands[Merged] + s.Commands[Deferred] + s.Counters.SaltedTogether
+}
+
+// Reloads is the tries at reloading the configuration.
+type Reloads struct {
+	Succeeded, Failed uint64
+	LastFailed        bool
 }
 
 // Cache is the cache of hot reads.
@@ -44,15 +89,20 @@ type Counters struct {
 	Folds, FoldFailures uint64
 	// Pending is the deferred increments that aren't yet in Redis, and Lost those
 	// that never will be. Both add up amounts, whatever their sign.
-	Pending, Lost uint64
-	SaltedKeys    int
+	Pending, Lost     uint64
+	SaltedKeys, Parts int
+	// SaltedTogether is the salted increments that joined another's write to a part.
+	SaltedTogether uint64
 }
 
-// Shard is the traffic to one primary, apart from the control plane's.
+// Shard is the traffic to one primary.
 type Shard struct {
-	Addr     string
-	Commands uint64
-	Failures uint64 // connections that were lost or couldn't be made
+	Addr string
+	// Generation changes when the counts start afresh, as when a primary leaves and comes back.
+	Generation       uint64
+	Reachable        bool
+	Commands, Errors uint64
+	Latency          latency.Counts
 }
 
 // HotKey is an entry of /api/v1/hotkeys.

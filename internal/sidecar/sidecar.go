@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/admin"
 	"github.com/heatsink/heatsink/internal/certs"
+	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/proxy"
 )
 
@@ -32,8 +34,11 @@ type Sidecar struct {
 	Addr, AdminAddr string
 
 	drainLimit time.Duration
-	admin      *http.Server
+	stopAdmin  context.CancelFunc
 	servers    errgroup.Group
+
+	mu      sync.Mutex
+	reloads report.Reloads
 }
 
 // Start returns once both ports are listening.
@@ -53,32 +58,65 @@ func Start(settings *config.Config, log *slog.Logger) (*Sidecar, error) {
 	if err != nil {
 		return nil, errors.Join(err, clients.Close())
 	}
-	s := &Sidecar{
-		Proxy: p, Addr: clients.Addr().String(), drainLimit: 2 * settings.Redis.Timeout,
-		admin: &http.Server{Handler: admin.Handler(p), ReadTimeout: adminTimeout, WriteTimeout: adminTimeout},
-	}
+	s := &Sidecar{Proxy: p, Addr: clients.Addr().String(), drainLimit: 2 * settings.Redis.Timeout, stopAdmin: func() {}}
 	if settings.Admin != "" {
 		operators, err := listen(settings.Admin)
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("opening the admin port (--admin): %w", err), clients.Close(), s.Stop())
 		}
-		s.AdminAddr = operators.Addr().String()
-		s.servers.Go(func() error {
-			if err := s.admin.Serve(operators); !errors.Is(err, http.ErrServerClosed) {
-				return err
-			}
-			return nil
-		})
+		s.serveAdmin(operators)
 	}
 	s.servers.Go(func() error { return p.Serve(clients) })
 	return s, nil
+}
+
+func (s *Sidecar) serveAdmin(listener net.Listener) {
+	ctx, stop := context.WithCancel(context.Background())
+	routes := admin.New(s)
+	server := &http.Server{Handler: routes, ReadTimeout: adminTimeout, WriteTimeout: adminTimeout}
+	s.AdminAddr, s.stopAdmin = listener.Addr().String(), stop
+	s.servers.Go(func() error {
+		routes.Record(ctx)
+		return server.Close()
+	})
+	s.servers.Go(func() error {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	})
+}
+
+// Stats is the proxy's, with what only the sidecar knows.
+func (s *Sidecar) Stats() report.Stats {
+	stats := s.Proxy.Stats()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stats.Reloads = s.reloads
+	return stats
+}
+
+// HotKeys is the proxy's.
+func (s *Sidecar) HotKeys(n int) []report.HotKey { return s.Proxy.HotKeys(n) }
+
+// NoteReload counts a try at reloading, which may have failed before it reached the proxy.
+func (s *Sidecar) NoteReload(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reloads.LastFailed = err != nil; err != nil {
+		s.reloads.Failed++
+	} else {
+		s.reloads.Succeeded++
+	}
 }
 
 // Stop drains and flushes. The admin port answers until that is done.
 func (s *Sidecar) Stop() error {
 	ctx, cancel := context.WithTimeout(context.Background(), s.drainLimit)
 	defer cancel()
-	return errors.Join(s.Proxy.Shutdown(ctx), s.admin.Close(), s.servers.Wait())
+	err := s.Proxy.Shutdown(ctx)
+	s.stopAdmin()
+	return errors.Join(err, s.servers.Wait())
 }
 
 func listen(addr string) (net.Listener, error) {

@@ -94,6 +94,7 @@ var discard = ReceiverFunc(func(Reply) {})
 // turnAway answers the requests that needn't wait for the script.
 func (c *conn) turnAway(busy []byte) {
 	refused, unknown := c.takeBystanders()
+	c.link.shard.errors.Add(uint64(refused.len + unknown.len))
 	for r := refused.pop(); r != nil; r = refused.pop() {
 		r.answer(Reply{Frame: busy, Failed: true})
 	}

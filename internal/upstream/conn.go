@@ -52,6 +52,7 @@ type conn struct {
 	taken           queue // older than any in waiting
 	flushes         []Flusher
 	scriptsAnswered int
+	stopwatch       stopwatch
 	// The replies so far to a request of several commands, where pushes can come between.
 	group   []byte
 	grouped int
@@ -78,9 +79,9 @@ func (c *conn) send(requests queue) bool {
 	}
 	switch {
 	case c.socket == nil && c.refusal != nil:
-		requests.refuse(c.refusal)
+		c.link.shard.refuse(&requests, c.refusal)
 	case c.waiting.full() || c.stall.parked.full():
-		requests.refuse(replyQueueFull)
+		c.link.shard.refuse(&requests, replyQueueFull)
 	case c.socket != nil && c.stall.longerThan(parkAfter):
 		c.stall.parked.pushAll(requests)
 	default:
@@ -142,7 +143,7 @@ func (c *conn) stopWaiting() {
 	defer c.mu.Unlock()
 	if c.socket == nil && !c.ended {
 		c.refusal = resp.Refusal("can't reach Redis at " + c.link.shard.Addr + ": it has stopped answering")
-		c.waiting.refuse(c.refusal)
+		c.link.shard.refuse(&c.waiting, c.refusal)
 		c.bulky, c.unwritten, c.stall.scripts = nil, c.unwritten[:0], 0
 	}
 }
@@ -165,11 +166,19 @@ func (c *conn) run(ctx context.Context) {
 	c.watchdog.Stop()
 	c.mu.Unlock()
 	c.reading.Unlock()
+	shardsFault := !errors.Is(context.Cause(ctx), errClosed) && (established || !c.link.shard.Reachable())
 	for _, unanswered := range []queue{c.taken, c.waiting, c.stall.parked} {
+		if shardsFault {
+			c.link.shard.errors.Add(uint64(unanswered.len))
+		}
 		for r := unanswered.pop(); r != nil; r = unanswered.pop() {
+			if shardsFault && established { // or a stalled shard would look no slower
+				c.time(r)
+			}
 			r.answer(failure)
 		}
 	}
+	c.recordTime()
 }
 
 // serve returns once ctx holds the reason that the connection ended.
@@ -262,12 +271,8 @@ func (c *conn) deliver(frame []byte) {
 		}
 		return
 	}
-	switch {
-	case frame[0] != '-':
-	case resp.HasError(frame, "READONLY", "CLUSTERDOWN"): // the primary may be elsewhere now
-		c.link.redis.refreshSoon()
-	case resp.HasError(frame, "BUSY "):
-		c.link.shard.noteBusy()
+	if frame[0] == '-' && resp.HasError(frame, ailments...) {
+		c.noteAilment(frame)
 	}
 	if extra := c.taken.head.Extra; extra > 0 && c.link.watcher != nil {
 		if c.group, c.grouped = append(c.group, frame...), c.grouped+1; c.grouped <= extra {
@@ -276,13 +281,23 @@ func (c *conn) deliver(frame []byte) {
 		frame, c.group, c.grouped = c.group, nil, 0
 	}
 	r := c.taken.pop()
-	if r.Script {
+	if c.time(r); r.Script {
 		c.scriptsAnswered++
 	}
 	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, Shard: c.link.shard, flushes: &c.flushes})
 }
 
+func (c *conn) noteAilment(reply []byte) {
+	switch c.link.shard.errors.Add(1); {
+	case resp.HasError(reply, "READONLY", "CLUSTERDOWN"): // the primary may be elsewhere now
+		c.link.redis.refreshSoon()
+	case resp.HasError(reply, "BUSY "):
+		c.link.shard.noteBusy()
+	}
+}
+
 func (c *conn) flush() {
+	c.recordTime()
 	c.mu.Lock()
 	c.noteTaken()
 	c.noteProgress()

@@ -39,7 +39,7 @@ func (r *Redis) Control(db int) redis.UniversalClient {
 	if l.cluster {
 		r.control.clients[key] = r.newClusterClient()
 	} else {
-		r.control.clients[key] = redis.NewClient(r.clientOptions(l.shards[0], db))
+		r.control.clients[key] = r.counted(redis.NewClient(r.clientOptions(l.shards[0], db)))
 	}
 	return r.control.clients[key]
 }
@@ -66,7 +66,7 @@ func (r *Redis) newClusterClient() *redis.ClusterClient {
 		},
 		NewClient: func(node *redis.Options) *redis.Client {
 			// go-redis drops a loopback host from Addr.
-			return redis.NewClient(r.clientOptions(&Shard{network: "tcp", Addr: cmp.Or(node.NodeAddress, node.Addr)}, 0))
+			return r.counted(redis.NewClient(r.clientOptions(&Shard{network: "tcp", Addr: cmp.Or(node.NodeAddress, node.Addr)}, 0)))
 		},
 		ContextTimeoutEnabled: true, DisableRoutingPolicies: true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},

@@ -80,10 +80,12 @@ func (l *Link) send(requests queue) {
 	case l.closed || l.redis.closing.Load():
 		requests.refuse(replyClosed)
 	case l.conn != nil && l.conn.send(requests):
-	case mono.Now() < l.retryAt:
+	case mono.Now() >= l.retryAt:
+		l.conn = newConn(l, requests)
+	case l.shard.Reachable(): // and has refused the credentials
 		requests.refuse(l.failure)
 	default:
-		l.conn = newConn(l, requests)
+		l.shard.refuse(&requests, l.failure)
 	}
 }
 
@@ -126,7 +128,7 @@ func (l *Link) ended(cause error, established bool) []byte {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !refused && !l.closed && !errors.Is(cause, errClosed) {
-		l.shard.failures.Add(1)
+		l.redis.failures.Add(1)
 		l.redis.refreshSoon()
 	}
 	if established {

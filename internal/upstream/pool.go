@@ -54,7 +54,8 @@ func (p *Pool) send(requests queue) {
 	}
 	switch layout := p.redis.layout.Load(); {
 	case layout.unknown != nil:
-		requests.refuse(layout.unknown)
+		layout.shards[0].commands.Add(uint64(requests.len))
+		layout.shards[0].refuse(&requests, layout.unknown)
 	case !layout.cluster:
 		p.link(layout.shards[0]).send(requests)
 	default:

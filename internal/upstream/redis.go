@@ -21,7 +21,6 @@ import (
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/certs"
 	"github.com/heatsink/heatsink/internal/epoch"
-	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
 )
 
@@ -51,9 +50,11 @@ type Redis struct {
 	sentinels     *sentinels // or nil
 	topologyMu    sync.Mutex
 	shards        map[string]*Shard
+	generations   uint64 // of shards
 
 	pools     pools
 	sessions  atomic.Uint64
+	failures  atomic.Uint64
 	control   control
 	admission admission
 }
@@ -151,13 +152,4 @@ func readPassword(setting, path string) (string, error) {
 		return "", fmt.Errorf("reading %s: %w", setting, err)
 	}
 	return strings.TrimRight(strings.TrimPrefix(string(text), "\uFEFF"), "\r\n"), nil
-}
-
-// Stats returns the counts of each shard.
-func (r *Redis) Stats() []report.Shard {
-	var stats []report.Shard
-	for _, shard := range r.Shards() {
-		stats = append(stats, report.Shard{Addr: shard.Addr, Commands: shard.commands.Load(), Failures: shard.failures.Load()})
-	}
-	return stats
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/latency"
 	"github.com/heatsink/heatsink/internal/mono"
 )
 
@@ -29,9 +30,13 @@ type Shard struct {
 	ctx context.Context // of its connections
 	end context.CancelCauseFunc
 
-	commands, failures, outages atomic.Uint64
-	busyAt                      atomic.Int64 // when it last said BUSY, as a mono.Time
-	unreachable, gone, probing  atomic.Bool
+	generation       uint64
+	commands, errors atomic.Uint64
+	latency          latency.Histogram
+
+	outages                    atomic.Uint64
+	busyAt                     atomic.Int64 // when it last said BUSY, as a mono.Time
+	unreachable, gone, probing atomic.Bool
 }
 
 // Gone reports whether the shard has stopped being one of the primaries.

@@ -27,7 +27,8 @@ const (
 // shardAt needs r.topologyMu.
 func (r *Redis) shardAt(network, addr string) *Shard {
 	if r.shards[addr] == nil {
-		shard := &Shard{Addr: addr, network: network}
+		r.generations++
+		shard := &Shard{Addr: addr, network: network, generation: r.generations}
 		shard.ctx, shard.end = context.WithCancelCause(r.ctx)
 		r.shards[addr] = shard
 	}

@@ -1,0 +1,74 @@
+package admin
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+const (
+	// exportedKeys bounds the keys that have series. They are picked from the hottest contenders.
+	exportedKeys, contenders = 10, 100
+	// advantage is how much hotter a key must be to take an exported one's place. Without
+	// it, many keys of like heat would start new series at each scrape.
+	advantage = 1.5
+)
+
+type keyID struct {
+	db  int
+	key string
+}
+
+func idOf(key report.HotKey) keyID { return keyID{key.DB, key.Key} }
+
+// keyCollector exports the hottest keys. A key's series end when it stops being one.
+type keyCollector struct {
+	source Source
+
+	mu       sync.Mutex
+	exported []keyID
+}
+
+func (*keyCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (c *keyCollector) Collect(out chan<- prometheus.Metric) {
+	for _, key := range c.pick() {
+		gauge := func(name, help string, value float64, more labels) {
+			more["key"], more["db"], more["shard"] = key.Key, strconv.Itoa(key.DB), key.Shard
+			scrape(out).gauge("hot_key_"+name, help, value, more)
+		}
+		const requests = "Requests a second for one of the ten hottest keys."
+		gauge("requests_per_second", requests, key.ReadsPerSecond, labels{"kind": "read"})
+		gauge("requests_per_second", requests, key.WritesPerSecond, labels{"kind": "write"})
+		gauge("bytes_per_second", "Its requests' and replies' bytes a second.", key.BytesPerSecond, labels{})
+		gauge("handled", "1 if an action covers its reads or its writes, whichever are more.", oneIf(key.Handled),
+			labels{"actions": cmp.Or(strings.Join(key.Actions, ","), "none")})
+		gauge("width", "Its parts, or 1 if it has none.", float64(key.Width), labels{})
+	}
+}
+
+func (c *keyCollector) pick() (picked []report.HotKey) {
+	keys := c.source.HotKeys(contenders)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i, key := range keys {
+		if slices.Contains(c.exported, idOf(key)) {
+			keys[i].Heat *= advantage
+		}
+	}
+	slices.SortStableFunc(keys, func(a, b report.HotKey) int { return cmp.Compare(b.Heat, a.Heat) })
+	c.exported = c.exported[:0]
+	for _, key := range keys {
+		// A key can be named just as another is shown, and a repeated series fails the scrape.
+		if key.Hot && len(picked) < exportedKeys && !slices.Contains(c.exported, idOf(key)) {
+			picked, c.exported = append(picked, key), append(c.exported, idOf(key))
+		}
+	}
+	return picked
+}

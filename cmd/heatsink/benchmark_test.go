@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"net"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -26,19 +25,7 @@ func startTwemproxy(b *testing.B, redis *redistest.Server, bufferSize string) (a
 	addr = redistest.FreeAddr(b)
 	_, statsPort, _ := net.SplitHostPort(redistest.FreeAddr(b))
 	settings := writeFile(b, fmt.Sprintf("pool:\n  listen: %s\n  redis: true\n  servers:\n   - %s:1\n", addr, redis.Addr))
-	process := exec.Command(redistest.Program(b, "nutcracker"),
-		"-c", settings, "-m", bufferSize, "-a", "127.0.0.1", "-s", statsPort, "-o", filepath.Join(b.TempDir(), "log"))
-	if err := process.Start(); err != nil {
-		b.Fatal(err)
-	}
-	b.Cleanup(func() {
-		_ = process.Process.Kill()
-		_ = process.Wait()
-	})
-	redistest.Eventually(b, "nutcracker to start", func() bool {
-		conn, err := net.Dial("tcp", addr)
-		return err == nil && conn.Close() == nil
-	})
+	background(b, addr, "nutcracker", "-c", settings, "-m", bufferSize, "-a", "127.0.0.1", "-s", statsPort, "-o", filepath.Join(b.TempDir(), "log"))
 	return addr
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -80,6 +81,15 @@ func heatsink(t testing.TB, args ...string) (stdout, stderr string, status int) 
 	return out.String(), errOut.String(), cmd.ProcessState.ExitCode()
 }
 
+func readFile(t testing.TB, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
 func writeFile(t testing.TB, text string) (path string) {
 	t.Helper()
 	path = filepath.Join(t.TempDir(), "settings.yaml")
@@ -87,6 +97,22 @@ func writeFile(t testing.TB, text string) (path string) {
 		t.Fatal(err)
 	}
 	return path
+}
+
+// background runs another program until the test ends, and returns once it listens at addr.
+func background(t testing.TB, addr, name string, args ...string) {
+	process := exec.Command(redistest.Program(t, name), args...)
+	if err := process.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		_ = process.Process.Kill()
+		_ = process.Wait()
+	})
+	redistest.Eventually(t, name+" to start", func() bool {
+		conn, err := net.Dial("tcp", addr)
+		return err == nil && conn.Close() == nil
+	})
 }
 
 // server is a running heatsink serve.
@@ -148,16 +174,24 @@ func (s *server) kill() {
 	_ = s.process.Wait() // which says that it was killed
 }
 
-// metric returns the value of a series, named without heatsink_.
-func (s *server) metric(series string) int {
+func (s *server) get(path string) string {
 	s.t.Helper()
-	response, err := http.Get("http://" + s.admin + "/metrics")
+	response, err := http.Get("http://" + s.admin + path)
 	if err != nil {
 		s.t.Fatalf("%v\n%s", err, s.log())
 	}
 	defer response.Body.Close()
-	text, _ := io.ReadAll(response.Body) // if it is short, so is the number
-	_, rest, _ := strings.Cut(string(text), "\nheatsink_"+series+" ")
+	body, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != http.StatusOK {
+		s.t.Fatalf("%s: %s, %v\n%s", path, response.Status, err, body)
+	}
+	return string(body)
+}
+
+// metric returns the value of a series, named without heatsink_.
+func (s *server) metric(series string) int {
+	s.t.Helper()
+	_, rest, _ := strings.Cut(s.get("/metrics"), "\nheatsink_"+series+" ")
 	line, _, _ := strings.Cut(rest, "\n")
 	value, err := strconv.ParseFloat(line, 64)
 	if err != nil {
@@ -177,13 +211,8 @@ func (s *server) stop() {
 
 func (s *server) hotKeys() []report.HotKey {
 	s.t.Helper()
-	response, err := http.Get("http://" + s.admin + "/api/v1/hotkeys")
-	if err != nil {
-		s.t.Fatal(err)
-	}
-	defer response.Body.Close()
 	var body struct{ Keys []report.HotKey }
-	if err := json.NewDecoder(response.Body).Decode(&body); err != nil {
+	if err := json.Unmarshal([]byte(s.get("/api/v1/hotkeys")), &body); err != nil {
 		s.t.Fatal(err)
 	}
 	return body.Keys

@@ -60,6 +60,9 @@ func TestAChangedConfigMapIsReloadedWithoutDroppingAClient(t *testing.T) {
 	publish("rules: [")
 	sidecar.awaitLog("the last good one stays in force", 1)
 	views += sidecar.incrementUntil("deferred", conn, "views")
+	redistest.Eventually(t, "the metrics to show the failure", func() bool {
+		return sidecar.metric(`config_reloads_total{result="failed"}`) > 0 && sidecar.metric("config_last_reload_successful") == 0
+	})
 
 	publish(slow + "redis: {timeout: 9s}")
 	sidecar.awaitLog(`need a restart" settings=redis`, 1)
@@ -68,6 +71,7 @@ func TestAChangedConfigMapIsReloadedWithoutDroppingAClient(t *testing.T) {
 			redis.Do("KEYS", "*:[rp]*") == "*0\r\n"
 	})
 	conn.Want("INCR views", redistest.Int(views+1))
+	redistest.Eventually(t, "the metrics to show the success", func() bool { return sidecar.metric("config_last_reload_successful") == 1 })
 }
 
 const deferViews = "buffer: {interval: 1h}\nhotkey: {cooldown: 1h}\nrules: [{match: views, pin: true, increments: deferred}]"

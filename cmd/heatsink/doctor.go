@@ -1,0 +1,26 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/heatsink/heatsink/internal/doctor"
+)
+
+type doctorCommand struct {
+	Flags settingFlags `embed:""`
+}
+
+func (cmd *doctorCommand) Run(c *console) error {
+	settings, err := cmd.Flags.load()
+	if err != nil {
+		return err
+	}
+	report, err := doctor.Examine(c.ctx, settings)
+	if err != nil {
+		return err
+	}
+	if report.Print(c.out); report.Failed() {
+		return errors.New("a check failed")
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+func checkCredentials(s *survey) verdict {
+	v := verdict{fine: fmt.Sprintf("logged in as %q", s.user())}
+	switch {
+	case len(those(s.servers, func(n *server) bool { return !n.isSentinel && n.admitted() })) == 0:
+		v.fine = "the Sentinels let heatsink in; no primary was tried"
+	case !s.direct.Own.Given:
+		v.fine = "none are given, and Redis asks for none"
+	}
+	for _, n := range s.servers {
+		if n.rejected != nil {
+			v.add(s.weigh(*n.rejected, n), n.Addr)
+		}
+	}
+	return v
+}
+
+// logIn never repeats the reply to AUTH: a server that doesn't know the command
+// quotes its arguments.
+func (s *survey) logIn(n *server) *problem {
+	given, lost := s.direct.Own, "heatsink takes Redis to be standalone, and shares and merges but doesn't cache, defer or salt"
+	settings := "redis.url, or redis.username and redis.password_file"
+	rights := "~* " + strings.Join(s.everyRight(), " ")
+	if n.isSentinel {
+		given, lost = s.direct.Sentinel, lostPrimary
+		settings, rights = "redis.sentinel.username and redis.sentinel.password_file", sentinelRights
+	}
+	create := fmt.Sprintf("; to make the user: ACL SETUSER %s on >PASSWORD %s", cmp.Or(given.Username, "heatsink"), rights)
+
+	if !given.Given {
+		if refused(n.hello, "NOAUTH") || isError(n.hello) && refused(n.ask("PING"), "NOAUTH") {
+			return &problem{fail, "it wants credentials, and heatsink has none", lost, "give them in " + settings + create}
+		}
+		return nil
+	}
+	auth := []string{"AUTH", given.Password}
+	if given.Username != "" {
+		auth = []string{"AUTH", given.Username, given.Password}
+	}
+	switch reply := n.ask(auth...); {
+	case refused(reply, "ERR AUTH", "ERR Client sent AUTH"):
+		return &problem{fail, "heatsink has a password, and the default user takes none",
+			"whatever heatsink does under its own credentials, such as caching", "remove the password, or add its user, in " + settings}
+	case isError(reply):
+		if given.Username == "" {
+			create = ""
+		}
+		return &problem{fail, fmt.Sprintf("it refuses the password of %q, or that user is off or missing", cmp.Or(given.Username, "default")),
+			lost, "correct " + settings + create}
+	}
+	n.hello = n.ask("HELLO", "2")
+	return nil
+}

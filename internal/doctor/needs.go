@@ -1,0 +1,124 @@
+package doctor
+
+import (
+	"crypto/rand"
+	"slices"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/glob"
+)
+
+// probes try each right without using it. Redis applies the ACL after it has counted
+// the arguments and before it reads them, so a write is given one that it must refuse,
+// or a key that can't exist. ACL DRYRUN and MULTI would need rights of their own.
+var probes = map[string]string{
+	"cluster|slots":   "CLUSTER SLOTS",
+	"command|getkeys": "COMMAND GETKEYS PTTL <key>",
+	"command|info":    "COMMAND INFO PTTL",
+	"del":             "DEL <key>",
+	"eval":            "EVAL return -1", // a script that ran would stay in Redis's cache
+	"evalsha":         "EVALSHA none 1 <key>",
+	"exists":          "EXISTS <key>",
+	"get":             "GET <key>",
+	"hdel":            "HDEL <key> field",
+	"hgetall":         "HGETALL <key>",
+	"hset":            "HSET <key> field value unpaired",
+	"incrby":          "INCRBY <key> no-number",
+	"info":            "INFO keyspace",
+	"pexpire":         "PEXPIRE <key> no-number",
+	"ping":            "PING",
+	"pttl":            "PTTL <key>",
+	"scan":            "SCAN no-cursor",
+	"select":          "SELECT 0",
+	"set":             "SET <key> value no-option",
+	"time":            "TIME",
+	"wait":            "WAIT 0 0",
+	"waitaof":         "WAITAOF 0 0 0",
+	"zadd":            "ZADD <key> no-number member",
+	"zrange":          "ZRANGE <key> 0 0",
+	"zrem":            "ZREM <key> member",
+	"zscore":          "ZSCORE <key> member",
+}
+
+const keyWord = "<key>"
+
+func probeFor(right, key string) []string {
+	args := strings.Fields(probes[right])
+	if i := slices.Index(args, keyWord); i >= 0 {
+		args[i] = key
+	}
+	return args
+}
+
+// need is the rights that one of heatsink's jobs takes.
+type need struct {
+	level    level
+	job      string
+	lost     string
+	commands []string
+	keys     []keyNeed
+}
+
+// keyNeed is a pattern, and the commands by which to try a key that it matches.
+type keyNeed struct {
+	pattern, key string
+	tryWith      []string
+}
+
+// needs lists only what this configuration uses. Tracking has a check of its own.
+func (s *survey) needs() []need {
+	own := func(tryWith ...string) []keyNeed {
+		return []keyNeed{{glob.Quote(s.settings.Redis.KeyPrefix) + "*", s.ownKey(), tryWith}}
+	}
+	needs := []need{
+		{fail, "cache", "hot reads are shared but not cached, in some databases or all", words("ping select pttl"), theirs(s.rules.pinned, "pttl")},
+		{fail, "look up commands", "the keys of a command that heatsink doesn't know, such as a module's, so it can't be routed by them",
+			words("command|info command|getkeys"), nil},
+		{warn, "wait for replicas", "WAIT fails for clients that may not write under redis.key_prefix", words("set del wait waitaof"), own("set", "del")},
+	}
+	if s.kind != watched && s.kind != cluster { // on a Cluster, the topology's check says more
+		needs = append(needs, need{warn, "read the topology", "heatsink has to guess that Redis is standalone, and keeps asking", words("cluster|slots"), nil})
+	}
+	if s.rules.fold() {
+		commands := words("eval evalsha time get incrby exists pexpire hgetall hset hdel del")
+		if len(s.rules.salted) > 0 {
+			commands = append(commands, words("zadd zrange zrem zscore")...)
+		}
+		needs = append(needs, need{fail, "defer and salt", "increments aren't deferred or salted, or their sums can't be folded into Redis", commands,
+			append(own("evalsha", "incrby", "del"), theirs(slices.Concat(s.rules.deferred, s.rules.salted), "evalsha", "incrby")...)})
+	}
+	if len(s.rules.salted) > 0 {
+		needs = append(needs, need{warn, "unsalt", "heatsink unsalt fails under these credentials", words("scan info"), nil})
+	}
+	return needs
+}
+
+// theirs makes up keys that may be real, so no command in tryWith may read or change one.
+func theirs(globs []string, tryWith ...string) (keys []keyNeed) {
+	for _, pattern := range globs {
+		keys = append(keys, keyNeed{pattern, keyMatching(pattern), tryWith})
+	}
+	return keys
+}
+
+// ownKey returns a name like those of heatsink's keys, which nobody has used.
+func (s *survey) ownKey() string { return s.settings.Redis.KeyPrefix + "{0}:doctor-" + rand.Text() }
+
+// everyRight returns the commands of a new user. It leaves out WAITAOF, since a server
+// that lacks it would refuse the whole ACL SETUSER.
+func (s *survey) everyRight() []string {
+	rights := []string{"+client|tracking"}
+	for _, need := range s.needs() {
+		for _, command := range need.commands {
+			if command != "waitaof" && !slices.Contains(rights, "+"+command) {
+				rights = append(rights, "+"+command)
+			}
+		}
+	}
+	if s.kind == cluster {
+		rights = append(rights, "+cluster|slots")
+	}
+	return rights
+}
+
+func words(list string) []string { return strings.Fields(list) }

@@ -1,0 +1,131 @@
+package doctor
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"time"
+)
+
+const lostServer = "every command that needs this server fails"
+
+// secondLook bounds the try with the other of TLS and plain text.
+const secondLook = time.Second
+
+func checkReach(s *survey) (v verdict) {
+	var trips []time.Duration
+	for _, n := range s.servers {
+		if n.answered() {
+			trips = append(trips, n.roundTrip.Round(time.Microsecond))
+		} else {
+			v.add(s.weigh(*n.unreachable, n), n.Addr)
+		}
+	}
+	switch {
+	case len(trips) == 1:
+		v.fine = fmt.Sprintf("%s answers in %s", s.servers[0].Addr, milliseconds(trips[0]))
+	case len(trips) > 1:
+		v.fine = fmt.Sprintf("%d servers answer in %s to %s", len(trips), milliseconds(slices.Min(trips)), milliseconds(slices.Max(trips)))
+	}
+	return v
+}
+
+func milliseconds(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*1000) }
+
+// diagnose explains why a server never gave a first reply.
+func (s *survey) diagnose(ctx context.Context, n *server) *problem {
+	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](n.err); ok {
+		return distrusted(unverified)
+	}
+	op, _ := errors.AsType[*net.OpError](n.err)
+	switch secure := s.direct.TLS(); {
+	case op != nil && op.Op == "dial":
+	case secure && op != nil && op.Op == "remote error", secure && n.chain != nil && !timedOut(n.err) && !errors.Is(n.err, errNotRedis):
+		return &problem{fail, "it ends the TLS connection, as Redis does without a client certificate that it trusts", lostServer,
+			"set redis.tls.cert_file and redis.tls.key_file to one from the authority in Redis's tls-ca-cert-file"}
+	case secure && n.chain == nil && speaksPlainly(ctx, n):
+		return &problem{fail, "it doesn't speak TLS", lostServer, "give the address of Redis's tls-port, or begin redis.url with redis://"}
+	case !secure && speaksTLS(ctx, n):
+		return &problem{fail, "it speaks only TLS", lostServer, "begin redis.url with rediss://"}
+	}
+	return s.broken(n)
+}
+
+// broken describes a connection's failure without its addresses, which differ for each.
+func (s *survey) broken(n *server) *problem {
+	p := &problem{level: fail, lost: lostServer}
+	switch lookUp, _ := errors.AsType[*net.DNSError](n.err); {
+	case lookUp != nil:
+		p.what = "its name can't be looked up: " + lookUp.Err
+	case timedOut(n.err):
+		p.what = fmt.Sprintf("no answer within redis.timeout (%v)", n.timeout)
+	case errors.Is(n.err, io.EOF):
+		p.what = "it closed the connection"
+	default:
+		p.what = rootCause(n.err).Error()
+	}
+	const alive = "see that it is running and that no firewall is in the way; "
+	switch {
+	case n.isSentinel:
+		p.mend = alive + "or correct redis.sentinel.addresses"
+	case !n.announced:
+		p.mend = alive + "or correct redis.url"
+	case s.kind == cluster:
+		p.mend = alive + "the Cluster announces this address, so behind NAT set cluster-announce-ip and cluster-announce-port on the node"
+	default:
+		p.mend = alive + "Sentinel announces this address, so behind NAT have it monitor one that heatsink can reach"
+	}
+	return p
+}
+
+// turnedAway returns the problem of a server that answers, but serves nobody.
+func turnedAway(reply []byte) *problem {
+	for _, known := range []struct{ prefix, what, mend string }{
+		{"DENIED", "it is in protected mode", "give Redis's default user a password: CONFIG SET requirepass PASSWORD"},
+		{"ERR max number of clients", "it has all the clients that it allows", "close some, or raise the limit: CONFIG SET maxclients NUMBER"},
+		{"LOADING", "it is loading its data", "wait until it has"},
+		{"BUSY", "a script is holding it up", "wait, or end the script: SCRIPT KILL"},
+		{"MASTERDOWN", "it is a replica that has lost its primary", "put the primary's address in redis.url"},
+	} {
+		if refused(reply, known.prefix) {
+			return &problem{fail, known.what, lostServer, known.mend}
+		}
+	}
+	return nil
+}
+
+func speaksPlainly(ctx context.Context, n *server) bool {
+	patience := min(n.timeout, secondLook)
+	socket, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, n.Network, n.Addr)
+	if err != nil {
+		return false
+	}
+	defer socket.Close()
+	return (&conn{socket: socket, timeout: patience}).ask("HELLO", "2") != nil
+}
+
+func speaksTLS(ctx context.Context, n *server) bool {
+	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: min(n.timeout, secondLook)}}
+	socket, err := dialer.DialContext(ctx, n.Network, n.Addr)
+	if err == nil {
+		defer socket.Close()
+	}
+	_, sentCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	return err == nil || sentCertificate
+}
+
+func timedOut(err error) bool {
+	failure, ok := errors.AsType[net.Error](err)
+	return ok && failure.Timeout()
+}
+
+func rootCause(err error) error {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err
+}

@@ -1,0 +1,73 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+func checkRights(s *survey) verdict {
+	needs := s.needs()
+	fine := fmt.Sprintf("%q has all that this configuration needs", s.user())
+	if deniesKey(s.usable()[0].ask(probeFor("pttl", keyMatching("*"))...)) {
+		fine += "; only keys that its patterns cover are cached"
+	}
+	return s.onPrimaries(fine, func(n *server) (found problems) {
+		for _, need := range needs {
+			found = append(found, s.checkNeed(n, need)...)
+		}
+		return found
+	})
+}
+
+func (s *survey) checkNeed(n *server, need need) (found problems) {
+	var lacking, absent []string
+	for _, command := range need.commands {
+		switch reply := n.ask(probeFor(command, s.ownKey())...); {
+		case refused(reply, "NOPERM") && !deniesKey(reply):
+			lacking = append(lacking, "+"+command)
+		case isUnknown(reply) && command != "waitaof" && command != "cluster|slots": // heatsink does without these
+			absent = append(absent, strings.ToUpper(strings.ReplaceAll(command, "|", " ")))
+		}
+	}
+	// A pattern is asked for only on proof, since Redis refuses one that follows ~*.
+	var untried string
+	for _, keys := range need.keys {
+		pattern := "~" + strings.ReplaceAll(keys.pattern, " ", "?") // an ACL can't hold a space
+		switch denied, tried := tryKey(n, keys); {
+		case !tried:
+			untried = ", and until then its key patterns can't be checked"
+		case denied && !slices.Contains(lacking, pattern):
+			lacking = append(lacking, pattern)
+		}
+	}
+	if len(lacking) > 0 {
+		rights := strings.Join(lacking, " ")
+		found = append(found, problem{need.level, fmt.Sprintf("to %s, %q needs %s%s", need.job, s.user(), rights, untried), need.lost, s.grant(rights)})
+	}
+	if len(absent) > 0 {
+		found = append(found, problem{need.level, fmt.Sprintf("to %s, heatsink needs %s, which Redis doesn't know", need.job, strings.Join(absent, ", ")),
+			need.lost, "remove the rename-command lines from Redis's configuration, or ask its provider to allow the commands"})
+	}
+	return found
+}
+
+// tryKey learns nothing from a command that is itself denied.
+func tryKey(n *server, keys keyNeed) (denied, tried bool) {
+	for _, command := range keys.tryWith {
+		reply := n.ask(probeFor(command, keys.key)...)
+		if deniesKey(reply) {
+			return true, true
+		}
+		tried = tried || !refused(reply, "NOPERM")
+	}
+	return false, tried
+}
+
+// deniesKey tells Redis's two NOPERMs apart. The words vary with the version, but
+// a command is always "run", and a key "accessed".
+func deniesKey(reply []byte) bool {
+	return refused(reply, "NOPERM") && strings.Contains(text(reply), "permissions to access")
+}
+
+func (s *survey) grant(rights string) string { return "ACL SETUSER " + s.user() + " " + rights }

@@ -6,6 +6,7 @@ import (
 	"github.com/heatsink/heatsink/internal/doctor"
 )
 
+// doctorCommand takes serve's flags, since they can add rules and name the journal.
 type doctorCommand struct {
 	Flags settingFlags `embed:""`
 }

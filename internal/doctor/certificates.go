@@ -16,23 +16,8 @@ import (
 // is renewed by a machine, and gets a fifth of its life.
 const notice = 14 * 24 * time.Hour
 
-func checkFiles(s *survey) verdict {
-	v := verdict{fine: "every password and TLS file that is named can be used"}
-	r := s.settings.Redis
-	if r.PasswordFile == "" && r.Sentinel.PasswordFile == "" && r.TLS == (config.TLS{}) && s.settings.TLS == (config.TLS{}) {
-		v.fine = "no password or TLS file is named"
-	}
-	_, listening := certs.Open("tls", s.settings.TLS, quiet)
-	for _, err := range []error{s.unusable, listening} {
-		if err != nil {
-			v.add(problem{fail, err.Error(), "heatsink won't start", "correct that setting or its file, and let heatsink's user read it"})
-		}
-	}
-	return v
-}
-
 func checkCertificates(s *survey) verdict {
-	v := verdict{fine: "none was met"}
+	v := verdict{fine: "none to check"}
 	var first time.Time
 	judge := func(cert *x509.Certificate, whose, lost string, at ...string) {
 		if first.IsZero() || cert.NotAfter.Before(first) {
@@ -54,10 +39,12 @@ func checkCertificates(s *survey) verdict {
 		judge(cert.Leaf, "redis.tls.cert_file", "Redis refuses heatsink's new connections")
 	}
 	for _, n := range s.servers {
-		whose := "its certificate"
-		for _, cert := range n.chain {
+		for i, cert := range n.chain {
+			whose := "its certificate"
+			if i > 0 {
+				whose = fmt.Sprintf("the certificate of its authority %q", cert.Subject.CommonName)
+			}
 			judge(cert, whose, "heatsink can make no new connection to it", n.Addr)
-			whose = fmt.Sprintf("the certificate of its authority %q", cert.Issuer.CommonName)
 		}
 	}
 	return v

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"strconv"
 
 	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
@@ -74,9 +73,4 @@ func (s *survey) isDown(n *server) bool {
 	const down = "CLUSTERDOWN The cluster is down"
 	key := s.ownKey()
 	return refused(n.ask(probeFor("pttl", key)...), down) || refused(n.ask(probeFor("set", key)...), down)
-}
-
-func number(digits string) int {
-	n, _ := strconv.Atoi(digits) // 0 serves for anything else
-	return n
 }

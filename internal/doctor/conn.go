@@ -52,36 +52,3 @@ func (c *conn) roundTrip(frame []byte) ([]byte, error) {
 	}
 	return nil, errNotRedis
 }
-
-// text is the content of a reply that isn't an aggregate, or empty for none.
-func text(reply []byte) string {
-	if len(reply) == 0 {
-		return ""
-	}
-	return string(resp.Text(reply))
-}
-
-func elements(reply []byte) [][]byte {
-	if len(reply) == 0 {
-		return nil
-	}
-	return slices.Collect(resp.All(resp.Elements(reply)))
-}
-
-func field(reply []byte, name string) string {
-	if len(reply) == 0 {
-		return ""
-	}
-	return text(resp.Field(reply, name))
-}
-
-// refused reports whether reply is an error that begins with any of prefixes.
-func refused(reply []byte, prefixes ...string) bool {
-	return len(reply) > 0 && resp.HasError(reply, prefixes...)
-}
-
-func isError(reply []byte) bool { return refused(reply, "") }
-
-func isUnknown(reply []byte) bool {
-	return refused(reply, "ERR unknown command", "ERR unknown subcommand", "ERR Unknown subcommand")
-}

@@ -9,7 +9,7 @@ func checkEviction(s *survey) verdict {
 	if !s.rules.fold() {
 		return verdict{fine: "it doesn't matter, since no rule defers or salts"}
 	}
-	return s.onPrimaries("Redis won't evict what holds increments", func(n *server) problems {
+	return s.onPrimaries("Redis won't evict what holds increments", func(n *server) []problem {
 		const (
 			unknown = "the assurance that Redis won't evict increments before they are folded"
 			mend    = "CONFIG SET maxmemory-policy noeviction"
@@ -19,14 +19,14 @@ func checkEviction(s *survey) verdict {
 		evicts := fmt.Sprintf("at maxmemory, its policy %s can evict ", policy)
 		switch {
 		case refused(reply, "NOPERM"):
-			return problems{{warn, fmt.Sprintf("couldn't check, since %q may not run INFO", s.user()), unknown, s.grant("+info")}}
+			return []problem{{warn, fmt.Sprintf("couldn't check, since %q may not run INFO", s.user()), unknown, s.grant("+info")}}
 		case limit == "0":
 		case policy == "":
-			return problems{{warn, "couldn't check, since INFO gives no policy", unknown, "see that the server's maxmemory-policy is noeviction"}}
+			return []problem{{warn, "couldn't check, since INFO gives no policy", unknown, "see that the server's maxmemory-policy is noeviction"}}
 		case strings.HasPrefix(policy, "allkeys-"):
-			return problems{{warn, evicts + "any of heatsink's keys", "acknowledged increments that hadn't been folded from an evicted key", mend}}
+			return []problem{{warn, evicts + "any of heatsink's keys", "acknowledged increments that hadn't been folded from an evicted key", mend}}
 		case strings.HasPrefix(policy, "volatile-") && len(s.rules.deferred) > 0: // parts have no expiry
-			return problems{{warn, evicts + "the records of deferred keys", "acknowledged increments that hadn't been folded when their record went", mend}}
+			return []problem{{warn, evicts + "the records of deferred keys", "acknowledged increments that hadn't been folded when their record went", mend}}
 		}
 		return nil
 	})

@@ -51,8 +51,6 @@ func judgeJournal(dir string, found journal.Inspection, err error) (v verdict) {
 	switch {
 	case !found.Exists:
 		state = "can be made"
-	case found.InUse:
-		state = "is in use by a running heatsink"
 	case found.Sources > 0:
 		state = "can be written, and holds " + count(found.Sources, "deferred counter", "deferred counters")
 	}

@@ -43,8 +43,9 @@ func (s *survey) diagnose(ctx context.Context, n *server) *problem {
 	}
 	op, _ := errors.AsType[*net.OpError](n.err)
 	switch secure := s.direct.TLS(); {
-	case op != nil && op.Op == "dial":
-	case secure && op != nil && op.Op == "remote error", secure && n.chain != nil && !timedOut(n.err) && !errors.Is(n.err, errNotRedis):
+	case op != nil && op.Op == "dial": // nothing is listening, so there is nothing more to try
+	case op != nil && op.Op == "remote error", // an alert
+		n.chain != nil && !timedOut(n.err) && !errors.Is(n.err, errNotRedis): // or, in TLS 1.3, a reset that overtook it
 		return &problem{fail, "it ends the TLS connection, as Redis does without a client certificate that it trusts", lostServer,
 			"set redis.tls.cert_file and redis.tls.key_file to one from the authority in Redis's tls-ca-cert-file"}
 	case secure && n.chain == nil && speaksPlainly(ctx, n):

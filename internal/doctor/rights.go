@@ -12,7 +12,7 @@ func checkRights(s *survey) verdict {
 	if deniesKey(s.usable()[0].ask(probeFor("pttl", keyMatching("*"))...)) {
 		fine += "; only keys that its patterns cover are cached"
 	}
-	return s.onPrimaries(fine, func(n *server) (found problems) {
+	return s.onPrimaries(fine, func(n *server) (found []problem) {
 		for _, need := range needs {
 			found = append(found, s.checkNeed(n, need)...)
 		}
@@ -20,7 +20,7 @@ func checkRights(s *survey) verdict {
 	})
 }
 
-func (s *survey) checkNeed(n *server, need need) (found problems) {
+func (s *survey) checkNeed(n *server, need need) (found []problem) {
 	var lacking, absent []string
 	for _, command := range need.commands {
 		switch reply := n.ask(probeFor(command, s.ownKey())...); {
@@ -33,7 +33,7 @@ func (s *survey) checkNeed(n *server, need need) (found problems) {
 	// A pattern is asked for only on proof, since Redis refuses one that follows ~*.
 	var untried string
 	for _, keys := range need.keys {
-		pattern := "~" + strings.ReplaceAll(keys.pattern, " ", "?") // an ACL can't hold a space
+		pattern := s.rules.aclPattern(keys.pattern)
 		switch denied, tried := tryKey(n, keys); {
 		case !tried:
 			untried = ", and until then its key patterns can't be checked"

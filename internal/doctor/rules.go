@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -15,6 +16,15 @@ import (
 type rules struct{ deferred, salted, auto, pinned []string }
 
 func (r rules) fold() bool { return len(r.deferred)+len(r.salted) > 0 }
+
+// aclPattern returns the right to a glob's keys. Redis refuses any pattern after ~*,
+// so if one rule needs that, it is the only one to be advised.
+func (r rules) aclPattern(pattern string) string {
+	if slices.Contains(slices.Concat(r.deferred, r.salted, r.pinned), "*") {
+		return "~*"
+	}
+	return "~" + strings.ReplaceAll(pattern, " ", "?") // an ACL can't hold a space
+}
 
 // readRules takes them from the printed configuration, which has the flags' too.
 func readRules(settings *config.Config) (found rules, err error) {

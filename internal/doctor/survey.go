@@ -110,7 +110,7 @@ func (s *survey) onPrimaries(fine string, check func(*server) []problem) verdict
 	return v
 }
 
-func sideBySide[T problems | opinion](servers []*server, ask func(*server) T) []T {
+func sideBySide[T []problem | opinion](servers []*server, ask func(*server) T) []T {
 	answers := make([]T, len(servers))
 	var asking sync.WaitGroup
 	for i, n := range servers {
@@ -119,8 +119,6 @@ func sideBySide[T problems | opinion](servers []*server, ask func(*server) T) []
 	asking.Wait()
 	return answers
 }
-
-type problems = []problem
 
 // weigh lowers the problem of a seed or a Sentinel that heatsink can do without.
 func (s *survey) weigh(p problem, n *server) problem {

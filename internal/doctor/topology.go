@@ -3,7 +3,6 @@ package doctor
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -28,38 +27,17 @@ func checkTopology(s *survey) verdict {
 	return v
 }
 
-func (s *survey) checkRole(n *server) problems {
+func (s *survey) checkRole(n *server) []problem {
 	switch replica := n.says("role") == "replica"; {
 	case replica && s.kind == standalone:
-		return problems{{fail, "redis.url leads to a replica", "every write fails with READONLY",
+		return []problem{{fail, "redis.url leads to a replica", "every write fails with READONLY",
 			"put the primary's address in redis.url (ROLE on the replica gives it), or set redis.sentinel"}}
 	case replica:
-		return problems{{fail, "it is taken for a primary, and says that it is a replica", "writes to it fail",
+		return []problem{{fail, "it is taken for a primary, and says that it is a replica", "writes to it fail",
 			"if a failover is under way, let it end; otherwise see that the nodes can reach one another"}}
 	case s.kind == cluster && s.isDown(n):
-		return problems{{fail, "it says that the Cluster is down", "commands on keys fail with CLUSTERDOWN",
+		return []problem{{fail, "it says that the Cluster is down", "commands on keys fail with CLUSTERDOWN",
 			"bring back or fail over each primary that CLUSTER NODES marks fail, and cover every slot"}}
 	}
 	return nil
-}
-
-func checkVersion(s *survey) verdict {
-	var versions []string
-	for _, n := range s.usable() {
-		versions = append(versions, n.says("server")+" "+n.says("version"))
-	}
-	slices.Sort(versions)
-	return s.onPrimaries(strings.Join(slices.Compact(versions), ", "), func(n *server) problems {
-		const upgrade = "upgrade to Redis 7.0 or later, or to Valkey"
-		version := n.says("version")
-		first, _, _ := strings.Cut(version, ".")
-		switch major, err := strconv.Atoi(first); {
-		case err != nil:
-			return problems{{fail, "HELLO gives no version, so it is older than Redis 6, or a proxy, or hides the command",
-				"RESP3, for clients and for tracking", upgrade + "; connect to it directly, and leave HELLO its name"}}
-		case major < 7:
-			return problems{{warn, "Redis " + version + " is older than any that heatsink is tested with", "the assurance that heatsink's promises hold", upgrade}}
-		}
-		return nil
-	})
 }

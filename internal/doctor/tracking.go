@@ -4,17 +4,17 @@ import "fmt"
 
 func checkTracking(s *survey) verdict {
 	late := fmt.Sprintf("others' writes to a cached key show only after cache.max_age (%v)", s.settings.Cache.MaxAge)
-	return s.onPrimaries("RESP3 and CLIENT TRACKING work", func(n *server) problems {
+	return s.onPrimaries("RESP3 and CLIENT TRACKING work", func(n *server) []problem {
 		if isError(n.ask("HELLO", "3")) {
-			return problems{{fail, "it refuses RESP3", "hot reads are shared but not cached",
+			return []problem{{fail, "it refuses RESP3", "hot reads are shared but not cached",
 				"connect directly to Redis 7.0 or later, or to Valkey, with HELLO under its own name"}}
 		}
 		defer n.ask("HELLO", "2")
 		switch reply := n.ask("CLIENT", "TRACKING", "ON"); {
 		case refused(reply, "NOPERM"):
-			return problems{{warn, fmt.Sprintf("%q may not turn it on", s.user()), late, s.grant("+client|tracking")}}
+			return []problem{{warn, fmt.Sprintf("%q may not turn it on", s.user()), late, s.grant("+client|tracking")}}
 		case isError(reply):
-			return problems{{warn, "it refuses CLIENT TRACKING", late, "allow the command on the server; or lower cache.max_age, or give keys that must be fresh reads: shared"}}
+			return []problem{{warn, "it refuses CLIENT TRACKING", late, "allow the command on the server; or lower cache.max_age, or give keys that must be fresh reads: shared"}}
 		}
 		n.ask("CLIENT", "TRACKING", "OFF") // or Redis would remember the keys of later checks
 		return nil

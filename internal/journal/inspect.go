@@ -1,23 +1,22 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// ErrUnreadable marks a journal that Open would refuse for what its file holds, or is.
+// ErrUnreadable marks a journal that Open would refuse although its directory can be written.
 var ErrUnreadable = errors.New("the journal can't be read")
 
 // Inspection is what can be told of a journal from outside.
 type Inspection struct {
 	Exists  bool   // the directory does; if not, Open can make it
-	InUse   bool   // by a process that this one can see, which takes Linux
 	Free    uint64 // bytes on its disk
 	Sources int    // that have not ended
 	Damaged int    // bytes
@@ -30,20 +29,10 @@ func Inspect(dir string) (Inspection, error) {
 	nearest := nearestExisting(dir)
 	found := Inspection{Exists: nearest == dir}
 
-	var stat unix.Stat_t
 	var disk unix.Statfs_t
-	rights := uint32(unix.W_OK | unix.X_OK)
-	if found.Exists {
-		rights |= unix.R_OK
-	}
-	for _, step := range []func() error{
-		func() error { return unix.Stat(nearest+"/.", &stat) }, // which only a directory has
-		func() error { return unix.Access(nearest, rights) },
-		func() error { return unix.Statfs(nearest, &disk) },
-	} {
-		if err := step(); err != nil {
-			return found, fmt.Errorf("can't write in %s: %w", nearest, err)
-		}
+	// Only a directory has a ".".
+	if err := cmp.Or(unix.Access(nearest+"/.", unix.W_OK|unix.X_OK), unix.Statfs(nearest, &disk)); err != nil {
+		return found, fmt.Errorf("can't write in %s: %w", nearest, err)
 	}
 	found.Free = disk.Bavail * uint64(disk.Bsize)
 	if !found.Exists {
@@ -53,7 +42,7 @@ func Inspect(dir string) (Inspection, error) {
 	if err != nil {
 		return found, fmt.Errorf("%w: %w", ErrUnreadable, err)
 	}
-	found.InUse, found.Sources, found.Damaged = isLocked(&stat), len(held.live), held.damaged
+	found.Sources, found.Damaged = len(held.live), held.damaged
 	return found, nil
 }
 
@@ -76,12 +65,4 @@ func readUnlocked(dir string) (contents, error) {
 	}
 	defer handle.Close()
 	return directory{handle}.read()
-}
-
-// isLocked reads the kernel's list. Trying the lock, however briefly, could turn away
-// a sidecar that is starting.
-func isLocked(dir *unix.Stat_t) bool {
-	locks, _ := os.ReadFile("/proc/locks") // without it, no lock can be seen
-	device := uint64(dir.Dev)              //nolint:unconvert // it is narrower on some systems
-	return strings.Contains(string(locks), fmt.Sprintf(" %02x:%02x:%d ", unix.Major(device), unix.Minor(device), dir.Ino))
 }

@@ -1,0 +1,27 @@
+package doctor
+
+import (
+	"testing"
+
+	"github.com/heatsink/heatsink/internal/redistest"
+)
+
+func TestEvictionMattersOnlyWhereItCanLoseIncrements(t *testing.T) {
+	t.Parallel()
+	const salted = `rules: [{match: "likes:*", salt: 2}]`
+	redis := redistest.Start(t)
+	for _, test := range []struct {
+		limit, policy, rules string
+		findings             []string
+	}{
+		{"1gb", "noeviction", everyRule, nil},
+		{"0", "allkeys-lru", everyRule, nil},
+		{"1gb", "allkeys-lru", "", nil},
+		{"1gb", "allkeys-lru", salted, []string{"warn eviction: allkeys-lru can evict any"}},
+		{"1gb", "volatile-ttl", salted, nil},
+		{"1gb", "volatile-ttl", everyRule, []string{"warn eviction: volatile-ttl can evict the records"}},
+	} {
+		do(t, redis, "CONFIG SET maxmemory "+test.limit+" maxmemory-policy "+test.policy)
+		examine(t, test.rules, redis.URL()).finds(test.findings...)
+	}
+}

@@ -28,6 +28,9 @@ type commandLine struct {
 	Unsalt  unsaltCommand  `cmd:"" help:"Make salted counters plain keys again."`
 	Config  configCommand  `cmd:"" help:"Check, print or explain a configuration."`
 	Version versionCommand `cmd:"" help:"Print the version."`
+
+	Completion completionCommand `cmd:"" help:"Print a script that completes commands in bash, zsh or fish."`
+	Complete   completeCommand   `cmd:"" name:"__complete" hidden:""`
 }
 
 // console is what a subcommand gets. ctx ends at SIGINT or SIGTERM.

@@ -1,0 +1,100 @@
+package page_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"html"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/page"
+	"github.com/heatsink/heatsink/internal/page/pagetest"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// note is what testdata/probe.js saw after one poll.
+type note struct {
+	Verdict, Keys []string
+	Shards        [2]int // rows, folded and unfolded
+	Selected      string
+	Broken        bool
+}
+
+// watch serves the page under a prefix, with an answer for each poll. A nil one is a gateway's error.
+func watch(t *testing.T, answers ...*report.Overview) (notes []note) {
+	var polls atomic.Int64
+	mux := http.NewServeMux()
+	mux.Handle("/", page.Handler())
+	mux.Handle("/probe.js", http.FileServer(http.Dir("testdata")))
+	mux.HandleFunc("/{$}", func(w http.ResponseWriter, r *http.Request) {
+		index := httptest.NewRecorder()
+		page.Handler().ServeHTTP(index, r)
+		w.Header().Set("Content-Security-Policy", index.Header().Get("Content-Security-Policy"))
+		fmt.Fprint(w, index.Body, `<script src="probe.js"></script>`)
+	})
+	mux.HandleFunc("/api/v1/overview", func(w http.ResponseWriter, _ *http.Request) {
+		if answer := answers[min(int(polls.Add(1)), len(answers))-1]; answer == nil {
+			w.WriteHeader(http.StatusBadGateway)
+		} else if err := json.NewEncoder(w).Encode(answer); err != nil {
+			t.Log(err)
+		}
+	})
+	server := httptest.NewServer(http.StripPrefix("/behind/a/proxy", mux))
+	defer server.Close()
+
+	document := pagetest.Visit(t, server.URL+"/behind/a/proxy/", time.Duration(len(answers)+2)*time.Second)
+	_, record, _ := strings.Cut(document, "<output>")
+	record, _, _ = strings.Cut(record, "</output>")
+	if err := json.Unmarshal([]byte(html.UnescapeString(record)), &notes); err != nil || len(notes) < len(answers) {
+		t.Fatalf("got %d notes and %v from\n%s", len(notes), err, document)
+	}
+	return notes
+}
+
+// One visit serves both parts, since a browser is slow to start.
+func TestThePageFollowsTheSidecar(t *testing.T) {
+	surge, reversed, scenes := pagetest.Surge(), pagetest.Surge().Overview, pagetest.Scenes()
+	slices.Reverse(reversed.Keys)
+	answers := []*report.Overview{&surge.Overview, &reversed, nil}
+	for _, scene := range scenes {
+		answers = append(answers, &scene.Overview)
+	}
+	notes := watch(t, answers...)
+
+	t.Run("a selected key outlasts a change of order and an outage", func(t *testing.T) {
+		for i, got := range notes[:4] {
+			if got.Selected != "profile:7" {
+				t.Errorf("after poll %d, the selection is %q", i+1, got.Selected)
+			}
+		}
+		if got := notes[1].Keys; !slices.Equal(got, []string{"last-seen", "likes:42", "profile:7"}) {
+			t.Errorf("after the change of order: %q", got)
+		}
+		if got := notes[2]; got.Verdict[0] != "Can't reach the sidecar: the answer was HTTP 502." || len(got.Keys) != 3 {
+			t.Errorf("during the outage: %+v", got)
+		}
+	})
+	t.Run("then each scene gets its verdict", func(t *testing.T) {
+		for i, scene := range scenes {
+			shards := len(scene.Overview.Shards)
+			if got := notes[3+i]; !slices.Equal(got.Verdict, scene.Verdict) || got.Shards != [2]int{min(shards, 8), shards} || got.Broken {
+				t.Errorf("%s: got %+v\nwant %q", scene.Name, got, scene.Verdict)
+			}
+		}
+	})
+}
+
+func TestOnlyThePagesFilesAreServedAndAllUnderThePolicy(t *testing.T) {
+	for path, want := range map[string]int{"/": 200, "/page.js": 200, "/page.css": 200, "/icon.svg": 200, "/page.go": 404, "/api/v2": 404} {
+		response := httptest.NewRecorder()
+		page.Handler().ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
+		if policy := response.Header().Get("Content-Security-Policy"); response.Code != want || !strings.HasPrefix(policy, "default-src 'none';") {
+			t.Errorf("%s: status %d, policy %q", path, response.Code, policy)
+		}
+	}
+}

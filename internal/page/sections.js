@@ -1,0 +1,108 @@
+// The sections. Each is a function from the overview to fresh elements.
+
+import { el, name } from "./dom.js";
+import { bar, loadChart, sparkline } from "./drawings.js";
+import { bytes, count, duration, percent } from "./figures.js";
+
+const foldedRows = 8;
+const unfoldedTables = new Set();
+
+export function status(o, problem) {
+  return [
+    el("li.pulse", {}, problem ? "disconnected" : "live"),
+    o && [
+      `${o.mode} mode`,
+      `${count(o.clients)} ${o.clients === 1 ? "client" : "clients"}`,
+      o.pending_increments > 0 && `${count(o.pending_increments)} increments pending`,
+      o.journal !== "off" && `journal ${o.journal}`,
+      o.version,
+    ].filter(Boolean).map((fact) => el("li", {}, fact)),
+  ];
+}
+
+export function saving({ load }) {
+  const figure = (kind, label, rate) => el(`div.${kind}`, {}, el("dt", {}, label), el("dd", {}, count(rate), el("small", {}, " /s")));
+  const share = load.offered_per_second > 0 ? percent(load.saved_per_second / load.offered_per_second) : "–";
+  return card("saving", "Saving", `${count(load.saved_total)} commands since the start`,
+    el("div.split", {},
+      el("dl", {},
+        el("div.saved", {}, el("dt", {}, "Commands saved"), el("dd", {}, share)),
+        figure("offered", "Offered by clients", load.offered_per_second),
+        figure("sent", "Sent to Redis", load.sent_per_second)),
+      loadChart(load)));
+}
+
+export function hotKeys(o) {
+  const note = `${o.hot_keys > 0 ? count(o.hot_keys) : "none"} hot`;
+  if (o.keys.length === 0) return card("keys", "Hot keys", note, el("p.empty", {}, "A key shows here as soon as it stands out from the rest."));
+
+  // Keys that are only being counted stay folded away, unless none is hot.
+  const hot = o.keys.filter((key) => key.hot);
+  const rows = [...hot, ...o.keys.filter((key) => !key.hot)].map(keyRow);
+  const headings = ["Key", "Last minute", "Reads/s", "Writes/s", "Bytes/s", "What heatsink does"];
+  return card("keys", "Hot keys", note, table("keys", headings, rows, Math.min(hot.length || 3, foldedRows)));
+}
+
+function keyRow(key) {
+  const tone = !key.hot ? "none" : key.handled ? "good" : "warn";
+  return el("tr", { "data-id": `${key.db} ${key.key}`, "data-tone": tone },
+    el("th", { scope: "row" }, name(key.key), el("small", {}, name(key.shard), ` · slot ${key.slot}`, key.db > 0 && ` · db ${key.db}`)),
+    el("td.graphic", {}, sparkline(key.history)),
+    number("Reads/s", count(key.reads_per_second)),
+    number("Writes/s", count(key.writes_per_second)),
+    number("Bytes/s", bytes(key.bytes_per_second)),
+    el("td.treatment", {}, key.hot ? treatment(key) : el("small", {}, "Not hot; only counted")));
+}
+
+function treatment(key) {
+  const label = (action) => (action === "salted" && key.width > 1 ? `salted over ${key.width} parts` : action);
+  return [
+    !key.handled && el("span.tag", { "data-tone": "warn" }, "not handled"),
+    key.actions.map((action) => el("span.tag", { "data-tone": "good" }, label(action))),
+    key.withheld.map(({ action, because }) => el("small", {}, `Not ${action}: ${because}.`)),
+  ];
+}
+
+export function shards(o) {
+  // Trouble comes first. Shares are compared in whole percents, so that equals keep their places.
+  const rank = (shard) => (shard.reachable ? 0 : 1000) + (shard.errors_per_second > 0 ? 200 : 0) + Math.round(100 * shard.share);
+  const rows = o.shards.toSorted((a, b) => rank(b) - rank(a)).map(shardRow);
+  const headings = ["Shard", "Share of commands", "Commands/s", "p50", "p99", "Errors/s"];
+  return card("shards", "Shards", "latency over the last ten seconds", table("shards", headings, rows, foldedRows));
+}
+
+function shardRow(shard) {
+  return el("tr", { "data-id": shard.shard },
+    el("th", { scope: "row" }, name(shard.shard), !shard.reachable && el("span.tag", { "data-tone": "bad" }, "unreachable")),
+    el("td.graphic", {}, el("div.share", {}, bar(shard.share), el("span", {}, percent(shard.share)))),
+    number("Commands/s", count(shard.commands_per_second)),
+    number("p50", duration(shard.p50_seconds)),
+    number("p99", duration(shard.p99_seconds)),
+    number("Errors/s", shard.errors_per_second > 0 ? el("span.tag", { "data-tone": "bad" }, count(shard.errors_per_second)) : "0"));
+}
+
+// Parts of sections.
+
+function card(id, title, note, ...body) {
+  return el("section.card", { id }, el("div.title", {}, el("h2", {}, title), el("small", {}, note)), body);
+}
+
+// table shows its first few rows, and a button for the rest.
+function table(id, headings, rows, few) {
+  const unfolded = unfoldedTables.has(id);
+  return [
+    el("table", {},
+      el("thead", {}, el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)))),
+      el("tbody", {}, unfolded ? rows : rows.slice(0, few))),
+    rows.length > few &&
+      el("button", { "data-unfolds": id, "aria-expanded": unfolded }, unfolded ? "Show fewer" : `Show ${rows.length - few} more`),
+  ];
+}
+
+export function toggleFold(id) {
+  if (!unfoldedTables.delete(id)) unfoldedTables.add(id);
+}
+
+function number(label, content) {
+  return el("td.number", { "data-label": label }, content);
+}

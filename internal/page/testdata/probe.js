@@ -1,0 +1,26 @@
+// Runs beside the page. At each poll it notes what the last one drew, and what is
+// still selected. It selects the first key that it sees, and unfolds the shards.
+
+const notes = [];
+const record = document.body.appendChild(document.createElement("output"));
+const all = (selector) => [...document.querySelectorAll(selector)];
+
+const fetchOverview = window.fetch;
+window.fetch = (...args) => {
+  if (document.querySelector("#verdict")) {
+    if (notes.length === 0) {
+      getSelection().selectAllChildren(document.querySelector("#keys tbody code"));
+    }
+    const folded = all("#shards tbody tr").length;
+    all("#shards button").forEach((button) => button.click());
+    notes.push({
+      verdict: all("#verdict .words").map((words) => words.textContent),
+      keys: all("#keys tbody th > code").map((key) => key.textContent),
+      shards: [folded, all("#shards tbody tr").length],
+      selected: getSelection().toString(),
+      broken: /NaN|undefined|Infinity|null/.test(document.querySelector("main").outerHTML),
+    });
+    record.textContent = JSON.stringify(notes);
+  }
+  return fetchOverview(...args);
+};

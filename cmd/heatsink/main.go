@@ -24,6 +24,7 @@ const (
 type commandLine struct {
 	Serve   serveCommand   `cmd:"" help:"Run the proxy."`
 	Demo    demoCommand    `cmd:"" help:"Measure a surge without heatsink and with it. Needs no Redis."`
+	Top     topCommand     `cmd:"" help:"Watch a running sidecar's hot keys, shards and saving."`
 	Doctor  doctorCommand  `cmd:"" help:"Check a configuration against the live Redis, and say how to mend it."`
 	Unsalt  unsaltCommand  `cmd:"" help:"Make salted counters plain keys again."`
 	Config  configCommand  `cmd:"" help:"Check, print or explain a configuration."`

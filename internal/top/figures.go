@@ -1,0 +1,77 @@
+package top
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+)
+
+// sparks stop short of the full block, which would join one row's line to the next.
+const sparks = "▁▂▃▄▅▆▇"
+
+// scale returns how many of so many steps share fills.
+func scale(share float64, steps int) int {
+	if share > 0 { // and not NaN
+		return int(math.Round(min(share, 1) * float64(steps)))
+	}
+	return 0
+}
+
+// sparkline draws the end of history, a second in each column, with top as full height.
+func sparkline(history []float64, top float64, width int) string {
+	levels := []rune(sparks)
+	drawn := []rune(spaces(width - len(history)).text)
+	for _, rate := range history[max(len(history)-width, 0):] {
+		drawn = append(drawn, levels[scale(rate/top, len(levels)-1)])
+	}
+	return string(drawn)
+}
+
+func peak(history []float64) (top float64) {
+	for _, rate := range history {
+		top = max(top, rate)
+	}
+	return top
+}
+
+func bar(share float64, width int) line {
+	filled := scale(share, width)
+	return line{{strings.Repeat("━", filled), accent}, {strings.Repeat("·", width-filled), faint}}
+}
+
+func count[N int | uint64 | float64](number N) string {
+	n := float64(number)
+	if n < 1 {
+		return strconv.FormatFloat(math.Round(10*n)/10, 'f', -1, 64)
+	}
+	text := strconv.FormatFloat(math.Round(n), 'f', 0, 64)
+	for i := len(text) - 3; i > 0; i -= 3 {
+		text = text[:i] + "," + text[i:]
+	}
+	return text
+}
+
+func percent(share float64) string { return strconv.Itoa(scale(share, 100)) + "%" }
+
+func byteSize(n float64) string {
+	switch {
+	case n < 1e3:
+		return fmt.Sprintf("%.0f B", n)
+	case n < 1e6:
+		return fmt.Sprintf("%.0f kB", n/1e3)
+	}
+	return fmt.Sprintf("%.1f MB", n/1e6)
+}
+
+func duration(seconds *float64) string {
+	switch {
+	case seconds == nil:
+		return "-"
+	case *seconds < 0.01:
+		return fmt.Sprintf("%.2f ms", *seconds*1e3)
+	case *seconds < 1:
+		return fmt.Sprintf("%.0f ms", *seconds*1e3)
+	}
+	return fmt.Sprintf("%.1f s", *seconds)
+}

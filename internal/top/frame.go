@@ -1,0 +1,178 @@
+package top
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// frame returns at most room.height lines, none wider than room.width.
+func (v view) frame(room size) []line {
+	lines := []line{v.status(), nil}
+	for _, n := range v.verdict() {
+		lines = append(lines, hang(n.mark, n.words, room.width)...)
+	}
+	if v.latest != nil {
+		lines = append(lines, saving(v.latest.Load, room.width)...)
+
+		// The shards may have half of what is left, and whatever the keys don't need.
+		keys, shards := hotKeys(v.latest.Keys, room.width), shardLoads(v.latest.Shards, room.width)
+		lines = append(lines, keys.fit(room.height-len(lines)-len(shards.fit((room.height-len(lines))/2)))...)
+		lines = append(lines, shards.fit(room.height-len(lines))...)
+	}
+	lines = lines[:min(len(lines), room.height)]
+	for i := range lines {
+		lines[i] = lines[i].clip(room.width)
+	}
+	return lines
+}
+
+func (v view) status() line {
+	facts := []string{v.addr}
+	if o := v.latest; o != nil {
+		clients := count(o.Clients) + " clients"
+		if o.Clients == 1 {
+			clients = "1 client"
+		}
+		facts = append(facts, o.Mode+" mode", clients, count(o.HotKeys)+" hot")
+		if o.Pending > 0 {
+			facts = append(facts, count(o.Pending)+" pending")
+		}
+		if o.Journal != report.JournalOff {
+			facts = append(facts, "journal "+string(o.Journal))
+		}
+		facts = append(facts, o.Version)
+	}
+	return line{{"heatsink ", strong}, {strings.Join(facts, " · "), faint}}
+}
+
+func (v view) verdict() []notice {
+	switch {
+	case v.problem != nil:
+		retrying := "Trying again every second."
+		if v.latest != nil {
+			retrying += " The figures below are from " + v.latest.at.Format(time.DateTime) + "."
+		}
+		problem := v.problem.Error()
+		return []notice{{markBad, line{{strings.ToUpper(problem[:1]) + problem[1:] + ".", bad}}}, say(markInfo, retrying)}
+	case v.latest == nil:
+		return []notice{say(markInfo, "Waiting for the sidecar…")}
+	}
+	return notices(v.latest.Overview)
+}
+
+func saving(load report.Load, width int) []line {
+	const labelWidth, longestHistory = 22, 60
+	share := "-"
+	if load.OfferedPerSecond > 0 {
+		share = percent(load.SavedPerSecond / load.OfferedPerSecond)
+	}
+	top := max(peak(load.OfferedHistory), peak(load.SentHistory))
+	history := func(label string, rate float64, rates []float64, ink style) line {
+		return line{
+			{fmt.Sprintf("%-8s", label), faint}, {text: fmt.Sprintf("%10s/s  ", count(rate))},
+			{sparkline(rates, top, min(max(width-labelWidth, 0), longestHistory)), ink},
+		}
+	}
+	return []line{
+		nil,
+		{{"SAVED   ", faint}, {fmt.Sprintf("%12s  ", share), strong}, {count(load.SavedTotal) + " commands since the start", faint}},
+		history("OFFERED", load.OfferedPerSecond, load.OfferedHistory, accent),
+		history("SENT", load.SentPerSecond, load.SentHistory, plain),
+	}
+}
+
+func hotKeys(keys []report.TrackedKey, width int) table {
+	// Keys that are only being counted are left out, unless none is hot.
+	const candidates = 3
+	shown := where(keys, isHot)
+	if len(shown) == 0 {
+		shown = keys[:min(len(keys), candidates)]
+	}
+	var rows []row
+	for _, key := range shown {
+		rows = append(rows, keyRow(key, min(max((width-70)/3, 8), 30)))
+	}
+	return layOut([]column{
+		{heading: "KEY"},
+		{heading: "SHARD", drop: 3},
+		{heading: "READS/S", right: true},
+		{heading: "WRITES/S", right: true},
+		{heading: "BYTES/S", right: true, drop: 1},
+		{heading: "TREND", drop: 2},
+		{heading: "ACTIONS"},
+	}, rows, width)
+}
+
+func keyRow(key report.TrackedKey, trendWidth int) row {
+	name, actions, tone := line{{text: key.Key}}, slices.Clone(key.Actions), good
+	if key.DB != 0 {
+		name = append(name, span{fmt.Sprintf(" db %d", key.DB), faint})
+	}
+	if i := slices.Index(actions, report.Salted.String()); i >= 0 && key.Width > 1 {
+		actions[i] += fmt.Sprintf(" x%d", key.Width)
+	}
+	if !key.Hot {
+		actions, tone = []string{"not hot"}, faint
+	} else if !key.Handled {
+		actions, tone = slices.Insert(actions, 0, "not handled"), warn
+	}
+	r := row{cells: []line{
+		name, {{key.Shard, faint}},
+		{{text: count(key.ReadsPerSecond)}}, {{text: count(key.WritesPerSecond)}}, {{text: byteSize(key.BytesPerSecond)}},
+		{{sparkline(key.History, peak(key.History), trendWidth), tone}}, {{strings.Join(actions, ", "), tone}},
+	}}
+	for _, w := range key.Withheld {
+		r.notes = append(r.notes, line{{"not " + w.Action + ": " + w.Because, faint}})
+	}
+	return r
+}
+
+func shardLoads(shards []report.ShardLoad, width int) table {
+	shards = slices.Clone(shards)
+	slices.SortStableFunc(shards, func(a, b report.ShardLoad) int { return cmp.Compare(rank(b), rank(a)) })
+	var rows []row
+	for _, shard := range shards {
+		rows = append(rows, shardRow(shard, min(max(width-68, 11), 30)))
+	}
+	return layOut([]column{
+		{heading: "SHARD"},
+		{heading: "SHARE", right: true},
+		{drop: 1},
+		{heading: "COMMANDS/S", right: true, drop: 2},
+		{heading: "P50", right: true, width: 7, drop: 3},
+		{heading: "P99", right: true, width: 7},
+		{heading: "ERRORS/S", right: true},
+	}, rows, width)
+}
+
+// rank puts trouble first. Shares count in whole percents, so that equals keep their places.
+func rank(shard report.ShardLoad) int {
+	rank := scale(shard.Share, 100)
+	if shard.ErrorsPerSecond > 0 {
+		rank += 200
+	}
+	if !shard.Reachable {
+		rank += 1000
+	}
+	return rank
+}
+
+func shardRow(shard report.ShardLoad, barWidth int) row {
+	failures := span{text: count(shard.ErrorsPerSecond)}
+	if shard.ErrorsPerSecond > 0 {
+		failures.style = bad
+	}
+	r := row{cells: []line{
+		{{text: shard.Shard}}, {{text: percent(shard.Share)}}, bar(shard.Share, barWidth), {{text: count(shard.CommandsPerSecond)}},
+		{{text: duration(shard.P50Seconds)}}, {{text: duration(shard.P99Seconds)}}, {failures},
+	}}
+	if !shard.Reachable {
+		r.notes = []line{{{"unreachable", bad}}}
+	}
+	return r
+}

@@ -14,7 +14,7 @@ import (
 type demoCommand struct {
 	Redis    string        `placeholder:"URL" help:"Use this Redis, under a prefix that is cleaned up, in place of three in-process shards."`
 	Duration time.Duration `default:"10s" help:"About how long the surges last in all."`
-	Stay     bool          `help:"Then keep a sidecar running, to try with redis-cli."`
+	Stay     bool          `help:"Then keep a sidecar running under a gentle surge, to see on its page or with top."`
 }
 
 func (cmd *demoCommand) Run(c *console) error {

@@ -130,20 +130,3 @@ func (s *stage) cleanUp(ctx context.Context) error {
 	}
 	return nil
 }
-
-func (s *stage) stay(ctx context.Context) error {
-	running, err := sidecar.Start(s.settings, quiet)
-	if err != nil {
-		return err
-	}
-	port := running.Addr[strings.LastIndexByte(running.Addr, ':')+1:]
-	fmt.Fprintf(s.Out, `
-A sidecar is running until you press Ctrl-C. It defers %[1]sviews:* and salts %[1]slikes:*. Try:
-
-  redis-cli -p %[2]s -r 2000 INCR %[1]sviews:home | tail -1
-  redis-cli -p %[2]s GET %[1]sviews:home
-  curl http://%[3]s/api/v1/hotkeys
-`, s.prefix, port, running.AdminAddr)
-	<-ctx.Done()
-	return running.Stop()
-}

@@ -93,6 +93,16 @@ func (c *Config) ShowKey(key string) string {
 	return show.Key(key, "")
 }
 
+// Globs lists the rules for which wanted is true of the fields that they set.
+func (c *Config) Globs(wanted func(Policy) bool) (globs []string) {
+	for _, r := range c.rules {
+		if wanted(r.policy) {
+			globs = append(globs, r.match)
+		}
+	}
+	return globs
+}
+
 // Observing reports whether the mode is observe, where no rule says otherwise.
 func (c *Config) Observing() bool { return c.observe }
 

@@ -44,11 +44,7 @@ func Examine(ctx context.Context, settings *config.Config) (Report, error) {
 }
 
 func examineAt(ctx context.Context, settings *config.Config, now time.Time) (Report, error) {
-	rules, err := readRules(settings)
-	if err != nil {
-		return Report{}, err
-	}
-	s := &survey{settings: settings, rules: rules, now: now}
+	s := &survey{settings: settings, rules: rulesOf(settings), now: now}
 	s.explore(ctx)
 	defer s.close()
 

@@ -1,11 +1,8 @@
 package doctor
 
 import (
-	"fmt"
 	"slices"
 	"strings"
-
-	"go.yaml.in/yaml/v4"
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/glob"
@@ -26,26 +23,13 @@ func (r rules) aclPattern(pattern string) string {
 	return "~" + strings.ReplaceAll(pattern, " ", "?") // an ACL can't hold a space
 }
 
-// readRules takes them from the printed configuration, which has the flags' too.
-func readRules(settings *config.Config) (found rules, err error) {
-	var printed struct {
-		Rules []struct{ Match, Increments, Salt, Pin string }
+func rulesOf(settings *config.Config) rules {
+	return rules{
+		deferred: settings.Globs(func(p config.Policy) bool { return p.Increments == config.IncrementsDeferred }),
+		salted:   settings.Globs(func(p config.Policy) bool { return p.Salt != 0 }),
+		auto:     settings.Globs(func(p config.Policy) bool { return p.Salt == config.SaltAuto }),
+		pinned:   settings.Globs(func(p config.Policy) bool { return p.Pin }),
 	}
-	if err := yaml.Unmarshal([]byte(settings.String()), &printed); err != nil {
-		return found, fmt.Errorf("listing the rules: %w", err)
-	}
-	for _, rule := range printed.Rules {
-		noteIf := func(applies bool, globs *[]string) {
-			if applies {
-				*globs = append(*globs, rule.Match)
-			}
-		}
-		noteIf(rule.Increments == "deferred", &found.deferred)
-		noteIf(rule.Salt != "" && rule.Salt != "off", &found.salted)
-		noteIf(rule.Salt == "auto", &found.auto)
-		noteIf(rule.Pin == "true", &found.pinned)
-	}
-	return found, nil
 }
 
 // keyMatching makes up a key that pattern matches.

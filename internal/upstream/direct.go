@@ -1,16 +1,11 @@
 package upstream
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/certs"
 )
 
 // Direct reaches one server at a time as a Redis would, with the same TLS settings
@@ -27,23 +22,14 @@ type Endpoint struct{ Network, Addr string }
 
 // NewDirect reads the files that settings name, and connects to nothing.
 func NewDirect(settings config.Redis, log *slog.Logger) (*Direct, error) {
-	r := &Redis{timeout: settings.Timeout, passwordFile: settings.PasswordFile, own: Credentials{Username: settings.Username}}
-	d := &Direct{redis: r}
-	for i, url := range settings.URLs {
-		seed, err := redis.ParseURL(url)
-		if err != nil { // whose text would show the password
-			return nil, fmt.Errorf("redis.url: entry %d isn't a Redis URL", i+1)
-		}
-		d.Seeds = append(d.Seeds, Endpoint{seed.Network, seed.Addr})
-		if seed.TLSConfig != nil && r.certs == nil {
-			if r.certs, err = certs.Open("redis.tls", settings.TLS, log); err != nil {
-				return nil, err
-			}
-			r.serverName, r.seedHost = settings.ServerName, seed.TLSConfig.ServerName
-		}
-		r.own.Username, r.own.Password = cmp.Or(seed.Username, r.own.Username), cmp.Or(seed.Password, r.own.Password)
+	r, err := configure(settings, log)
+	if err != nil {
+		return nil, err
 	}
-	var err error
+	d := &Direct{redis: r}
+	for _, seed := range r.seeds {
+		d.Seeds = append(d.Seeds, Endpoint{seed.network, seed.Addr})
+	}
 	if d.Own, err = r.credentials(); err != nil {
 		return nil, err
 	}

@@ -62,6 +62,28 @@ type Redis struct {
 // Open finds out what kind of Redis settings names. If none answers, it keeps
 // trying in the background, and Err says why.
 func Open(settings config.Redis, log *slog.Logger) (*Redis, error) {
+	r, err := configure(settings, log)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := r.credentials(); err != nil {
+		return nil, err
+	}
+	if _, err := readPassword("redis.sentinel.password_file", settings.Sentinel.PasswordFile); err != nil {
+		return nil, err
+	}
+	r.ctx, r.cancel = context.WithCancelCause(context.Background())
+	r.layout.Store(&layout{unknown: resp.Refusal("starting"), shards: []*Shard{r.shardAt(r.seeds[0].network, r.seeds[0].Addr)}})
+	if settings.Sentinel.Master != "" {
+		r.useSentinels(settings.Sentinel)
+	}
+	r.refresh()
+	r.goroutines.Go(r.maintain)
+	return r, nil
+}
+
+// configure returns a Redis that can dial, and has started nothing.
+func configure(settings config.Redis, log *slog.Logger) (*Redis, error) {
 	r := &Redis{
 		timeout: settings.Timeout, passwordFile: settings.PasswordFile, log: log,
 		own:           Credentials{Username: settings.Username},
@@ -82,26 +104,8 @@ func Open(settings config.Redis, log *slog.Logger) (*Redis, error) {
 			}
 			r.serverName, r.seedHost, r.presentsCertificate = settings.ServerName, seed.TLSConfig.ServerName, settings.TLS.CertFile != ""
 		}
-		if seed.Username != "" {
-			r.own.Username = seed.Username
-		}
-		if seed.Password != "" {
-			r.own.Password = seed.Password
-		}
+		r.own.Username, r.own.Password = cmp.Or(seed.Username, r.own.Username), cmp.Or(seed.Password, r.own.Password)
 	}
-	if _, err := r.credentials(); err != nil {
-		return nil, err
-	}
-	if _, err := readPassword("redis.sentinel.password_file", settings.Sentinel.PasswordFile); err != nil {
-		return nil, err
-	}
-	r.ctx, r.cancel = context.WithCancelCause(context.Background())
-	r.layout.Store(&layout{unknown: resp.Refusal("starting"), shards: []*Shard{r.shardAt(r.seeds[0].network, r.seeds[0].Addr)}})
-	if settings.Sentinel.Master != "" {
-		r.useSentinels(settings.Sentinel)
-	}
-	r.refresh()
-	r.goroutines.Go(r.maintain)
 	return r, nil
 }
 

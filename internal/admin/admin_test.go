@@ -154,3 +154,19 @@ func TestRoutes(t *testing.T) {
 		}
 	}
 }
+
+func TestASocketPathThatIsNotUTF8LeavesTheScrapeWhole(t *testing.T) {
+	key := celebrity
+	key.Shard = "/run/r\xe9dis.sock"
+	source := &fakeSource{keys: []report.HotKey{key}, stats: report.Stats{Shards: []report.Shard{{Addr: key.Shard}}}}
+	response := httptest.NewRecorder()
+	New(source).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	for _, want := range []string{
+		"heatsink_shard_commands_total{shard=\"/run/r\uFFFDdis.sock\"} 0",
+		"heatsink_hot_key_width{db=\"0\",key=\"likes:42\",shard=\"/run/r\uFFFDdis.sock\"} 1",
+	} {
+		if !strings.Contains(response.Body.String(), want) {
+			t.Errorf("no %s in\n%s", want, response.Body)
+		}
+	}
+}

@@ -40,7 +40,7 @@ func (*keyCollector) Describe(chan<- *prometheus.Desc) {}
 func (c *keyCollector) Collect(out chan<- prometheus.Metric) {
 	for _, key := range c.pick() {
 		gauge := func(name, help string, value float64, more labels) {
-			more["key"], more["db"], more["shard"] = key.Key, strconv.Itoa(key.DB), key.Shard
+			more["key"], more["db"], more["shard"] = key.Key, strconv.Itoa(key.DB), shardLabel(key.Shard)
 			scrape(out).gauge("hot_key_"+name, help, value, more)
 		}
 		const requests = "Requests a second for one of the ten hottest keys."

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"math"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -25,6 +26,9 @@ func (s scrape) counter(name, help string, value uint64, l labels) {
 func (s scrape) gauge(name, help string, value float64, l labels) {
 	s <- prometheus.MustNewConstMetric(describe(name, help, l), prometheus.GaugeValue, value)
 }
+
+// shardLabel allows for a socket's path, which is any bytes. A label that isn't UTF-8 fails the scrape.
+func shardLabel(addr string) string { return strings.ToValidUTF8(addr, "\uFFFD") }
 
 func oneIf(condition bool) float64 {
 	if condition {
@@ -104,7 +108,7 @@ func (s scrape) shards(shards []report.Shard, recent []report.ShardLoad) {
 	}
 	for i := range shards {
 		shard := &shards[i]
-		l := labels{"shard": shard.Addr}
+		l := labels{"shard": shardLabel(shard.Addr)}
 		s.counter("shard_commands_total", "Commands for a shard, heatsink's own included.", shard.Commands, l)
 		s.counter("shard_errors_total", "Those that failed because the shard was away, overloaded or unfit to serve.", shard.Errors, l)
 		if quantiles[shard.Addr] == nil {

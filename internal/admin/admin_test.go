@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/heatsink/heatsink/internal/latency"
+	"github.com/heatsink/heatsink/internal/release"
 	"github.com/heatsink/heatsink/internal/report"
 )
 
@@ -56,12 +57,12 @@ func TestMetricsMatchTheGoldenFileAndTheConventions(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{recorder}, &keyCollector{source: source})
 
-	golden, err := os.Open("testdata/metrics.txt")
+	golden, err := os.ReadFile("testdata/metrics.txt")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer golden.Close()
-	if err := testutil.GatherAndCompare(registry, golden); err != nil {
+	want := strings.Replace(string(golden), "VERSION", release.Version(), 1)
+	if err := testutil.GatherAndCompare(registry, strings.NewReader(want)); err != nil {
 		t.Error(err)
 	}
 	if problems, err := testutil.GatherAndLint(registry); err != nil || len(problems) > 0 {

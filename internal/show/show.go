@@ -19,6 +19,8 @@ func Key(key, redactAs string) string {
 	switch {
 	case redactAs != "":
 		return fmt.Sprintf("%s#%016x", escape(redactAs), xxhash.Sum64String(key))
+	case key == "": // which would be invisible, and to Prometheus no label at all
+		return `""`
 	case len(key) > maxKeyBytes:
 		return fmt.Sprintf("%s...#%016x", escape(key[:maxKeyBytes]), xxhash.Sum64String(key))
 	}

@@ -11,6 +11,12 @@ func TestKeysAreEscapedAsRedisCliDoes(t *testing.T) {
 	}
 }
 
+func TestTheEmptyKeyIsVisibleAndDistinct(t *testing.T) {
+	if empty, quotes := Key("", ""), Key(`""`, ""); empty != `""` || quotes == empty {
+		t.Errorf("got %s and %s", empty, quotes)
+	}
+}
+
 func TestCutAndRedactedKeysStayDistinct(t *testing.T) {
 	long := strings.Repeat("k", 5000)
 	if a, b := Key(long+"a", ""), Key(long+"b", ""); a == b || len(a) > 200 {

@@ -110,12 +110,13 @@ func TestTopCarriesOnThroughAnOutage(t *testing.T) {
 		defer out.Close()
 		return Run(ctx, client, Options{Out: out})
 	})
-	var seen string
-	for lines := bufio.NewScanner(frames); lines.Scan(); {
-		if seen += lines.Text() + "\n"; strings.Contains(seen, "is cached") {
+	var printed strings.Builder
+	for lines := bufio.NewScanner(io.TeeReader(frames, &printed)); lines.Scan(); {
+		if strings.Contains(lines.Text(), "is cached") {
 			stop()
 		}
 	}
+	seen := printed.String()
 	before, _, recovered := strings.Cut(seen, "is cached")
 	if err := running.Wait(); err != nil || !recovered || !strings.Contains(before, "Can't reach heatsink") {
 		t.Errorf("got %v after\n%s", err, seen)

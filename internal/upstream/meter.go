@@ -2,12 +2,14 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/resp"
 )
 
 // ailments begin the errors that say something of the server, not of the command.
@@ -68,25 +70,34 @@ type commandCounter struct {
 	addr  string
 }
 
-func (c commandCounter) add(commands int) {
+// add counts commands that ended in err, and returns that.
+func (c commandCounter) add(commands int, err error) error {
 	shards := c.redis.Shards()
 	if i := slices.IndexFunc(shards, func(s *Shard) bool { return s.Addr == c.addr }); i >= 0 {
-		shards[i].commands.Add(uint64(commands))
+		if shards[i].commands.Add(uint64(commands)); isShardsFault(err) {
+			shards[i].errors.Add(uint64(commands))
+		}
 	}
+	return err
+}
+
+func isShardsFault(err error) bool {
+	if reply, answered := errors.AsType[redis.Error](err); answered {
+		return resp.HasError(resp.Error(reply.Error()), ailments...)
+	}
+	return err != nil && !errors.Is(err, context.Canceled)
 }
 
 func (commandCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (c commandCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		c.add(1)
-		return next(ctx, cmd)
+		return c.add(1, next(ctx, cmd))
 	}
 }
 
 func (c commandCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		c.add(len(cmds))
-		return next(ctx, cmds)
+		return c.add(len(cmds), next(ctx, cmds))
 	}
 }

@@ -31,8 +31,9 @@ const noHotKey = "No hot key"
 
 var source = common.DataSourceRef{Type: new("prometheus"), Uid: new("${datasource}")}
 
+//nolint:staticcheck // Dashboard's successor needs Grafana 12
 func build(rows []row) (dashboard.Dashboard, error) {
-	board := dashboard.NewDashboardBuilder("heatsink") //nolint:staticcheck // its successor needs Grafana 12
+	board := dashboard.NewDashboardBuilder("heatsink")
 	board.Uid("heatsink").Tags([]string{"redis"}).Time("now-30m", "now").Refresh("10s").Tooltip(dashboard.DashboardCursorSyncCrosshair)
 	board.WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus"))
 	board.WithVariable(variable("job", "Job", "label_values(heatsink_build_info, job)"))

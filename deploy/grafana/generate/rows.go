@@ -1,14 +1,15 @@
 package main
 
-import "github.com/grafana/grafana-foundation-sdk/go/units"
+import (
+	"strings"
+
+	"github.com/grafana/grafana-foundation-sdk/go/units"
+)
 
 // of selects a metric from the chosen sidecars, and rate gives that of a counter.
 func of(metric string, matchers ...string) string {
-	selector := `job=~"$job", instance=~"$instance"`
-	for _, matcher := range matchers {
-		selector += ", " + matcher
-	}
-	return "heatsink_" + metric + "{" + selector + "}"
+	matchers = append([]string{`job=~"$job"`, `instance=~"$instance"`}, matchers...)
+	return "heatsink_" + metric + "{" + strings.Join(matchers, ", ") + "}"
 }
 
 func rate(counter string, matchers ...string) string {
@@ -64,7 +65,7 @@ var rows = []row{
 			{"Handled by %", ofTopKeys("100 * " + by("avg", aKey, of("hot_key_handled")))},
 		}},
 		{list, 10, "What is being done", "How many sidecars take each set of actions.", plain, []query{
-			{"Sidecars", by("count", "key, actions", of("hot_key_handled")+" and on ("+aKey+") topk(20, "+keyRates+")")},
+			{"Sidecars", by("count", "key, db, actions", of("hot_key_handled")+" and on ("+aKey+") topk(20, "+keyRates+")")},
 		}},
 		{keyGraph, 24, "Requests for the top keys", "", perSecond, []query{{"{{key}}", "topk(10, " + keyRates + ")"}}},
 	}},

@@ -14,15 +14,10 @@ import (
 
 const module = "github.com/heatsink/heatsink"
 
-// quickly is for GOFLAGS. These builds share no cache with the other tests', and
-// optimizing, which has no bearing on how a program is installed, is most of their cost.
-const quickly = `'-gcflags=all=-N -l -dwarf=false'`
-
 func TestThePackageRunsTheDemoOutsideTheCheckout(t *testing.T) {
 	redistest.Program(t, "dpkg-deb")
 	dist, root := t.TempDir(), t.TempDir()
 	t.Setenv("VERSION", "v1.2.3-rc.1")
-	t.Setenv("GOFLAGS", quickly)
 	run(t, ".", "./release", "-o", dist, "linux/"+runtime.GOARCH)
 
 	deb := "heatsink_1.2.3-rc.1_" + runtime.GOARCH + ".deb"
@@ -51,7 +46,7 @@ func TestGoInstallGivesAProgramThatRunsTheDemo(t *testing.T) {
 	for name, value := range map[string]string{
 		"GOPRIVATE": module, "GOPROXY": "file://" + downloads, "GOSUMDB": "off",
 		"GOBIN": bin, "GOMODCACHE": t.TempDir(),
-		"GOFLAGS": quickly + " -modcacherw -trimpath", "CGO_ENABLED": "0", // as in a release, to share its build cache
+		"GOFLAGS": "-modcacherw -trimpath", "CGO_ENABLED": "0", // as in a release, to share its build cache
 
 		"GIT_ALLOW_PROTOCOL": "file", "GIT_CONFIG_GLOBAL": os.DevNull, "GIT_CONFIG_COUNT": "1",
 		"GIT_CONFIG_KEY_0": "url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0": "https://" + module,

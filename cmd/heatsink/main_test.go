@@ -22,7 +22,7 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-// program is heatsink as users build it, so that its memory and speed are theirs.
+// program is heatsink as it is released, so that its memory and speed are theirs.
 // GOFLAGS=-race changes that.
 var program string
 
@@ -40,7 +40,11 @@ func TestMain(m *testing.M) {
 }
 
 func build(path string) error {
-	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", path).CombinedOutput(); err != nil {
+	compiler := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", path)
+	if !strings.Contains(os.Getenv("GOFLAGS"), "-race") { // which needs cgo
+		compiler.Env = append(os.Environ(), "CGO_ENABLED=0")
+	}
+	if output, err := compiler.CombinedOutput(); err != nil {
 		return fmt.Errorf("building heatsink: %w\n%s", err, output)
 	}
 	return nil

@@ -44,8 +44,9 @@ type Options[S any] struct {
 	// Release is asked at each tick, once a key has cooled, whether its state can
 	// be forgotten. Until it can, the key may turn hot again with that state.
 	Release func(*S) bool
+	// Now may replace the clock, to replay traffic faster than it came.
+	Now func() mono.Time
 
-	now    func() mono.Time
 	random func() uint32
 }
 
@@ -79,12 +80,15 @@ func (t *tuning) pins(name []byte) bool { return t.pinned != nil && t.pinned(nam
 
 // New returns a Detector that knows no key.
 func New[S any](options Options[S]) *Detector[S] {
-	if options.now == nil {
-		options.now, options.random = mono.Now, rand.Uint32
+	if options.Now == nil {
+		options.Now = mono.Now
+	}
+	if options.random == nil {
+		options.random = rand.Uint32
 	}
 	d := &Detector[S]{
 		options: options, keys: newTable[S](options.Config.Hotkey.MaxKeys + maxCandidates),
-		tickedAt: options.now(), halvedAt: options.now(),
+		tickedAt: options.Now(), halvedAt: options.Now(),
 	}
 	d.Configure(options.Config)
 	return d
@@ -190,7 +194,7 @@ func (d *Detector[S]) nominate(hash uint64, db int, name []byte, strong bool) *K
 	if d.candidates >= maxCandidates || d.candidates >= maxCandidates/2 && !strong {
 		return nil
 	}
-	now := d.options.now()
+	now := d.options.Now()
 	k := &Key[S]{
 		db: db, name: string(name), hash: hash, since: now, tickedAt: now,
 		threshold: uint64(d.options.Config.PolicyFor(name).Threshold),
@@ -215,7 +219,7 @@ func (d *Detector[S]) promote(k *Key[S]) {
 		d.admitted++
 		d.full.Store(d.admitted >= d.limits.MaxKeys)
 	}
-	k.warmAt = d.options.now()
+	k.warmAt = d.options.Now()
 	k.hot.Store(true)
 }
 
@@ -224,7 +228,7 @@ func (d *Detector[S]) promote(k *Key[S]) {
 func (d *Detector[S]) Tick() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	now := d.options.now()
+	now := d.options.Now()
 	d.fitSampling(now)
 	if now.Sub(d.halvedAt) >= window {
 		d.sketch.halve()
@@ -322,7 +326,7 @@ func (d *Detector[S]) rates(now mono.Time) []Rate[S] {
 func (d *Detector[S]) Hottest(n int) []Rate[S] {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	rates := d.rates(d.options.now())
+	rates := d.rates(d.options.Now())
 	return rates[:min(n, len(rates))]
 }
 

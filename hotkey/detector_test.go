@@ -26,7 +26,7 @@ func simulate(t *testing.T, yaml string) *simulation {
 	}
 	s := &simulation{now: mono.Now(), releasable: true}
 	s.Detector = New(Options[string]{
-		Config: settings, now: func() mono.Time { return s.now }, random: rand.New(rand.NewPCG(1, 1)).Uint32,
+		Config: settings, Now: func() mono.Time { return s.now }, random: rand.New(rand.NewPCG(1, 1)).Uint32,
 		Admit:   func(_ int, name string, _ func() bool) *string { return &name },
 		Release: func(*string) bool { return s.releasable },
 	})

@@ -15,13 +15,15 @@ import (
 )
 
 // peakMB returns the most memory that the process has had resident.
-func (s *server) peakMB() int {
+func (s *server) peakMB() int { return s.memoryKB("VmHWM") >> 10 }
+
+func (s *server) memoryKB(field string) int {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.process.Process.Pid))
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	kb, _ := strconv.Atoi(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindStringSubmatch(string(status))[1])
-	return kb >> 10
+	kb, _ := strconv.Atoi(regexp.MustCompile(field + `:\s*(\d+)`).FindStringSubmatch(string(status))[1])
+	return kb
 }
 
 func TestBadClientsStayWithinTheDefaultLimits(t *testing.T) {

@@ -104,7 +104,7 @@ func writeFile(t testing.TB, text string) (path string) {
 }
 
 // background runs another program until the test ends, and returns once it listens at addr.
-func background(t testing.TB, addr, name string, args ...string) {
+func background(t testing.TB, addr, name string, args ...string) (pid int) {
 	process := exec.Command(redistest.Program(t, name), args...)
 	if err := process.Start(); err != nil {
 		t.Fatal(err)
@@ -117,6 +117,7 @@ func background(t testing.TB, addr, name string, args ...string) {
 		conn, err := net.Dial("tcp", addr)
 		return err == nil && conn.Close() == nil
 	})
+	return process.Process.Pid
 }
 
 // server is a running heatsink serve.

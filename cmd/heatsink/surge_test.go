@@ -109,10 +109,9 @@ func TestTwoSidecarsSpreadACounterOverACluster(t *testing.T) {
 	redistest.Dial(t, cluster.Home("7").Addr).Want("GET likes:{7}", redistest.BulkInt(200_000))
 }
 
-// readTrace returns the accesses in the file that HEATSINK_TEST_TRACE names, which
-// is gzipped big-endian 32-bit keys, or else draws some from a Zipf distribution.
-func readTrace(t *testing.T, random *rand.Rand) (keys []uint32) {
-	path := os.Getenv("HEATSINK_TEST_TRACE")
+// readTrace returns the accesses in a file of gzipped big-endian 32-bit keys. With no
+// path, it draws some from a Zipf distribution.
+func readTrace(t testing.TB, path string, random *rand.Rand) (keys []uint32) {
 	if path == "" {
 		for zipf := rand.NewZipf(random, 1.01, 8, 20_000); len(keys) < 75_000; {
 			keys = append(keys, uint32(zipf.Uint64()))
@@ -142,7 +141,7 @@ func TestTheTenHottestKeysOfATraceAreAmongTheTwentyReported(t *testing.T) {
 	random := rand.New(rand.NewPCG(7, 7))
 	counts := map[string]int{}
 	var commands []string
-	for _, key := range readTrace(t, random) {
+	for _, key := range readTrace(t, os.Getenv("HEATSINK_TEST_TRACE"), random) {
 		name := "product:" + strconv.Itoa(int(key))
 		counts[name]++
 		commands = append(commands, "GET "+name)

@@ -1,0 +1,192 @@
+package main
+
+// What a shard gains.
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/bench"
+	"github.com/heatsink/heatsink/internal/redistest"
+)
+
+// BenchmarkAbsorbing runs each surge at full speed, from a cold start.
+func BenchmarkAbsorbing(b *testing.B) {
+	redis, absorbed := redistest.Start(b), table(b, "3 million on one key, 16 deep")
+	redis.Do("SET", "celebrity", value64)
+	const n = 3_000_000
+	writes := func() int { return redis.Calls("incr") + redis.Calls("incrby") }
+	for b.Loop() {
+		for _, w := range []workload{{"GET", n, 16, "GET celebrity"}, {"INCR, merged", n, 16, "INCR id"}, {"INCR, deferred", n, 16, "INCR views"}} {
+			sidecar := serve(b, redis.URL(), "--defer", "views", "--journal", b.TempDir())
+			written, ran := writes(), redis.Commands()
+			w.run(b, sidecar.contestant())
+			ran, written = redis.Commands()-ran, writes()-written
+			sidecar.stop()
+			absorbed.Add(w.name, "Commands that Redis ran", float64(ran))
+			absorbed.Add(w.name, "For each million", 1e6*float64(ran)/n)
+			if written > 0 {
+				absorbed.Add(w.name, "INCRs for each write to the key", n/float64(written))
+			}
+		}
+	}
+}
+
+// BenchmarkOnset times a new sidecar's first cache hit, among other traffic. If m
+// requests weren't hits, the first hit was at the latest the next to be answered.
+func BenchmarkOnset(b *testing.B) {
+	redis, onset := redistest.Start(b), table(b, "A surge's reads a second, beside 30,000 cold ones")
+	fill(b, redis.Addr)
+	for b.Loop() {
+		for _, rate := range []int{1000, 5000, 20_000} {
+			sidecar := serve(b, redis.URL())
+			others := bench.Load{Addrs: []string{sidecar.addr}, Clients: 25, PerSecond: 30_000, For: 600 * time.Millisecond, Request: coldGet}
+			surge := bench.Load{Addrs: others.Addrs, Clients: 25, PerSecond: rate, For: 250 * time.Millisecond, Request: bench.Same("GET", "celebrity")}
+			var background sync.WaitGroup
+			background.Go(func() { others.Run(b) })
+			time.Sleep(300 * time.Millisecond)
+			answeredAt := surge.Run(b)
+			background.Wait()
+			for i := range answeredAt {
+				answeredAt[i] += surge.Due(i)
+			}
+			slices.Sort(answeredAt)
+			missed := len(answeredAt) - sidecar.metric(`commands_total{route="cached"}`)
+			onset.Add(strconv.Itoa(rate), "Requests before the first hit", float64(missed))
+			onset.Add(strconv.Itoa(rate), "Time to it, ms", microseconds(answeredAt[missed])/1000)
+			sidecar.stop()
+		}
+	}
+}
+
+// BenchmarkInvalidation times how long a cached key takes to show a write that was
+// made directly, from when the write is sent. The last stale reply is earlier still.
+func BenchmarkInvalidation(b *testing.B) {
+	redis, stale := redistest.Start(b), table(b, "From a direct write to a fresh reply, ms")
+	reader, writer := redistest.Dial(b, serve(b, redis.URL()).addr), redistest.Dial(b, redis.Addr)
+	written := 0
+	for b.Loop() {
+		var delays []time.Duration
+		for range 1000 {
+			for range 50 { // so that the key is hot, and worth caching
+				reader.Do("GET", "k")
+			}
+			sent := time.Now()
+			writer.Send("INCR k")
+			written++
+			for seen := ""; seen != redistest.BulkInt(written); {
+				seen = reader.Do("GET", "k")
+			}
+			delays = append(delays, time.Since(sent))
+			writer.Reply()
+		}
+		for _, q := range []float64{50, 99, 100} {
+			stale.Add("1,000 writes", fmt.Sprint("p", q), microseconds(bench.Quantile(delays, q/100))/1000)
+		}
+	}
+}
+
+// BenchmarkBystander reads cold keys from a shard while a celebrity on it is read from
+// elsewhere. HEATSINK_TEST_PLOT names a file to draw the last turn in.
+func BenchmarkBystander(b *testing.B) {
+	const calm, surging, step = time.Second, 2 * time.Second, 100 * time.Millisecond
+	redis := redistest.Start(b)
+	fill(b, redis.Addr)
+	for i := range 1000 {
+		redis.Do("ZADD", "leaders", fmt.Sprint(1000+float64(i)/8), fmt.Sprint("player:", i))
+	}
+	sidecar := serve(b, redis.URL())
+	topPlayers := bench.Load{Clients: 50, PerSecond: 30_000, For: surging, Request: bench.Same("ZRANGE", "leaders", "0", "99", "REV", "WITHSCORES")}
+	plainGets := bench.Load{Clients: 50, PerSecond: 100_000, For: surging, Request: bench.Same("GET", "celebrity")}
+
+	bystanders := table(b, "The celebrity is read")
+	watch := func(row string, surge bench.Load, surgeAddr, bystanderAddr string) (p99s []time.Duration) {
+		bystander := bench.Load{Addrs: []string{bystanderAddr}, Clients: 4, PerSecond: 2000, For: 2*calm + surging, Request: coldGet}
+		var latencies []time.Duration
+		var watching sync.WaitGroup
+		watching.Go(func() { latencies = bystander.Run(b) })
+		time.Sleep(calm)
+		surge.Addrs = []string{surgeAddr}
+		surge.Run(b)
+		watching.Wait()
+		at := func(d time.Duration) int { return int(d * time.Duration(len(latencies)) / bystander.For) }
+		before, during := bench.Quantile(latencies[:at(calm)], 0.99), bench.Quantile(latencies[at(calm):at(calm+surging)], 0.99)
+		bystanders.Add(row, "A bystander's p99 before, µs", microseconds(before))
+		bystanders.Add(row, "During, µs", microseconds(during))
+		bystanders.Add(row, "Ratio", float64(during)/float64(before))
+		for stint := range slices.Chunk(latencies, at(step)) {
+			p99s = append(p99s, bench.Quantile(stint, 0.99))
+		}
+		return p99s
+	}
+	plot := bench.Plot{
+		Title: "p99 of reads of other keys on the celebrity's shard", Surge: "30,000 reads a second of one leaderboard",
+		From: calm, To: calm + surging, Lasts: 2*calm + surging,
+	}
+	for b.Loop() {
+		plot.Lines = []bench.Line{
+			{Name: "without heatsink", Colour: "#c2410c", Latencies: watch("Top 100, directly", topPlayers, redis.Addr, redis.Addr)},
+			{Name: "with heatsink", Colour: "#1d4ed8", Latencies: watch("Top 100, through heatsink", topPlayers, sidecar.addr, redis.Addr)},
+		}
+		watch("Top 100, through the bystander's own sidecar", topPlayers, sidecar.addr, sidecar.addr)
+		watch("GET, directly", plainGets, redis.Addr, redis.Addr)
+		watch("GET, through heatsink", plainGets, sidecar.addr, redis.Addr)
+	}
+	file, err := os.Create(cmp.Or(os.Getenv("HEATSINK_TEST_PLOT"), os.DevNull))
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer file.Close()
+	if err := plot.Draw(file); err != nil {
+		b.Fatal(err)
+	}
+}
+
+// BenchmarkFleet spreads one counter's increments over so many sidecars that each has
+// little to merge.
+func BenchmarkFleet(b *testing.B) {
+	const sidecars, perSecond = 100, 20_000
+	cluster := redistest.StartCluster(b, 4)
+	settings := writeFile(b, `
+hotkey: {cooldown: 1s}
+rules:
+  - {match: "direct:*", increments: direct}
+  - {match: "deferred:*", increments: deferred}
+  - {match: "salted:*", salt: auto}`)
+	load := bench.Load{Clients: 2 * sidecars, PerSecond: perSecond, For: 3 * time.Second}
+	for range sidecars {
+		load.Addrs = append(load.Addrs, serve(b, cluster[0].URL(), "--config", settings, "--journal", "none").addr)
+	}
+	var pids []int
+	for _, shard := range cluster {
+		pids = append(pids, pidOf(shard))
+	}
+	fleet, turn := table(b, "100 sidecars, 20,000 INCRs a second, 4 shards"), 0
+	for b.Loop() {
+		turn++
+		var direct time.Duration
+		for _, way := range []string{"direct", "merged", "deferred", "salted"} {
+			key := fmt.Sprint(way, ":", turn)
+			load.Request = bench.Same("INCR", key)
+			load.Run(b) // for each sidecar to find its way
+			var total time.Duration
+			spent := bench.CPU(b, func() { load.Run(b) }, pids...)
+			for _, d := range spent {
+				total += d
+			}
+			direct = cmp.Or(direct, slices.Max(spent))
+			fleet.Add(way, "The busiest shard, % of a core", 100*float64(slices.Max(spent))/float64(load.For))
+			fleet.Add(way, "÷ direct", float64(slices.Max(spent))/float64(direct))
+			fleet.Add(way, "All shards, % of a core", 100*float64(total)/float64(load.For))
+			redistest.Eventually(b, "every increment to count", func() bool {
+				return redistest.Dial(b, load.Addrs[0]).Do("GET", key) == redistest.BulkInt(2*load.Count())
+			})
+		}
+	}
+}

@@ -63,7 +63,7 @@ func Wrap(conn net.Conn) (*Conn, error) {
 	}
 	c := &Conn{Conn: conn, raw: raw}
 	c.writeOnce = func(fd uintptr) bool {
-		if n, err := syscall.Write(int(fd), c.unwritten); err == nil {
+		if n, err := send(fd, c.unwritten); err == nil {
 			c.unwritten = c.unwritten[n:]
 		}
 		return true
@@ -130,7 +130,7 @@ func (c *Conn) readable(fd uintptr) (done bool) {
 	defer c.in.shrink()
 	for !c.stopped.Load() {
 		space := c.in.space()
-		n, err := syscall.Read(int(fd), space)
+		n, err := receive(fd, space)
 		switch {
 		case errors.Is(err, syscall.EINTR):
 			continue
@@ -165,7 +165,7 @@ func (c *Conn) Unused() []byte { return c.in.unused() }
 // TryWrite writes what the socket takes without waiting, and returns the rest.
 // A failure leaves it all, for a Write to report. So does TLS, which can't stop halfway.
 func (c *Conn) TryWrite(data []byte) (rest []byte) {
-	if c.raw == nil {
+	if c.raw == nil || len(data) == 0 {
 		return data
 	}
 	c.unwritten = data

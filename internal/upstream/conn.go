@@ -213,8 +213,8 @@ func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 				return err
 			}
 		}
-		if len(batch) > 0 {
-			if _, err := socket.Write(batch); err != nil {
+		if rest := socket.TryWrite(batch); len(rest) > 0 {
+			if _, err := socket.Write(rest); err != nil {
 				return err
 			}
 		}

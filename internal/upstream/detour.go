@@ -94,7 +94,7 @@ func (d *detour) nextRound() (round []*Request, over bool) {
 			// A deadline spent elsewhere mustn't end the new owner's connection.
 			r := d.take()
 			r.setDeadline(mono.Now().Add(t.pool.redis.timeout))
-			t.sendLocked(r)
+			t.sendLocked(queueOf(r))
 		}
 		return nil, true
 	}

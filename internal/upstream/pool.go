@@ -59,13 +59,7 @@ func (p *Pool) send(requests queue) {
 	case !layout.cluster:
 		p.link(layout.shards[0]).send(requests)
 	default:
-		for r := requests.pop(); r != nil; r = requests.pop() {
-			if r.Slot == slot.None {
-				p.link(layout.anyShard()).send(queueOf(r))
-			} else {
-				p.router.send(r)
-			}
-		}
+		p.router.send(requests)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/slot"
 )
 
 // router keeps a pool's requests for each slot of a Cluster in order, redirects
@@ -31,13 +32,40 @@ type router struct {
 
 var replyOvertaken = resp.Error("TRYAGAIN heatsink: the slot began to move, and a later command has already run")
 
-func (t *router) send(r *Request) {
+func (t *router) send(requests queue) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.sendLocked(r)
+	t.sendLocked(requests)
 }
 
-func (t *router) sendLocked(r *Request) {
+// sendLocked hands each shard its share of the requests in one piece.
+func (t *router) sendLocked(requests queue) {
+	type share struct {
+		shard *Shard
+		queue
+	}
+	shares := make([]share, 0, 8)
+	for r := requests.pop(); r != nil; r = requests.pop() {
+		shard := t.place(r)
+		if shard == nil {
+			continue
+		}
+		i := slices.IndexFunc(shares, func(s share) bool { return s.shard == shard })
+		if i < 0 {
+			i, shares = len(shares), append(shares, share{shard: shard})
+		}
+		shares[i].push(r)
+	}
+	for _, s := range shares {
+		t.pool.link(s.shard).send(s.queue)
+	}
+}
+
+// place puts a request in its lane, and returns where to send it, or nil if it has to wait.
+func (t *router) place(r *Request) (to *Shard) {
+	if r.Slot == slot.None {
+		return t.pool.redis.AnyShard()
+	}
 	l, owner := t.lanes[r.Slot], t.pool.redis.Owner(r.Slot)
 	if l.inFlight > 0 && l.shard != owner {
 		t.divert(&l, r.Slot)
@@ -48,9 +76,11 @@ func (t *router) sendLocked(r *Request) {
 	case l.held != nil || l.inFlight > 0 && l.mix.conflicts(r):
 		t.hold(&l, r)
 	default:
-		t.launch(&l, r)
+		t.enter(&l, r)
+		to = l.shard
 	}
 	t.lanes[r.Slot] = l
+	return to
 }
 
 // divert gives a lane a detour, unless it has one.

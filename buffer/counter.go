@@ -34,6 +34,7 @@ type Counter struct {
 
 	mu      sync.Mutex
 	lanes   map[laneID]*lane
+	recent  *lane // spares most increments the map; may be nil
 	sweptAt mono.Time
 	// When an increment last came, had proof, and was deferred.
 	askedAt, provenAt, deferredAt mono.Time
@@ -86,7 +87,7 @@ func (c *Counter) Defer(inc Increment) (estimate int64, ok bool) {
 	now := mono.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if l := c.lanes[laneID{pool: inc.Session.Pool()}]; l == nil || l.proof.judge(inc.Delta.Form, now) != proven {
+	if l := c.find(inc.Session.Pool(), false, nil); l == nil || l.proof.judge(inc.Delta.Form, now) != proven {
 		return 0, false
 	}
 	if estimate, ok = c.deferral.add(inc, now); ok {
@@ -152,7 +153,7 @@ func (c *Counter) plan(pool *upstream.Pool, form command.Form, field []byte) (*l
 	now, inHash := mono.Now(), form == command.HIncrBy
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l := c.lanes[laneID{pool, inHash, string(field)}]
+	l := c.find(pool, inHash, field)
 	if l == nil {
 		if len(field) > maxField || !c.makeRoom(now) {
 			return nil, sendAsIs
@@ -169,9 +170,16 @@ func (c *Counter) plan(pool *upstream.Pool, form command.Form, field []byte) (*l
 	return l, next
 }
 
+func (c *Counter) find(pool *upstream.Pool, inHash bool, field []byte) *lane {
+	if l := c.recent; l == nil || l.id.pool != pool || l.id.inHash != inHash || l.id.field != string(field) {
+		c.recent = c.lanes[laneID{pool, inHash, string(field)}]
+	}
+	return c.recent
+}
+
 func (c *Counter) makeRoom(now mono.Time) bool {
 	if len(c.lanes) >= maxLanes && now.Sub(c.sweptAt) >= c.maxAge {
-		c.sweptAt = now
+		c.sweptAt, c.recent = now, nil
 		// A lane that no batch has left by lately is saving nothing.
 		maps.DeleteFunc(c.lanes, func(_ laneID, l *lane) bool { return !l.proof.holds(l.batchForm(), now) })
 	}

@@ -45,7 +45,7 @@ func (r *Replay) Pending() []*ledger.Book {
 // Tick lets go of the books that are finished. It mustn't run beside Start.
 func (r *Replay) Tick() {
 	if pending := slices.DeleteFunc(slices.Clone(r.Pending()), (*ledger.Book).Release); len(pending) > 0 {
-		r.pending.Store(&pending)
+		r.pending.Store(new(pending))
 	} else {
 		r.pending.Store(nil)
 	}

@@ -120,14 +120,28 @@ func (c *Config) LowestThreshold() int {
 // Pinned returns a test for pinned keys that is cheap enough for every command,
 // or nil if no rule pins any.
 func (c *Config) Pinned() func(key []byte) bool {
-	if !slices.ContainsFunc(c.rules, func(r rule) bool { return r.policy.Pin }) {
+	return c.quickTest("pin", func(p Policy) bool { return p.Pin })
+}
+
+// quickTest returns a test of one field that no other conflicts with, or nil if no key passes.
+func (c *Config) quickTest(field string, wanted func(Policy) bool) func(key []byte) bool {
+	type verdict struct {
+		glob.Pattern
+		passes bool
+	}
+	var deciding []verdict
+	for _, r := range c.rules {
+		if slices.Contains(r.sets, field) {
+			deciding = append(deciding, verdict{glob.Compile(r.match), wanted(r.policy)})
+		}
+	}
+	if !slices.ContainsFunc(deciding, func(v verdict) bool { return v.passes }) {
 		return nil
 	}
-	deciding := slices.DeleteFunc(slices.Clone(c.rules), func(r rule) bool { return !slices.Contains(r.sets, "pin") })
 	return func(key []byte) bool {
 		for i := range deciding {
-			if glob.Match(deciding[i].match, key) {
-				return deciding[i].policy.Pin
+			if deciding[i].Match(key) {
+				return deciding[i].passes
 			}
 		}
 		return false

@@ -102,7 +102,7 @@ func (d *Detector[S]) Configure(settings *config.Config) {
 	lowest := settings.LowestThreshold()
 	d.tuning.Store(&tuning{settings.Pinned(), uint32(lowest), max(1, d.limits.Bandwidth/lowest)})
 	for k := range d.keys.all() {
-		k.threshold = uint64(settings.PolicyFor([]byte(k.name)).Threshold)
+		k.follow(settings.PolicyFor([]byte(k.name)))
 	}
 }
 
@@ -149,7 +149,7 @@ func (d *Detector[S]) count(k *Key[S], size int) {
 	if k.Hot() || d.full.Load() && k.State() == nil {
 		return
 	}
-	if k.provedHot() || d.tuning.Load().pins([]byte(k.name)) {
+	if k.provedHot() || k.pinned.Load() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.promote(k)
@@ -195,10 +195,8 @@ func (d *Detector[S]) nominate(hash uint64, db int, name []byte, strong bool) *K
 		return nil
 	}
 	now := d.options.Now()
-	k := &Key[S]{
-		db: db, name: string(name), hash: hash, since: now, tickedAt: now,
-		threshold: uint64(d.options.Config.PolicyFor(name).Threshold),
-	}
+	k := &Key[S]{db: db, name: string(name), hash: hash, since: now, tickedAt: now}
+	k.follow(d.options.Config.PolicyFor(name))
 	k.startWindow(now, uint64(d.limits.Bandwidth))
 	d.sketch.forget(hash)
 	d.keys.insert(k)

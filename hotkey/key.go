@@ -5,18 +5,19 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/mono"
 )
 
 // Key is a key that is counted exactly: a candidate, a hot key, or one that has
 // cooled but whose state is still in use. S is what the caller keeps for it.
 type Key[S any] struct {
-	db    int
-	name  string
-	hash  uint64
-	next  atomic.Pointer[Key[S]]
-	hot   atomic.Bool
-	state atomic.Pointer[S]
+	db          int
+	name        string
+	hash        uint64
+	next        atomic.Pointer[Key[S]]
+	hot, pinned atomic.Bool
+	state       atomic.Pointer[S]
 
 	reads, writes, bytes atomic.Uint64
 	// The totals at which this window's traffic proves the key hot.
@@ -42,6 +43,11 @@ func (k *Key[S]) State() *S { return k.state.Load() }
 
 // Replace gives a key that has a state another one. It mustn't run beside Tick.
 func (k *Key[S]) Replace(state *S) { k.state.Store(state) }
+
+func (k *Key[S]) follow(policy config.Policy) {
+	k.threshold = uint64(policy.Threshold)
+	k.pinned.Store(policy.Pin)
+}
 
 type totals struct{ reads, writes, bytes uint64 }
 

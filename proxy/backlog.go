@@ -15,6 +15,11 @@ const (
 )
 
 func (o *outbox) emit(frame []byte) {
+	if len(frame) >= sock.BufferSize/2 && !o.broken && !o.cut { // not worth copying
+		if o.write(); !o.writing {
+			frame = o.socket.TryWrite(frame)
+		}
+	}
 	for len(frame) > 0 && !o.broken && !o.cut {
 		if o.ready == nil {
 			o.ready = sock.Buffer()

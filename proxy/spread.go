@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"slices"
 	"strconv"
 
@@ -103,15 +102,18 @@ func (c *client) scatter(spec *command.Spec, cmd resp.Command) bool {
 		c.dispatch(spec, resp.Build(cmd.Args[0], cmd.Args[1], nil, cmd.Args[1]))
 		return true
 	}
-	g, partOf := &gather{spread: spec.Spread}, map[int]int{}
-	var parts [][][]byte
+	keys := len(cmd.Args) / step
+	g, partOf := &gather{spread: spec.Spread, order: make([]int, 0, keys)}, make(map[int]int, keys)
+	parts := make([][][]byte, 0, keys) // each without the command's name
 	for item := range slices.Chunk(cmd.Args[1:], step) {
 		keySlot := slot.Of(item[0])
 		i, known := partOf[keySlot]
-		if !known {
-			i, partOf[keySlot], parts = len(parts), len(parts), append(parts, [][]byte{cmd.Args[0]})
+		if known {
+			parts[i] = append(parts[i], item...)
+		} else {
+			i, partOf[keySlot], parts = len(parts), len(parts), append(parts, item)
 		}
-		parts[i], g.order = append(parts[i], item...), append(g.order, i)
+		g.order = append(g.order, i)
 	}
 	if g.parts = len(parts); g.parts == 1 {
 		return false
@@ -120,8 +122,11 @@ func (c *client) scatter(spec *command.Spec, cmd resp.Command) bool {
 	counted := c.routes
 	c.pipelining = true
 	c.outbox.gathering(g, func() {
-		for _, args := range parts {
-			c.dispatch(spec, resp.Command{Frame: resp.AppendCommand(nil, args...), Args: args})
+		var part resp.Command
+		for _, items := range parts {
+			part.Args = append(append(part.Args[:0], cmd.Args[0]), items...)
+			part.Frame = resp.AppendCommand(reusable(part.Frame), part.Args...)
+			c.dispatch(spec, part)
 		}
 	})
 	route := report.Passed // it counts as one command
@@ -137,13 +142,19 @@ func (c *client) scatter(spec *command.Spec, cmd resp.Command) bool {
 type gather struct {
 	spread  command.Spread
 	parts   int
-	order   []int // each key's part
+	order   []int  // each key's part
+	frames  []byte // the latest replies, which share one allocation
 	replies []upstream.Reply
 }
 
 // add takes the next part's reply, and returns the client's once it has them all.
 func (g *gather) add(frame []byte) []byte {
-	if g.replies = append(g.replies, upstream.Reply{Frame: bytes.Clone(frame)}); len(g.replies) < g.parts {
+	if cap(g.frames)-len(g.frames) < len(frame) {
+		g.frames = make([]byte, 0, max(len(frame), keptBytes))
+	}
+	g.frames = append(g.frames, frame...)
+	kept := slices.Clip(g.frames[len(g.frames)-len(frame):])
+	if g.replies = append(slices.Grow(g.replies, g.parts-len(g.replies)), upstream.Reply{Frame: kept}); len(g.replies) < g.parts {
 		return nil
 	}
 	if g.spread != command.ByKeyList || firstError(g.replies) != nil {

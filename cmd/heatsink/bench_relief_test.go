@@ -16,23 +16,24 @@ import (
 	"github.com/heatsink/heatsink/internal/redistest"
 )
 
-// BenchmarkAbsorbing runs each surge at full speed, from a cold start.
+// BenchmarkAbsorbing runs each surge at full speed from a cold start, and then again.
 func BenchmarkAbsorbing(b *testing.B) {
-	redis, absorbed := redistest.Start(b), table(b, "3 million on one key, 16 deep")
+	redis, absorbed := redistest.Start(b), table(b, "2 million on one key, 16 deep")
 	redis.Do("SET", "celebrity", value64)
-	const n = 3_000_000
+	const n = 2_000_000
 	writes := func() int { return redis.Calls("incr") + redis.Calls("incrby") }
 	for b.Loop() {
 		for _, w := range []workload{{"GET", n, 16, "GET celebrity"}, {"INCR, merged", n, 16, "INCR id"}, {"INCR, deferred", n, 16, "INCR views"}} {
 			sidecar := serve(b, redis.URL(), "--defer", "views", "--journal", b.TempDir())
-			written, ran := writes(), redis.Commands()
-			w.run(b, sidecar.contestant())
-			ran, written = redis.Commands()-ran, writes()-written
-			sidecar.stop()
-			absorbed.Add(w.name, "Commands that Redis ran", float64(ran))
-			absorbed.Add(w.name, "For each million", 1e6*float64(ran)/n)
-			if written > 0 {
-				absorbed.Add(w.name, "INCRs for each write to the key", n/float64(written))
+			var written int
+			for _, column := range []string{"Commands that Redis ran, from a cold start", "Sustained"} {
+				writtenBefore, ranBefore := writes(), redis.Commands()
+				w.run(b, sidecar.contestant())
+				absorbed.Add(w.name, column, float64(redis.Commands()-ranBefore))
+				written = writes() - writtenBefore
+			}
+			if sidecar.stop(); written > 0 {
+				absorbed.Add(w.name, "INCRs for each write to the key, sustained", n/float64(written))
 			}
 		}
 	}
@@ -41,12 +42,12 @@ func BenchmarkAbsorbing(b *testing.B) {
 // BenchmarkOnset times a new sidecar's first cache hit, among other traffic. If m
 // requests weren't hits, the first hit was at the latest the next to be answered.
 func BenchmarkOnset(b *testing.B) {
-	redis, onset := redistest.Start(b), table(b, "A surge's reads a second, beside 30,000 cold ones")
+	redis, onset := redistest.Start(b), table(b, "A surge's reads a second, beside 10,000 cold ones")
 	fill(b, redis.Addr)
 	for b.Loop() {
 		for _, rate := range []int{1000, 5000, 20_000} {
 			sidecar := serve(b, redis.URL())
-			others := bench.Load{Addrs: []string{sidecar.addr}, Clients: 25, PerSecond: 30_000, For: 600 * time.Millisecond, Request: coldGet}
+			others := bench.Load{Addrs: []string{sidecar.addr}, Clients: 25, PerSecond: 10_000, For: 600 * time.Millisecond, Request: coldGet}
 			surge := bench.Load{Addrs: others.Addrs, Clients: 25, PerSecond: rate, For: 250 * time.Millisecond, Request: bench.Same("GET", "celebrity")}
 			var background sync.WaitGroup
 			background.Go(func() { others.Run(b) })
@@ -102,11 +103,10 @@ func BenchmarkBystander(b *testing.B) {
 		redis.Do("ZADD", "leaders", fmt.Sprint(1000+float64(i)/8), fmt.Sprint("player:", i))
 	}
 	sidecar := serve(b, redis.URL())
-	topPlayers := bench.Load{Clients: 50, PerSecond: 30_000, For: surging, Request: bench.Same("ZRANGE", "leaders", "0", "99", "REV", "WITHSCORES")}
-	plainGets := bench.Load{Clients: 50, PerSecond: 100_000, For: surging, Request: bench.Same("GET", "celebrity")}
+	surge := bench.Load{Clients: 50, PerSecond: 30_000, For: surging, Request: bench.Same("ZRANGE", "leaders", "0", "99", "REV", "WITHSCORES")}
 
 	bystanders := table(b, "The celebrity is read")
-	watch := func(row string, surge bench.Load, surgeAddr, bystanderAddr string) (p99s []time.Duration) {
+	watch := func(row string, surgeAddr, bystanderAddr string) (p99s []time.Duration) {
 		bystander := bench.Load{Addrs: []string{bystanderAddr}, Clients: 4, PerSecond: 2000, For: 2*calm + surging, Request: coldGet}
 		var latencies []time.Duration
 		var watching sync.WaitGroup
@@ -131,12 +131,10 @@ func BenchmarkBystander(b *testing.B) {
 	}
 	for b.Loop() {
 		plot.Lines = []bench.Line{
-			{Name: "without heatsink", Colour: "#c2410c", Latencies: watch("Top 100, directly", topPlayers, redis.Addr, redis.Addr)},
-			{Name: "with heatsink", Colour: "#1d4ed8", Latencies: watch("Top 100, through heatsink", topPlayers, sidecar.addr, redis.Addr)},
+			{Name: "without heatsink", Colour: "#c2410c", Latencies: watch("Directly", redis.Addr, redis.Addr)},
+			{Name: "with heatsink", Colour: "#1d4ed8", Latencies: watch("Through heatsink", sidecar.addr, redis.Addr)},
 		}
-		watch("Top 100, through the bystander's own sidecar", topPlayers, sidecar.addr, sidecar.addr)
-		watch("GET, directly", plainGets, redis.Addr, redis.Addr)
-		watch("GET, through heatsink", plainGets, sidecar.addr, redis.Addr)
+		watch("Through the bystander's own sidecar", sidecar.addr, sidecar.addr)
 	}
 	file, err := os.Create(cmp.Or(os.Getenv("HEATSINK_TEST_PLOT"), os.DevNull))
 	if err != nil {

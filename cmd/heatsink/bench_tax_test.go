@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -35,6 +36,8 @@ func BenchmarkThroughput(b *testing.B) {
 	canned := contestant{addr: bench.StartCanned(b, resp.AppendBulk(nil, value64))}
 	cannedLarge := contestant{addr: bench.StartCanned(b, resp.AppendBulk(nil, large))}
 
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // which suits the canned servers as it does heatsink
+
 	cpu, speed := table(b, "CPU for each command, µs"), table(b, "Throughput")
 	for b.Loop() {
 		for _, w := range []workload{coldGets, deepColdGets, deepHotGets, deepHotIncrs, deepColdSets, largeGets} {
@@ -64,7 +67,8 @@ func BenchmarkThroughput(b *testing.B) {
 func BenchmarkLatency(b *testing.B) {
 	redis := redistest.Start(b)
 	fill(b, redis.Addr)
-	ours, twemproxy := serve(b, redis.URL()).addr, startTwemproxy(b, redis, "512").addr
+	ours, twemproxy := serve(b, redis.URL()).contestant(), startTwemproxy(b, redis, "512")
+	addrs := []string{ours.addr, twemproxy.addr, redis.Addr}
 	latency := table(b, "Latency, µs")
 	compare := func(row string, q float64, samples [3][]time.Duration) {
 		var at [3]float64
@@ -77,13 +81,15 @@ func BenchmarkLatency(b *testing.B) {
 	}
 	for b.Loop() {
 		var cold, hot, loaded [3][]time.Duration
-		for range 20 { // in short stints, since it matters on which core the scheduler has left each process
-			for i, addr := range []string{ours, twemproxy, redis.Addr} {
-				cold[i] = append(cold[i], bench.RoundTrips(b, addr, 500, coldGet)...)
-				hot[i] = append(hot[i], bench.RoundTrips(b, addr, 500, bench.Same("GET", "celebrity"))...)
+		bench.Apart(b, func() {
+			for range 10 {
+				for i, addr := range addrs {
+					cold[i] = append(cold[i], bench.RoundTrips(b, addr, 500, coldGet)...)
+					hot[i] = append(hot[i], bench.RoundTrips(b, addr, 500, bench.Same("GET", "celebrity"))...)
+				}
 			}
-		}
-		for i, addr := range []string{ours, twemproxy, redis.Addr} {
+		}, ours.pid, twemproxy.pid, pidOf(redis))
+		for i, addr := range addrs {
 			loaded[i] = bench.Load{Addrs: []string{addr}, Clients: 50, PerSecond: 20_000, For: time.Second, Request: coldGet}.Run(b)
 		}
 		compare("One client, cold GET, p50", 0.5, cold)
@@ -98,8 +104,8 @@ func BenchmarkDeployments(b *testing.B) {
 	authority := redistest.NewAuthority(b)
 	secure, own := redistest.StartTLS(b, authority, "localhost"), authority.Issue("localhost")
 	fill(b, secure.Addr)
-	files := fmt.Sprintf("{cert_file: %s, key_file: %s, ca_file: %s", own.CertFile, own.KeyFile, authority.File)
-	toRedis, url := "redis: {tls: "+files+", server_name: localhost}}\n", "rediss://"+secure.TLSAddr
+	files := fmt.Sprintf("{cert_file: %s, key_file: %s", own.CertFile, own.KeyFile)
+	toRedis, url := "redis: {tls: "+files+", ca_file: "+authority.File+", server_name: localhost}}\n", "rediss://"+secure.TLSAddr
 	direct := contestant{addr: secure.TLSAddr, flags: []string{"--tls", "--cert", own.CertFile, "--key", own.KeyFile, "--cacert", authority.File}}
 	outward, both := serve(b, url, "--config", writeFile(b, toRedis)).contestant(), serve(b, url, "--config", writeFile(b, toRedis+"tls: "+files+"}")).contestant()
 	both.flags = direct.flags

@@ -1,6 +1,10 @@
 package bench
 
 import (
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
 	"testing"
 	"time"
 
@@ -25,4 +29,30 @@ func CPU(t testing.TB, run func(), pids ...int) []time.Duration {
 		spent[i] += read(pid)
 	}
 	return spent
+}
+
+// Apart calls run on the first core, with some processes kept on the second. Left to the
+// scheduler, a round trip takes half as long whenever both ends happen to share one.
+func Apart(t testing.TB, run func(), pids ...int) {
+	var all, first, second unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &all); err != nil || !all.IsSet(0) || !all.IsSet(1) {
+		t.Fatalf("cores 0 and 1 are needed: %v", err)
+	}
+	first.Set(0)
+	second.Set(1)
+	confine := func(own, theirs *unix.CPUSet) {
+		_ = unix.SchedSetaffinity(0, own) // allowed, as checked above
+		for _, pid := range pids {
+			threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // run notices one that has died
+			for _, thread := range threads {
+				id, _ := strconv.Atoi(thread.Name())
+				_ = unix.SchedSetaffinity(id, theirs)
+			}
+		}
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	confine(&first, &second)
+	defer confine(&all, &all)
+	run()
 }

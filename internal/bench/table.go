@@ -14,9 +14,11 @@ import (
 	"text/tabwriter"
 )
 
-// Quantile returns the sample below which a share q of them lie.
+// Quantile returns the value below which a share q of the samples lie.
 func Quantile[T ~int64 | ~float64](samples []T, q float64) T {
-	return slices.Sorted(slices.Values(samples))[int(math.Round(q*float64(len(samples)-1)))]
+	sorted, rank := slices.Sorted(slices.Values(samples)), q*float64(len(samples)-1)
+	below, above := sorted[int(rank)], sorted[int(math.Ceil(rank))]
+	return below + T(float64(above-below)*(rank-math.Floor(rank)))
 }
 
 // Table collects a sample from each turn in each cell. Rows and columns appear in the

@@ -150,7 +150,7 @@ func (s *Spec) IsGet() bool { return s.form == Get }
 
 // Lookup returns the row for a command, or nil if the table has none.
 func Lookup(args [][]byte) *Spec {
-	spec := find(table, args[0])
+	spec := findCommand(args[0])
 	switch {
 	case spec == nil:
 	case spec.subcommands != nil && len(args) > 1:
@@ -165,16 +165,47 @@ func Lookup(args [][]byte) *Spec {
 	return spec
 }
 
+// shortNames holds the commands of under eight bytes, most of those that are ever sent, by
+// their names as integers, which a map finds sooner than strings.
+var shortNames = func() map[uint64]*Spec {
+	specs := map[uint64]*Spec{}
+	for name, spec := range table {
+		if len(name) < 8 {
+			specs[packed([]byte(name))] = spec
+		}
+	}
+	return specs
+}()
+
+func packed(name []byte) uint64 {
+	word := uint64(len(name))
+	for _, b := range name {
+		word = word<<8 | uint64(lowerCase(b))
+	}
+	return word
+}
+
+func lowerCase(b byte) byte {
+	if 'A' <= b && b <= 'Z' {
+		return b + 'a' - 'A'
+	}
+	return b
+}
+
+func findCommand(name []byte) *Spec {
+	if len(name) < 8 {
+		return shortNames[packed(name)]
+	}
+	return find(table, name)
+}
+
 func find(specs map[string]*Spec, name []byte) *Spec {
 	var lower [24]byte // longer than any name in the table
 	if len(name) > len(lower) {
 		return nil
 	}
 	for i, b := range name {
-		if 'A' <= b && b <= 'Z' {
-			b += 'a' - 'A'
-		}
-		lower[i] = b
+		lower[i] = lowerCase(b)
 	}
 	return specs[string(lower[:len(name)])]
 }

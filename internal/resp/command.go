@@ -80,6 +80,9 @@ func (p *Parser) Next(data []byte) (Command, int, error) {
 		if data[0] != '*' {
 			return p.inline(data)
 		}
+		if length := p.whole(data); length > 0 {
+			return Command{Frame: data[:length], Args: p.args}, length, nil
+		}
 		if complete, err := p.header(data); !complete {
 			return Command{}, 0, err
 		}
@@ -100,6 +103,40 @@ func (p *Parser) Next(data []byte) (Command, int, error) {
 		return p.rebuild(), length, nil
 	}
 	return Command{Frame: data[:length], Args: p.args}, length, nil
+}
+
+// whole is the short way, for the usual command: small, well formed and all there. It
+// returns 0 for any other.
+func (p *Parser) whole(data []byte) (length int) {
+	count, pos := smallSize(data)
+	if pos == 0 || count > maxStrangerArgs {
+		return 0
+	}
+	p.args = p.args[:0]
+	for range count {
+		size, width := smallSize(data[pos:])
+		start := pos + width
+		end := start + size
+		if width == 0 || data[pos] != '$' || len(data) < end+2 || data[end] != '\r' || data[end+1] != '\n' {
+			return 0
+		}
+		p.args, pos = append(p.args, data[start:end:end]), end+2
+	}
+	return pos
+}
+
+// smallSize reads a first line whose size is from 1 to 9999. Its width is 0 if it isn't one.
+func smallSize(data []byte) (size, width int) {
+	for i := 1; i < min(len(data)-1, len("$9999\r")); i++ {
+		if data[i] == '\r' && data[i+1] == '\n' && size > 0 {
+			return size, i + 2
+		}
+		digit := data[i] - '0'
+		if size = size*10 + int(digit); digit > 9 || size == 0 {
+			break
+		}
+	}
+	return 0, 0
 }
 
 // Arguments returns how many of an incomplete command's have arrived.

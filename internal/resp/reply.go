@@ -23,6 +23,10 @@ func (s *Scanner) Next(data []byte, count int) (int, error) {
 	}
 	for s.missing > 0 {
 		rest := data[s.pos:]
+		if size, width := smallSize(rest); width > 0 && rest[0] == '$' && len(rest) >= width+size+2 { // the usual
+			s.pos, s.missing = s.pos+width+size+2, s.missing-1
+			continue
+		}
 		newline := bytes.IndexByte(rest, '\n')
 		if newline < 0 {
 			return 0, nil

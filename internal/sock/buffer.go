@@ -5,7 +5,13 @@ import "sync"
 // BufferSize is the capacity of a pooled buffer.
 const BufferSize = 64 << 10
 
-var buffers = sync.Pool{New: func() any { return new([BufferSize]byte) }}
+// largeSize is that of the one that a window takes for a frame that doesn't fit.
+const largeSize = 4 * BufferSize
+
+var (
+	buffers      = sync.Pool{New: func() any { return new([BufferSize]byte) }}
+	largeBuffers = sync.Pool{New: func() any { return new([largeSize]byte) }}
+)
 
 // Buffer returns an empty buffer from a pool that all connections share, so
 // that an idle one needs none.
@@ -13,8 +19,11 @@ func Buffer() []byte { return buffers.Get().(*[BufferSize]byte)[:0] }
 
 // Recycle gives back a buffer. One that has grown is left to the collector.
 func Recycle(buffer []byte) {
-	if cap(buffer) == BufferSize {
+	switch cap(buffer) {
+	case BufferSize:
 		buffers.Put((*[BufferSize]byte)(buffer[:BufferSize]))
+	case largeSize:
+		largeBuffers.Put((*[largeSize]byte)(buffer[:largeSize]))
 	}
 }
 
@@ -29,15 +38,22 @@ func (w *window) space() []byte {
 	switch unused := w.unused(); {
 	case cap(w.buffer) < BufferSize:
 		w.buffer, w.start = append(Buffer(), unused...), 0
-	case cap(w.buffer) == BufferSize && w.start > 0: // one that has grown is never written over
+	case cap(w.buffer) <= largeSize && w.start > 0: // one that has grown past that is never written over
 		w.buffer, w.start = append(w.buffer[:0], unused...), 0
 	}
 	if unused := w.unused(); len(w.buffer) == cap(w.buffer) {
-		grown := append(make([]byte, 0, max(2*len(unused), BufferSize)), unused...)
+		grown := append(roomFor(2*len(unused)), unused...)
 		Recycle(w.buffer)
 		w.buffer, w.start = grown, 0
 	}
 	return w.buffer[len(w.buffer):cap(w.buffer)]
+}
+
+func roomFor(size int) []byte {
+	if size <= largeSize {
+		return largeBuffers.Get().(*[largeSize]byte)[:0]
+	}
+	return make([]byte, 0, size)
 }
 
 // grow takes in n bytes that were read into space, and returns all unused bytes.

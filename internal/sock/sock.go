@@ -45,7 +45,7 @@ type Conn struct {
 
 // Handler is given all the bytes that it hasn't yet used, and returns how many
 // it used this time. They are valid only during the call, unless there are more than
-// BufferSize of them: then they never change.
+// 256 KB of them: then they never change.
 type Handler func(data []byte) (used int, err error)
 
 // Wrap takes over conn, and closes it on failure.

@@ -40,6 +40,7 @@ type conn struct {
 	refusal   []byte     // for requests until the handshake is over, once suspectWait is
 	socket    *sock.Conn // once the handshake is over
 	idle      bool       // the writer isn't using it
+	lonely    bool       // its last batch gained nothing by waiting for others
 	waiting   queue
 	answering mono.Time // the earliest deadline of those that the reader has taken
 	watchdog  *time.Timer
@@ -110,6 +111,14 @@ func (c *conn) touch() {
 }
 
 func (c *conn) enqueue(requests queue) {
+	if r := requests.head; c.lonely && c.quiet() && r.next == nil && !r.Script && len(r.Frame) < fullBatch {
+		if rest := c.socket.TryWrite(r.Frame); len(rest) > 0 {
+			c.wakeWriter()
+			c.unwritten = append(c.unwritten, rest...)
+		}
+		c.waiting = requests
+		return
+	}
 	c.wakeWriter()
 	for r := requests.head; r != nil; r = r.next {
 		if len(r.Frame) > sock.BufferSize && c.link.private {
@@ -125,6 +134,11 @@ func (c *conn) enqueue(requests queue) {
 	if c.idle && c.bulky == nil && len(c.unwritten) >= fullBatch {
 		c.unwritten = append(c.unwritten[:0], c.socket.TryWrite(c.unwritten)...)
 	}
+}
+
+// quiet reports whether nothing is unwritten or unanswered.
+func (c *conn) quiet() bool {
+	return c.idle && c.unwritten == nil && c.waiting.head == nil && c.answering == mono.Never
 }
 
 // hangUp makes Redis drop a blocked command. A reply that is on its way still arrives.
@@ -206,7 +220,7 @@ func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 
 		c.mu.Lock()
 		bulky, batch := c.bulky, c.unwritten
-		c.bulky, c.unwritten, c.idle = nil, nil, false
+		c.bulky, c.unwritten, c.idle, c.lonely = nil, nil, false, c.waiting.len == 1
 		c.mu.Unlock()
 		for _, part := range bulky {
 			if _, err := socket.Write(part); err != nil {

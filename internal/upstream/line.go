@@ -19,6 +19,7 @@ type Line[M any] struct {
 	open     Batch[M]
 	ticket   uint64 // of the open batch
 	inFlight int
+	lastSize int // of the batch before, as a guess at this one's
 }
 
 // Batch is the members that one request speaks for.
@@ -46,7 +47,7 @@ func (l *Line[M]) Join(s *Session, member M) (first bool) {
 	defer l.mu.Unlock()
 	s.held, s.ticket = l, l.ticket
 	if first = len(l.open.Members) == 0; first {
-		l.open.origin = s.id
+		l.open = Batch[M]{Members: make([]M, 0, l.lastSize+l.lastSize/4), origin: s.id}
 	} else if l.open.origin != s.id {
 		l.open.origin = 0
 	}
@@ -76,7 +77,7 @@ func (l *Line[M]) release(ticket uint64, force bool) {
 
 func (l *Line[M]) sendOpen() {
 	batch := l.open
-	l.open = Batch[M]{}
+	l.open, l.lastSize = Batch[M]{}, len(batch.Members)
 	l.ticket++
 	l.inFlight++
 	l.dispatch(batch)

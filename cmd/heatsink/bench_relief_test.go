@@ -94,7 +94,7 @@ func BenchmarkInvalidation(b *testing.B) {
 }
 
 // BenchmarkBystander reads cold keys from a shard while a celebrity on it is read from
-// elsewhere. HEATSINK_TEST_PLOT names a file to draw the last turn in.
+// elsewhere. HEATSINK_TEST_PLOT names a file to draw the median turn in.
 func BenchmarkBystander(b *testing.B) {
 	const calm, surging, step = time.Second, 2 * time.Second, 100 * time.Millisecond
 	redis := redistest.Start(b)
@@ -102,7 +102,6 @@ func BenchmarkBystander(b *testing.B) {
 	for i := range 1000 {
 		redis.Do("ZADD", "leaders", fmt.Sprint(1000+float64(i)/8), fmt.Sprint("player:", i))
 	}
-	sidecar := serve(b, redis.URL())
 	surge := bench.Load{Clients: 50, PerSecond: 30_000, For: surging, Request: bench.Same("ZRANGE", "leaders", "0", "99", "REV", "WITHSCORES")}
 
 	bystanders := table(b, "The celebrity is read")
@@ -129,18 +128,26 @@ func BenchmarkBystander(b *testing.B) {
 		Title: "p99 of reads of other keys on the celebrity's shard", Surge: "30,000 reads a second of one leaderboard",
 		From: calm, To: calm + surging, Lasts: 2*calm + surging,
 	}
-	for b.Loop() {
-		plot.Lines = []bench.Line{
-			{Name: "without heatsink", Colour: "#c2410c", Latencies: watch("Directly", redis.Addr, redis.Addr)},
-			{Name: "with heatsink", Colour: "#1d4ed8", Latencies: watch("Through heatsink", sidecar.addr, redis.Addr)},
-		}
-		watch("Through the bystander's own sidecar", sidecar.addr, sidecar.addr)
-	}
 	file, err := os.Create(cmp.Or(os.Getenv("HEATSINK_TEST_PLOT"), os.DevNull))
 	if err != nil {
 		b.Fatal(err)
 	}
 	defer file.Close()
+	var turns [][]bench.Line
+	for b.Loop() {
+		apart, shared := serve(b, redis.URL()), serve(b, redis.URL()) // to which the celebrity is new
+		turns = append(turns, []bench.Line{
+			{Name: "without heatsink", Colour: "#c2410c", Latencies: watch("Directly", redis.Addr, redis.Addr)},
+			{Name: "with heatsink", Colour: "#1d4ed8", Latencies: watch("Through heatsink", apart.addr, redis.Addr)},
+		})
+		watch("Through the bystander's own sidecar", shared.addr, shared.addr)
+		apart.stop()
+		shared.stop()
+	}
+	slices.SortFunc(turns, func(a, b []bench.Line) int {
+		return cmp.Compare(bench.Quantile(a[1].Latencies, 0.5), bench.Quantile(b[1].Latencies, 0.5))
+	})
+	plot.Lines = turns[len(turns)/2]
 	if err := plot.Draw(file); err != nil {
 		b.Fatal(err)
 	}

@@ -139,17 +139,18 @@ func BenchmarkGrowth(b *testing.B) {
 	redis := redistest.Start(b)
 	fill(b, redis.Addr)
 	withRules := func(n int) contestant {
-		rules := "rules:\n"
+		rules := []byte("rules:\n")
 		for i := range n {
-			rules += fmt.Sprintf("  - {match: 'key:%d:*', %s}\n", i, []string{"pin: true", "reads: direct", "max_stale: 1s", "redact: true", "threshold: 100"}[i%5])
+			match := fmt.Sprintf([]string{"key:%d:*", "*:field%d"}[i%2], i)
+			rules = fmt.Appendf(rules, "  - {match: '%s', %s}\n", match, []string{"pin: true", "reads: direct", "max_stale: 1s", "redact: true", "threshold: 100"}[i%5])
 		}
-		return serve(b, redis.URL(), "--config", writeFile(b, rules)).contestant()
+		return serve(b, redis.URL(), "--config", writeFile(b, string(rules))).contestant()
 	}
 	with := func(c contestant, flags ...string) contestant {
 		c.flags = flags
 		return c
 	}
-	plain, forHotKeys := withRules(0), withRules(0)
+	plain, forHotKeys := withRules(0), serve(b, redis.URL(), "--config", writeFile(b, "hotkey: {cooldown: 1h}")).contestant()
 	hotGets := workload{n: 2_000_000, depth: 16, args: "GET key:__rand_int__"}
 	contests := []struct {
 		name      string
@@ -160,6 +161,7 @@ func BenchmarkGrowth(b *testing.B) {
 		{"400 hot keys, then 4,000: hot GET", hotGets, with(forHotKeys, "-r", "400"), with(forHotKeys, "-r", "4000")},
 		{"10 rules, then 100: cold GET", deepColdGets, withRules(10), withRules(100)},
 	}
+	hotGets.run(b, contests[1].many) // so that the keys are hot from the first turn
 	growth := table(b, "heatsink's CPU for each command, µs, 16 deep")
 	for b.Loop() {
 		for _, c := range contests {

@@ -9,8 +9,8 @@ import (
 	"github.com/heatsink/heatsink/internal/sock"
 )
 
-// StartCanned serves one reply to every command, so that its throughput is the most
-// that the load generator can show.
+// StartCanned serves one reply to every command, to show what the load generator
+// can do against a server that has no work.
 func StartCanned(t testing.TB, reply []byte) (addr string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"bytes"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +20,8 @@ type entry struct {
 	view              // of the key, just before the fetch was sent
 	sentAt  mono.Time // ages count from here
 	size    int       // guarded by the store
+	gate    Gate      // or nil
+	parts   []string  // that were watched
 
 	refreshPoint float64
 	refreshing   atomic.Bool
@@ -32,15 +35,19 @@ type entry struct {
 // lifetime returns the age up to which e may be served as things stand.
 func (e *entry) lifetime(now mono.Time) time.Duration {
 	k := e.id.key
+	maxAge := k.maxAge
+	if e.parts != nil { // the client's rights may have been checked half of it earlier
+		maxAge /= 2
+	}
 	switch {
 	case !k.writes.Unchanged(e.writes):
 		return 0
 	case e.expiryKnown && now >= mono.Time(k.expiresAt.Load()):
 		return 0
 	case k.pushes.Load() == e.pushes && (e.registered || e.reply.Load() == nil):
-		return k.maxAge
+		return maxAge
 	}
-	return k.maxStale
+	return min(k.maxStale, maxAge)
 }
 
 // wait adds a receiver for the reply, unless it has already come.
@@ -58,10 +65,11 @@ func (e *entry) Receive(reply upstream.Reply) {
 	k, store := e.id.key, e.id.key.cache.entries
 	fits := store.fits(len(reply.Frame))
 	k.oversized.Store(!fits)
+	watched := e.gate == nil || slices.Equal(e.parts, e.gate.PartsOf(k.db, k.name))
 
 	e.mu.Lock()
 	// Nothing is pushed for a key that was read from a slot's new home.
-	if e.storable && fits && !reply.Redirected && !resp.IsError(reply.Frame) {
+	if e.storable && fits && watched && !reply.Redirected && !resp.IsError(reply.Frame) {
 		frame := bytes.Clone(reply.Frame)
 		e.reply.Store(&frame)
 		store.put(e, len(frame))

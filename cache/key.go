@@ -44,6 +44,8 @@ type Key struct {
 	problem string
 	closed  bool
 	lines   map[lineID]*upstream.Line[upstream.Receiver]
+	parts   []*Key // of a split key; see parts.go
+	whole   *Key   // of a part
 }
 
 // view is the state of a key at one moment.
@@ -78,6 +80,7 @@ func (k *Key) Close() {
 	defer k.mu.Unlock()
 	k.closed = true
 	k.listWith(nil)
+	k.watchParts(nil)
 }
 
 // Withheld says why the key's replies aren't being cached, if they aren't.
@@ -182,8 +185,11 @@ func (k *Key) failedToArm(reply []byte) {
 // changed notes a push. A key that has been worth caching is armed again at once,
 // so that the next fetch can be stored.
 func (k *Key) changed() {
-	k.pushes.Add(1)
-	k.cache.invalidations.Add(1)
+	if k.pushes.Add(1); k.whole != nil {
+		k.whole.changed()
+	} else {
+		k.cache.invalidations.Add(1)
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.maxStale == 0 && k.used.Load() {

@@ -19,6 +19,15 @@ type Read struct {
 	// After is when the client's last script was answered. A script may write
 	// keys that it doesn't declare, and its own client must see that.
 	After mono.Time
+	// Gate is nil unless the key may be split.
+	Gate Gate
+}
+
+// Gate answers the reads of a key whose value may be in other keys.
+type Gate interface {
+	upstream.Gate
+	// PartsOf returns those keys, as last seen. The key itself changes whenever they do.
+	PartsOf(db int, name string) []string
 }
 
 func (k *Key) entryID(read Read) entryID {
@@ -40,7 +49,7 @@ func (k *Key) Get(read Read) []byte {
 	}
 	k.markUsed()
 	if due && e.refreshing.CompareAndSwap(false, true) {
-		k.newEntry(e.id, read.Frame).send(read.Session)
+		k.newEntry(e.id, read).send(read.Session)
 	}
 	return *reply
 }
@@ -77,7 +86,7 @@ func (k *Key) Fetch(read Read, to upstream.Receiver) report.Route {
 	flight := fmt.Sprintf("%p %p %x %x %x", id.key, id.pool, id.command, stamp, k.pushes.Load())
 	_, _, _ = k.cache.flights.Do(flight, func() (any, error) {
 		if e, _ := k.usable(id, read); e == nil { // a flight may have landed since the miss
-			e = k.newEntry(id, read.Frame)
+			e = k.newEntry(id, read)
 			e.start(read.Session, to)
 			sent = true
 		}
@@ -105,9 +114,13 @@ func (k *Key) Prefetch(read Read) {
 	}
 }
 
-func (k *Key) newEntry(id entryID, frame []byte) *entry {
-	e := &entry{id: id, view: k.look(), sentAt: mono.Now(), refreshPoint: refreshPoint()}
-	e.request = upstream.Request{Frame: bytes.Clone(frame), Slot: k.slot, Keys: k.fingerprint, To: e}
+func (k *Key) newEntry(id entryID, read Read) *entry {
+	e := &entry{id: id, view: k.look(), sentAt: mono.Now(), refreshPoint: refreshPoint(), gate: read.Gate}
+	if read.Gate != nil {
+		e.parts = read.Gate.PartsOf(k.db, k.name)
+		e.view = k.lookAtParts(e.view, e.parts)
+	}
+	e.request = upstream.Request{Frame: bytes.Clone(read.Frame), Slot: k.slot, Keys: k.fingerprint, To: e, Gate: read.Gate}
 	return e
 }
 

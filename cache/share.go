@@ -29,10 +29,10 @@ func (k *Key) line(read Read) *upstream.Line[upstream.Receiver] {
 		return line
 	}
 	id := lineID{read.Session.Pool(), string(read.Frame)}
-	frame := []byte(id.frame)
+	frame, gate := []byte(id.frame), read.Gate
 	line = upstream.NewLine(func(batch upstream.Batch[upstream.Receiver]) {
 		k.cache.fetches.Add(1)
-		batch.Send(id.pool, &upstream.Request{Frame: frame, Slot: k.slot, Keys: k.fingerprint, To: upstream.ReceiverFunc(func(reply upstream.Reply) {
+		batch.Send(id.pool, &upstream.Request{Frame: frame, Slot: k.slot, Keys: k.fingerprint, Gate: gate, To: upstream.ReceiverFunc(func(reply upstream.Reply) {
 			if idle := line.Done(); idle {
 				k.forgetLine(id) // one that a client has just picked up still works
 			}

@@ -80,7 +80,7 @@ func (b Buffer) JournalDir() (dir string, ok bool) {
 	return b.Journal, b.Journal != "" && b.Journal != "none"
 }
 
-// Salt is for salted counters.
+// Salt is for salted counters and split collections alike.
 type Salt struct {
 	RatePerPart  int
 	MaxWidth     int
@@ -177,8 +177,10 @@ func (c *Config) check() error {
 			problems = append(problems, fmt.Errorf("%s: deferring increments needs --journal or buffer.journal: a directory, "+
 				"or none to accept that a crash loses up to buffer.interval of them", r.origin))
 		}
-		if r.policy.Salt > c.Salt.MaxWidth {
-			problems = append(problems, fmt.Errorf("%s: salt: %d is above salt.max_width, which is %d", r.origin, r.policy.Salt, c.Salt.MaxWidth))
+		for i, width := range []int{r.policy.Salt, r.policy.Split} {
+			if width > c.Salt.MaxWidth {
+				problems = append(problems, fmt.Errorf("%s: %s: %d is above salt.max_width, which is %d", r.origin, []string{"salt", "split"}[i], width, c.Salt.MaxWidth))
+			}
 		}
 	}
 	problems = append(problems, c.checkTLS()...)

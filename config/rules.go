@@ -28,18 +28,18 @@ const (
 	IncrementsDirect
 )
 
-// SaltAuto is the Salt of a key whose width follows its rate.
+// SaltAuto is the Salt or Split of a key whose width follows its rate.
 const SaltAuto = -1
 
 // Policy is what the rules say of one key.
 type Policy struct {
-	Observe    bool
-	Threshold  int
-	Pin        bool
-	Reads      Reads
-	MaxStale   time.Duration
-	Increments Increments
-	Salt       int // 0 for off, SaltAuto, or a width
+	Observe     bool
+	Threshold   int
+	Pin         bool
+	Reads       Reads
+	MaxStale    time.Duration
+	Increments  Increments
+	Salt, Split int // 0 for off, SaltAuto, or a width
 
 	redact bool
 }
@@ -121,6 +121,11 @@ func (c *Config) LowestThreshold() int {
 // or nil if no rule pins any.
 func (c *Config) Pinned() func(key []byte) bool {
 	return c.quickTest("pin", func(p Policy) bool { return p.Pin })
+}
+
+// Splittable is Pinned for the keys that a rule lets be split.
+func (c *Config) Splittable() func(key []byte) bool {
+	return c.quickTest("split", func(p Policy) bool { return p.Split != 0 })
 }
 
 // quickTest returns a test of one field that no other conflicts with, or nil if no key passes.

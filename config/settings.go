@@ -74,6 +74,7 @@ func (p *Policy) settings() settings {
 		{"max_stale", duration(&p.MaxStale, 0)},
 		{"increments", choice(&p.Increments, "merged", "deferred", "direct")},
 		{"salt", width(&p.Salt)},
+		{"split", width(&p.Split)},
 		{"redact", boolean(&p.redact)},
 	}
 }

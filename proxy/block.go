@@ -24,6 +24,10 @@ type blocked struct {
 func (c *client) block(spec *command.Spec, cmd resp.Command) {
 	c.barrier()
 	r := c.sample(spec, cmd)
+	if failure := c.makePlain(r); failure != nil {
+		c.answer(report.Local, failure)
+		return
+	}
 	call := c.newCall(r)
 	for _, key := range r.keys {
 		if err := c.follow(call, stateOf(key)); err != nil {

@@ -48,7 +48,9 @@ func (c *client) newCall(r *request) *call {
 		call.frame = append(call.frame, r.Frame...)
 	}
 	call.request.Frame, call.request.Writes = call.frame, r.spec.Kind.Writes()
-	call.noteKeys(r)
+	if call.noteKeys(r); r.gated {
+		call.request.Gate = c.proxy.splits
+	}
 	if r.spec.Kind.Reads() && len(r.names) == 1 {
 		call.key, call.db, call.name = r.keys[0], c.session.DB(), append(call.name, r.names[0]...)
 	}

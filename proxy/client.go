@@ -56,9 +56,10 @@ type client struct {
 	blocked       atomic.Pointer[blocked]
 	written       written
 
-	// Two kinds of command can take effect after a later one of the same session.
+	// Some commands can take effect after a later one of the same session.
 	// Each is set when one is sent, and cleared by a barrier.
 	sentToParts bool // a salted increment
+	sentToGate  bool // one on a key that may be split
 	mayReread   bool // an MGET that is partly cached
 	queuedHot   bool // a command on a hot key may not have left the session
 	debts       debts
@@ -212,7 +213,7 @@ func (c *client) barrier() {
 	c.session.Release()
 	c.commit()
 	c.outbox.awaitEmpty()
-	c.sentToParts, c.mayReread = false, false
+	c.sentToParts, c.sentToGate, c.mayReread = false, false, false
 }
 
 // answer replies to the current command without Redis.

@@ -41,7 +41,7 @@ type heatsink struct {
 	logged bytes.Buffer
 }
 
-func startHeatsink(t *testing.T, url, yaml string) *heatsink {
+func settingsFor(t *testing.T, url, yaml string) *config.Config {
 	t.Helper()
 	if !strings.Contains(yaml, "listen:") {
 		yaml += "\nlisten: 127.0.0.1:0"
@@ -50,8 +50,14 @@ func startHeatsink(t *testing.T, url, yaml string) *heatsink {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return settings
+}
+
+func startHeatsink(t *testing.T, url, yaml string) *heatsink {
+	t.Helper()
 	h := &heatsink{t: t}
-	if h.Sidecar, err = sidecar.Start(settings, slog.New(slog.NewTextHandler(h, nil))); err != nil {
+	var err error
+	if h.Sidecar, err = sidecar.Start(settingsFor(t, url, yaml), slog.New(slog.NewTextHandler(h, nil))); err != nil {
 		t.Fatal(err)
 	}
 	h.stop = sync.OnceValue(h.Stop)
@@ -80,6 +86,13 @@ func (h *heatsink) log() string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.logged.String()
+}
+
+func (h *heatsink) reload(url, yaml string) {
+	h.t.Helper()
+	if _, err := h.Proxy.Reload(settingsFor(h.t, url, yaml)); err != nil {
+		h.t.Fatal(err)
+	}
 }
 
 func (h *heatsink) dial() *redistest.Conn { return redistest.Dial(h.t, h.Addr) }

@@ -3,7 +3,7 @@
 //	client ─ parse ─ look up ─ sample ─┬─ cold ────────────────────────┬─ shard
 //	                                   ├─ hot read ─ cache ─ one fetch ┤
 //	                                   ├─ hot increment ─ merge/defer ─┤
-//	                                   └─ salted ─ part ───────────────┘
+//	                                   └─ salted, split ─ part/gather ─┘
 //
 // Start at (*client).route.
 package proxy
@@ -29,6 +29,7 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/sock"
+	"github.com/heatsink/heatsink/internal/split"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
@@ -49,6 +50,7 @@ type Proxy struct {
 	detector *hotkey.Detector[hotState]
 	cache    *cache.Cache
 	ledger   *ledger.Ledger
+	splits   *split.Keys
 	journal  atomic.Pointer[journal.Journal]
 	replay   buffer.Replay
 	warnings warnings
@@ -96,6 +98,7 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 	p.useJournal(disk)
 	p.budget.limit.Store(int64(settings.Limits.ClientMemory))
 	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: (*hotState).release})
+	p.splits = split.New(redis, settings, log, p.isHot)
 	p.draining, p.drain = context.WithCancel(context.Background())
 
 	stop := make(chan struct{})
@@ -221,6 +224,7 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { p.eachClient((*client).abandon) })()
 	p.serving.Wait()
 
+	p.splits.Close()
 	err := p.ledger.Close()
 	if disk := p.journal.Load(); disk != nil {
 		if failure := disk.Close(); failure != nil && err != nil { // otherwise it has nothing to keep

@@ -23,6 +23,9 @@ func (c *client) readHot(r *request) bool {
 		return true
 	}
 	read := c.cacheRead(r.Frame)
+	if r.gated {
+		read.Gate = c.proxy.splits
+	}
 	if reply := state.cache.Get(read); reply != nil {
 		c.proxy.detector.ObserveReply(r.keys[0], c.session.DB(), r.names[0], len(reply))
 		c.answer(report.Cached, reply)

@@ -29,6 +29,7 @@ func (p *Proxy) Reload(settings *config.Config) (ignored []string, err error) {
 	}
 	p.useJournal(disk)
 	p.ledger.Configure(settings)
+	p.splits.Configure(settings)
 	p.cache.Configure(settings.Cache)
 	p.budget.limit.Store(int64(settings.Limits.ClientMemory))
 	p.detector.Configure(settings) // last: it waits for any state that is being made

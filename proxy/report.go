@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"math"
 	"sync/atomic"
 	"time"
@@ -10,13 +11,14 @@ import (
 	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/slot"
+	"github.com/heatsink/heatsink/internal/split"
 )
 
 // Stats returns a snapshot of the proxy's counts.
 func (p *Proxy) Stats() report.Stats {
 	stats := report.Stats{
 		Ready: p.draining.Err() == nil, Observing: p.settings().Observing(), ClientMemory: int(p.budget.used.Load()),
-		Cache: p.cache.Stats(), Counters: p.ledger.Stats(), Journal: p.journalState(),
+		Cache: p.cache.Stats(), Counters: p.ledger.Stats(), Splits: p.splits.Stats(), Journal: p.journalState(),
 		Shards: p.redis.Stats(), ConnectionFailures: p.redis.ConnectionFailures(),
 	}
 	for limit := range p.dropped {
@@ -66,7 +68,7 @@ func (p *Proxy) HotKeys(n int) []report.HotKey {
 			Actions: []string{}, Width: 1, Withheld: []report.Withheld{}, Heat: rate.Heat,
 		}
 		if rate.Hot && rate.State != nil {
-			rate.State.describe(&key, p.ticks.Load())
+			rate.State.describe(&key, p.splits.Status(rate.DB, rate.Name), p.ticks.Load())
 		}
 		keys = append(keys, key)
 	}
@@ -119,7 +121,7 @@ func (u *usage) latest(kind use, tick int64) *command.Spec {
 	return u[kind].spec.Load()
 }
 
-func (s *hotState) describe(key *report.HotKey, tick int64) {
+func (s *hotState) describe(key *report.HotKey, parts split.Status, tick int64) {
 	add := func(action report.Route, withheldBecause string) {
 		if withheldBecause == "" {
 			key.Actions = append(key.Actions, action.String())
@@ -133,20 +135,32 @@ func (s *hotState) describe(key *report.HotKey, tick int64) {
 		add(report.Cached, "the reply to "+spec.Title()+" depends on more than this key's value")
 	}
 	forReads := len(key.Actions)
-	if s.usage.latest(increment, tick) != nil {
+	counted := s.usage.latest(increment, tick)
+	splittable := parts.Width > 0 || s.policy.Split != 0 && (counted == nil || counted.Collection != nil)
+	switch spec := s.usage.latest(otherWrite, tick); {
+	case parts.Width > 0:
+		key.Actions, key.Width, key.MovingTo = append(key.Actions, splitAction), parts.Width, parts.MovingTo
+	case splittable:
+		key.Withheld = append(key.Withheld, report.Withheld{Action: splitAction, Because: cmp.Or(parts.Withheld, "its load is being measured")})
+	case counted != nil:
 		s.describeIncrements(add)
-	} else if spec := s.usage.latest(otherWrite, tick); spec != nil {
+	case spec != nil && spec.Collection != nil && spec.Collection.Way == command.ByMember:
+		key.Withheld = append(key.Withheld, report.Withheld{Action: splitAction, Because: "no rule says split, so each " + spec.Title() + " goes to one shard"})
+	case spec != nil:
 		add(report.Merged, spec.Title()+" isn't an increment, so each one has to reach Redis")
 	}
-	if key.Handled = forReads > 0; key.WritesPerSecond > key.ReadsPerSecond {
+	if key.Handled = forReads > 0 || parts.Width > 0; key.WritesPerSecond > key.ReadsPerSecond {
 		key.Handled = len(key.Actions) > forReads
 	}
-	if s.salt != nil {
+	if s.salt != nil && parts.Width == 0 {
 		key.Width = max(s.salt.Width(), 1)
 	}
 }
 
-const observing = "the mode is observe"
+const (
+	observing   = "the mode is observe"
+	splitAction = "split"
+)
 
 func (s *hotState) describeReads(add func(report.Route, string)) {
 	switch {

@@ -15,12 +15,13 @@ type request struct {
 	spec  *command.Spec
 	names [][]byte
 	keys  []*hotKey // for each name; nil if the detector isn't counting it
+	gated bool      // its key may be split, and it works on one that is
 }
 
 // sample finds a command's keys, and shows them to the detector.
 func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
 	r := &c.current
-	r.Command, r.spec = cmd, spec
+	r.Command, r.spec, r.gated = cmd, spec, false
 	r.names, r.keys = spec.Keys(r.names[:0], cmd.Args), r.keys[:0]
 	for _, name := range r.names {
 		key := c.proxy.detector.Observe(c.session.DB(), name, spec.Kind.Writes(), len(cmd.Frame)/len(r.names))

@@ -30,7 +30,7 @@ func (c *client) route(cmd resp.Command) {
 		c.queue(spec, cmd)
 	case spec.Kind.AboutConnection():
 		c.aboutConnection(spec, cmd)
-	case spec.Spread != command.OneShard && c.proxy.redis.Cluster() && c.spread(spec, cmd):
+	case spec.Spread != command.OneShard && (c.proxy.redis.Cluster() || c.splitsByKey(spec, cmd.Args)) && c.spread(spec, cmd):
 	default:
 		c.dispatch(spec, cmd)
 	}
@@ -39,11 +39,14 @@ func (c *client) route(cmd resp.Command) {
 // dispatch routes a command that one shard can answer on any connection.
 func (c *client) dispatch(spec *command.Spec, cmd resp.Command) {
 	r := c.sample(spec, cmd)
-	switch {
+	switch failure := c.meetSplits(r); {
+	case failure != nil:
+		c.answer(report.Local, failure)
+		return
 	case len(cmd.Frame) > maxSharedFrame || c.holdsState():
 	case r.cacheable() && c.readHot(r),
 		spec.Kind == command.MultiGet && c.readSomeHot(r),
-		spec.Kind == command.Increment && c.incrementHot(r):
+		spec.Kind == command.Increment && !r.gated && c.incrementHot(r):
 		return
 	}
 	c.forward(r)

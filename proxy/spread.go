@@ -106,7 +106,10 @@ func (c *client) scatter(spec *command.Spec, cmd resp.Command) bool {
 	g, partOf := &gather{spread: spec.Spread, order: make([]int, 0, keys)}, make(map[int]int, keys)
 	parts := make([][][]byte, 0, keys) // each without the command's name
 	for item := range slices.Chunk(cmd.Args[1:], step) {
-		keySlot := slot.Of(item[0])
+		keySlot := c.proxy.redis.SlotOf(item[0])
+		if spec.Spread == command.ByKeySum && c.maySplit(item[0]) {
+			keySlot = slot.Count + len(parts) // it goes alone
+		}
 		i, known := partOf[keySlot]
 		if known {
 			parts[i] = append(parts[i], item...)

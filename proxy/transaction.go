@@ -230,6 +230,11 @@ func (c *client) exec(spec *command.Spec, cmd resp.Command) {
 		return
 	}
 
+	if failure := c.makeQueuedPlain(t); failure != nil {
+		c.endTransaction()
+		c.answer(report.Local, failure)
+		return
+	}
 	call := c.callFor(t.slot)
 	if err := c.prepareTransaction(call, t); err != nil {
 		c.endTransaction()

@@ -39,6 +39,10 @@ func (w *watch) within(keySlot int) bool {
 
 func (c *client) startWatching(spec *command.Spec, cmd resp.Command) {
 	r := c.sample(spec, cmd)
+	if failure := c.makePlain(r); failure != nil {
+		c.reject(failure)
+		return
+	}
 	call := c.prepared(r)
 	if call == nil {
 		return

@@ -88,7 +88,7 @@ func TestUnsaltRecoversWhatADeadSidecarLeft(t *testing.T) {
 	if unsalt("would unsalt a (database 0, parts: 2, orphans: 0)\n", "--dry-run", "a"); redis.Do("DEBUG", "DIGEST") != before {
 		t.Error("a dry run changed Redis")
 	}
-	unsalt("unsalted b,c (database 0, parts: 2, orphans: 0)\nplain isn't salted\n", "b,c", "plain")
+	unsalt("unsalted b,c (database 0, parts: 2, orphans: 0)\nplain isn't salted or split\n", "b,c", "plain")
 	unsalt("unsalted a (database 0, parts: 2, orphans: 0)\nunsalted gone (database 0, parts: 0, orphans: 1)\n", "--all")
 	if keys := slices.Sorted(slices.Values(redis.Keys())); !slices.Equal(keys, []string{"a", "b,c"}) {
 		t.Errorf("Redis holds %q", keys)

@@ -7,13 +7,14 @@ import (
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/ledger"
 	"github.com/heatsink/heatsink/internal/salt"
+	"github.com/heatsink/heatsink/internal/split"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 type unsaltCommand struct {
 	Where  redisFlags `embed:""`
 	DryRun bool       `help:"Only list what would be unsalted."`
-	All    bool       `help:"Every salted key, and whatever a crash left behind."`
+	All    bool       `help:"Every salted or split key, and whatever a crash left behind."`
 	Keys   []string   `arg:"" optional:"" name:"key" sep:"none" help:"The keys to unsalt, in any database."`
 }
 
@@ -43,16 +44,27 @@ func (cmd *unsaltCommand) Run(c *console) error {
 		count++
 		fmt.Fprintf(c.out, "%s %s (database %d, parts: %d, orphans: %d)\n", verb, settings.ShowKey(found.Key), found.DB, found.Parts, found.Orphans)
 	}}
+	splits := split.New(redis, settings, c.log, nil)
+	defer splits.Close()
+	releaser := split.Releaser{Keys: splits, DryRun: cmd.DryRun, Report: func(found split.Released) {
+		count++
+		fmt.Fprintf(c.out, "%s %s (database %d, members: %d, parts: %d, orphans: %d)\n", verb, settings.ShowKey(found.Key), found.DB, found.Members, found.Parts, found.Orphans)
+		if found.Lost > 0 {
+			c.log.Warn("Redis had lost some of the key's parts, with their members", "key", settings.ShowKey(found.Key), "lost", found.Lost)
+		}
+	}, Progress: func(found split.Released, copied uint64) {
+		c.log.Info("releasing", "key", settings.ShowKey(found.Key), "copied", copied, "members", found.Members)
+	}}
 	if cmd.All {
-		if err = unsalter.All(c.ctx); err == nil && count == 0 {
-			fmt.Fprintf(c.out, "no key is salted under the prefix %q\n", settings.Redis.KeyPrefix)
+		if err = errors.Join(unsalter.All(c.ctx), releaser.All(c.ctx)); err == nil && count == 0 {
+			fmt.Fprintf(c.out, "no key is salted or split under the prefix %q\n", settings.Redis.KeyPrefix)
 		}
 	}
 	for _, key := range cmd.Keys {
 		before := count
-		failure := unsalter.Key(c.ctx, key)
+		failure := errors.Join(unsalter.Key(c.ctx, key), releaser.Key(c.ctx, key))
 		if err = errors.Join(err, failure); failure == nil && count == before {
-			fmt.Fprintf(c.out, "%s isn't salted\n", settings.ShowKey(key))
+			fmt.Fprintf(c.out, "%s isn't salted or split\n", settings.ShowKey(key))
 		}
 	}
 	return err

@@ -115,6 +115,8 @@ type Spec struct {
 
 	// Lua is set if it runs a script that its first argument gives or names.
 	Lua bool
+	// Collection is nil unless the command works on a split key.
+	Collection *Collection
 
 	listed      bool // in the table
 	movable     bool // only Redis can find its keys

@@ -139,6 +139,11 @@ func buildTable() map[string]*Spec {
 			}
 		}
 	}
+	for names, collection := range collections {
+		for name := range strings.FieldsSeq(names) {
+			specs[name].Collection = &collection
+		}
+	}
 	for name, spec := range specs {
 		if parentName, child, ok := strings.Cut(name, "|"); ok {
 			parent := specs[parentName]

@@ -45,6 +45,7 @@ type Stats struct {
 	HotKeys               int
 	Cache                 Cache
 	Counters              Counters
+	Splits                Splits
 	Journal               Journal
 	Shards                []Shard
 	ConnectionFailures    uint64
@@ -95,6 +96,16 @@ type Counters struct {
 	SaltedTogether uint64
 }
 
+// Splits is the split collections that this process knows of.
+type Splits struct {
+	Keys, Parts, Moving int
+	// Commands is those of clients that were run on parts.
+	Commands uint64
+	// Moves is those that this process has finished, Withdrawn those that it has undone, and
+	// Copied the members that its own have copied.
+	Moves, Withdrawn, Copied uint64
+}
+
 // Shard is the traffic to one primary.
 type Shard struct {
 	Addr string
@@ -107,17 +118,19 @@ type Shard struct {
 
 // HotKey is an entry of /api/v1/hotkeys.
 type HotKey struct {
-	Key             string     `json:"key"`
-	DB              int        `json:"db"`
-	Slot            int        `json:"slot"`
-	Shard           string     `json:"shard"`
-	Hot             bool       `json:"hot"`
-	ReadsPerSecond  float64    `json:"reads_per_second"`
-	WritesPerSecond float64    `json:"writes_per_second"`
-	BytesPerSecond  float64    `json:"bytes_per_second"`
-	Actions         []string   `json:"actions"`
-	Width           int        `json:"width"`
-	Withheld        []Withheld `json:"withheld"`
+	Key             string   `json:"key"`
+	DB              int      `json:"db"`
+	Slot            int      `json:"slot"`
+	Shard           string   `json:"shard"`
+	Hot             bool     `json:"hot"`
+	ReadsPerSecond  float64  `json:"reads_per_second"`
+	WritesPerSecond float64  `json:"writes_per_second"`
+	BytesPerSecond  float64  `json:"bytes_per_second"`
+	Actions         []string `json:"actions"`
+	Width           int      `json:"width"`
+	// MovingTo is the width that a split key is changing to.
+	MovingTo int        `json:"moving_to,omitempty"`
+	Withheld []Withheld `json:"withheld"`
 	// Handled says that an action covers the key's reads or its writes, whichever are more.
 	Handled bool `json:"handled"`
 	// Heat ranks keys, by requests or by bytes.

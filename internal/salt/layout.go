@@ -23,7 +23,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,7 +34,6 @@ import (
 	"github.com/heatsink/heatsink/internal/ledger"
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/slot"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 var (
@@ -232,28 +230,13 @@ func (l *layout) widen(ctx context.Context, width int) error {
 	return errors.Join(refusal, l.look(ctx))
 }
 
-// placeParts picks a slot for each part that is lacking, on the shards that have
-// fewest. The counter's own shard comes last, being the one to relieve.
-func (l *layout) placeParts(width int) (slots []int) {
-	cluster := l.book.Ledger.Redis
-	load := map[*upstream.Shard]int{cluster.Owner(l.book.Slot): 1}
+// placeParts picks a slot for each part that is lacking.
+func (l *layout) placeParts(width int) []int {
+	var taken []int
 	for _, p := range l.listed() {
-		load[cluster.Owner(p.slot)] += 2
+		taken = append(taken, p.slot)
 	}
-	for range width - len(l.listed()) {
-		best, start := slot.None, rand.N(slot.Count)
-		for i := range slot.Count {
-			s := (start + i) % slot.Count
-			if shard := cluster.Owner(s); shard.Reachable() && (best == slot.None || load[shard] < load[cluster.Owner(best)]) {
-				best = s
-			}
-		}
-		if best != slot.None {
-			load[cluster.Owner(best)] += 2
-			slots = append(slots, best)
-		}
-	}
-	return slots
+	return l.book.Ledger.Redis.Scatter(width-len(taken), l.book.Slot, taken)
 }
 
 // retire makes the counter a plain key again, and keeps it so for hold.

@@ -51,7 +51,7 @@ type conn struct {
 	reading         sync.Mutex
 	scanner         resp.Scanner
 	taken           queue // older than any in waiting
-	flushes         []Flusher
+	answers         Answers
 	scriptsAnswered int
 	stopwatch       stopwatch
 	// The replies so far to a request of several commands, where pushes can come between.
@@ -298,7 +298,7 @@ func (c *conn) deliver(frame []byte) {
 	if c.time(r); r.Script {
 		c.scriptsAnswered++
 	}
-	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, Shard: c.link.shard, flushes: &c.flushes})
+	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, Shard: c.link.shard, flushes: &c.answers.flushes})
 }
 
 func (c *conn) noteAilment(reply []byte) {
@@ -316,11 +316,7 @@ func (c *conn) flush() {
 	c.noteTaken()
 	c.noteProgress()
 	c.mu.Unlock()
-	for _, f := range c.flushes {
-		f.Flush()
-	}
-	clear(c.flushes)
-	c.flushes = c.flushes[:0]
+	c.answers.Flush()
 }
 
 // checkDeadline runs when the oldest request may be overdue, so that requests

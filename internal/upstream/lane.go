@@ -45,25 +45,18 @@ type mix struct {
 	writes  bool
 }
 
-func originBits(r *Request) uint64 {
-	if r.origin == 0 {
-		return ^uint64(0)
-	}
-	return 1 << (r.origin % 64)
-}
-
 func (m mix) with(r *Request) mix {
 	if m.origins == 0 {
 		m.keys = r.Keys
 	} else if m.keys != r.Keys {
 		m.keys = 0
 	}
-	return mix{m.origins | originBits(r), m.keys, m.writes || r.Writes}
+	return mix{m.origins | r.Clients(), m.keys, m.writes || r.Writes}
 }
 
 // conflicts reports whether r could overtake one of the requests, and that could matter.
 func (m mix) conflicts(r *Request) bool {
-	return m.origins&originBits(r) != 0 && (m.writes || r.Writes) && (m.keys == 0 || m.keys != r.Keys)
+	return m.origins&r.Clients() != 0 && (m.writes || r.Writes) && (m.keys == 0 || m.keys != r.Keys)
 }
 
 func (t *router) launch(l *lane, r *Request) {

@@ -3,6 +3,7 @@ package upstream
 import (
 	"errors"
 	"iter"
+	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -94,6 +95,29 @@ func (r *Redis) SlotsOf(shard *Shard) iter.Seq[int] {
 			}
 		}
 	}
+}
+
+// Scatter picks n more slots for a key's parts, on the reachable shards that have fewest.
+// The key's own shard comes last, being the one to relieve.
+func (r *Redis) Scatter(n, home int, taken []int) (slots []int) {
+	load := map[*Shard]int{r.Owner(home): 1}
+	for _, s := range taken {
+		load[r.Owner(s)] += 2
+	}
+	for range n {
+		best, start := slot.None, rand.N(slot.Count)
+		for i := range slot.Count {
+			s := (start + i) % slot.Count
+			if shard := r.Owner(s); shard.Reachable() && (best == slot.None || load[shard] < load[r.Owner(best)]) {
+				best = s
+			}
+		}
+		if best != slot.None {
+			load[r.Owner(best)] += 2
+			slots = append(slots, best)
+		}
+	}
+	return slots
 }
 
 // Err says why no request can be routed yet, or returns nil.

@@ -47,12 +47,17 @@ func (r *Redis) newPool(identity Identity, private bool) *Pool {
 func (p *Pool) Send(r *Request) { p.send(queueOf(r)) }
 
 func (p *Pool) send(requests queue) {
-	deadline := mono.Now().Add(p.redis.timeout)
+	deadline, gated := mono.Now().Add(p.redis.timeout), false
 	for r := requests.head; r != nil; r = r.next {
 		r.redirects, r.router, r.doubt, r.unbundled = 0, nil, nil, false
 		r.setDeadline(deadline)
+		gated = gated || r.Gate != nil
+	}
+	if gated {
+		requests = p.admitted(requests)
 	}
 	switch layout := p.redis.layout.Load(); {
+	case requests.head == nil:
 	case layout.unknown != nil:
 		layout.shards[0].commands.Add(uint64(requests.len))
 		layout.shards[0].refuse(&requests, layout.unknown)
@@ -62,6 +67,19 @@ func (p *Pool) send(requests queue) {
 		p.router.send(requests)
 	}
 }
+
+func (p *Pool) admitted(requests queue) (admitted queue) {
+	for r := requests.pop(); r != nil; r = requests.pop() {
+		gate := r.Gate
+		if r.Gate = nil; gate == nil || gate.Admit(p, r) {
+			admitted.push(r)
+		}
+	}
+	return admitted
+}
+
+// Identity changes only for a private pool, and while nothing is unanswered.
+func (p *Pool) Identity() Identity { return p.identity }
 
 // Do sends one command, once, and waits for its reply.
 func (p *Pool) Do(keySlot int, args ...string) Reply {

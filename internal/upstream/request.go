@@ -25,6 +25,8 @@ type Request struct {
 	// Blocks exempts the request from redis.timeout. It needs a private pool.
 	Blocks bool
 	To     Receiver
+	// Gate, if set, sees the request once, when its turn comes to be sent.
+	Gate Gate
 
 	origin    uint64 // the Session that sent it, or 0 if it speaks for several
 	deadline  mono.Time
@@ -34,6 +36,21 @@ type Request struct {
 	abandoned bool    // it only keeps the place of a reply that nobody waits for
 	router    *router // sees the reply first, on a Cluster
 	next      *Request
+}
+
+// Gate stands between some requests and Redis.
+type Gate interface {
+	// Admit either lets a request go, perhaps changed, or takes it over. It mustn't block.
+	Admit(pool *Pool, r *Request) (pass bool)
+}
+
+// Clients has a bit for each client that the request may speak for. Two requests with none
+// in common needn't be kept in order.
+func (r *Request) Clients() uint64 {
+	if r.origin == 0 {
+		return ^uint64(0)
+	}
+	return 1 << (r.origin % 64)
 }
 
 // Fingerprint adds a key to the fingerprint of those before it, which is 0 at first.
@@ -87,6 +104,23 @@ func (r Reply) FlushSoon(f Flusher) {
 		return
 	}
 	*r.flushes = append(*r.flushes, f)
+}
+
+// Answers hands out replies that heatsink has put together, as a connection does its own.
+type Answers struct{ flushes []Flusher }
+
+// Give hands out one, which may wait for Flush.
+func (a *Answers) Give(to Receiver, frame []byte) {
+	to.Receive(Reply{Frame: frame, flushes: &a.flushes})
+}
+
+// Flush lets go of those given so far.
+func (a *Answers) Flush() {
+	for _, f := range a.flushes {
+		f.Flush()
+	}
+	clear(a.flushes)
+	a.flushes = a.flushes[:0]
 }
 
 func (r *Request) setDeadline(deadline mono.Time) {

@@ -1,0 +1,306 @@
+package split
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/resp"
+)
+
+const (
+	// batchSize is about how many members leave a part at once: under a millisecond of its shard's time.
+	batchSize = 256
+	// maxCatchUp bounds the batches of written members, beyond a few for each of the scan's.
+	maxCatchUp = 256
+)
+
+var errOutrun = errors.New("members are written faster than they can be copied")
+
+// moves counts what a process's moves have done.
+type moves struct{ done, withdrawn, members atomic.Uint64 }
+
+// adopt splits a plain key into one part, in its own slot, so nothing is copied.
+func (s *store) adopt(seen sighting) (sighting, error) {
+	seen.layout = layout{Format: format, ID: s.newID(), Type: seen.kind, Parts: group{s.newID(), []int{s.slot}}}
+	seen.marker = seen.layout.marker()
+	first := s.partsOf(seen.Parts)[0]
+	_, err := s.step(s.slot, adoptLua, []string{s.key, s.name(s.slot, "hold"), first.guard, first.open}, seen.kind, seen.marker, guardText(open, 0))
+	return seen, err
+}
+
+// move takes a settled key's members to new parts in the given slots.
+//
+//  1. Claim the move in the layout, and make the new parts' guards.
+//  2. Have the old parts record which members are written.
+//  3. Copy every member, and then those that were written, until few remain.
+//  4. Freeze the old parts, so that writers wait, and copy the rest.
+//  5. Switch the layout, and settle.
+//
+// Nobody uses the new parts before the switch, and only this mover can make it. So to
+// undo a move at any point, it is enough to withdraw its claim and settle.
+func (s *store) move(ctx context.Context, seen sighting, slots []int) error {
+	to := group{s.newID(), slots}
+	m := mover{store: s, from: s.partsOf(seen.Parts), to: s.partsOf(to)}
+	err := m.claim(seen, to)
+	if err == nil {
+		err = m.run(ctx)
+	}
+	if err == nil {
+		s.moves.done.Add(1)
+		return s.settle(m.seen)
+	}
+	return cmp.Or(s.giveUp(to), err)
+}
+
+// giveUp follows a failure, which may have been no more than a lost reply to the switch.
+func (s *store) giveUp(mine group) error {
+	seen, err := s.look()
+	switch {
+	case err != nil:
+		return err
+	case seen.Next != nil && seen.Next.ID == mine.ID:
+		return s.withdraw(seen)
+	case seen.Parts.ID == mine.ID:
+		return nil
+	}
+	return s.drop(mine) // whoever withdrew it may have been here before its guards were
+}
+
+// withdraw undoes the move that seen shows, if it shows one, and settles.
+func (s *store) withdraw(seen sighting) (err error) {
+	if next := seen.layout; next.Next != nil {
+		next.Claim, next.Next, next.Stale = next.Claim+1, nil, next.Next
+		if seen, err = s.swap(seen, next); err != nil {
+			return err
+		}
+		s.moves.withdrawn.Add(1)
+	}
+	return s.settle(seen)
+}
+
+// settle opens the parts under the latest claim, which ends all earlier ones, and deletes
+// what the last move left. Anyone may do it, any number of times.
+func (s *store) settle(seen sighting) error {
+	err := s.eachPart(seen.Parts, func(p part) error {
+		_, err := s.eval(p.slot, turnLua, p.keys(), open, string(digits(seen.Claim)))
+		return err
+	})
+	if err != nil || seen.Stale == nil {
+		return err
+	}
+	if err := s.drop(*seen.Stale); err != nil {
+		return err
+	}
+	next := seen.layout
+	next.Stale = nil
+	_, err = s.swap(seen, next)
+	return unlessOverruled(err)
+}
+
+func unlessOverruled(err error) error {
+	if errors.Is(err, errOverruled) {
+		return nil
+	}
+	return err
+}
+
+// release makes a key plain, and keeps it so for hold. It gives way to another release,
+// and to no other move.
+func (s *store) release(ctx context.Context, hold time.Duration) error {
+	home := []int{s.slot}
+	for ctx.Err() == nil {
+		if err := s.hold(hold); err != nil {
+			return err
+		}
+		seen, err := s.look()
+		switch {
+		case err != nil || !seen.split():
+			return err
+		case seen.Next != nil && len(seen.Next.Slots) <= 1 && !seen.lapsed():
+			err = s.pause(ctx, maxPause)
+		case !seen.settled():
+			err = s.withdraw(seen)
+		case !slices.Equal(seen.Parts.Slots, home):
+			err = s.move(ctx, seen, home)
+		default:
+			_, err = s.step(s.slot, restoreLua, append(s.partsOf(seen.Parts)[0].keys(), s.key), seen.marker)
+		}
+		if unlessOverruled(err) != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// mover is one move.
+type mover struct {
+	*store
+	from, to  []part
+	seen      sighting // as this mover last left the layout
+	renewedAt mono.Time
+}
+
+func (m *mover) claim(seen sighting, to group) (err error) {
+	next := seen.layout
+	next.Claim, next.Next = next.Claim+1, &to
+	m.renewedAt = m.now()
+	m.seen, err = m.swap(seen, next)
+	return err
+}
+
+func (m *mover) run(ctx context.Context) error {
+	err := m.each(len(m.to), func(i int) error {
+		_, err := m.do(m.to[i].slot, "SET", m.to[i].guard, guardText(open, m.seen.Claim))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := m.turn(recording); err != nil {
+		return err
+	}
+	batches, err := m.backfill(ctx)
+	if err != nil {
+		return err
+	}
+	if err := m.catchUp(ctx, recording, maxCatchUp+4*batches); err != nil {
+		return err
+	}
+	if err := m.turn(frozen); err != nil {
+		return err
+	}
+	if err := m.catchUp(ctx, frozen, maxCatchUp); err != nil {
+		return err
+	}
+	if err := m.compareSizes(); err != nil {
+		return err
+	}
+	next := m.seen.layout
+	next.Claim, next.Parts, next.Next, next.Stale = next.Claim+1, *next.Next, nil, new(next.Parts)
+	m.seen, err = m.swap(m.seen, next)
+	return err
+}
+
+func (m *mover) turn(state string) error {
+	return m.each(len(m.from), func(i int) error {
+		_, err := m.step(m.from[i].slot, turnLua, m.from[i].keys(), state, string(digits(m.seen.Claim)))
+		return err
+	})
+}
+
+func (m *mover) backfill(ctx context.Context) (batches int, err error) {
+	parts, cursors := m.from, slices.Repeat([]string{"0"}, len(m.from))
+	for ; len(parts) > 0; batches++ {
+		next, err := m.copyBatch(ctx, recording, parts, cursors)
+		if err != nil {
+			return 0, err
+		}
+		var unfinished []part
+		cursors = cursors[:0]
+		for i, cursor := range next {
+			if cursor != "0" {
+				unfinished, cursors = append(unfinished, parts[i]), append(cursors, cursor)
+			}
+		}
+		parts = unfinished
+	}
+	return batches, nil
+}
+
+// catchUp copies written members until one batch from each part has taken them all.
+func (m *mover) catchUp(ctx context.Context, state string, batches int) error {
+	for range batches {
+		remaining, err := m.copyBatch(ctx, state, m.from, make([]string, len(m.from)))
+		if err != nil || !slices.ContainsFunc(remaining, func(n string) bool { return n != "0" }) {
+			return err
+		}
+	}
+	return errOutrun
+}
+
+// copyBatch copies a batch from each of parts, and returns what take.lua says comes next.
+func (m *mover) copyBatch(ctx context.Context, state string, parts []part, cursors []string) (next []string, err error) {
+	if err := cmp.Or(ctx.Err(), m.renew()); err != nil {
+		return nil, err
+	}
+	taken := make([][][]byte, len(parts))
+	err = m.each(len(parts), func(i int) error {
+		p := parts[i]
+		data := map[string]string{recording: p.recording, frozen: p.frozen}[state]
+		reply, err := m.step(p.slot, takeLua, []string{p.guard, data, p.written}, guardText(state, m.seen.Claim), m.seen.Type, strconv.Itoa(batchSize), cursors[i])
+		taken[i] = elements(reply)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	added, removed := make([][]string, len(m.to)), make([][]string, len(m.to))
+	for _, batch := range taken {
+		next = append(next, string(resp.Text(batch[0])))
+		for pair := range slices.Chunk(batch[1:], 2) {
+			member, value := string(resp.Text(pair[0])), string(resp.Text(pair[1]))
+			switch i := partOf([]byte(member), len(m.to)); {
+			case resp.IsNull(pair[1]):
+				removed[i] = append(removed[i], member)
+			case m.seen.Type == command.Set:
+				added[i] = append(added[i], member)
+			case m.seen.Type == command.Hash:
+				added[i] = append(added[i], member, value)
+			default:
+				added[i] = append(added[i], value, member)
+			}
+		}
+		m.moves.members.Add(uint64(len(batch) / 2))
+	}
+	verbs := types[m.seen.Type]
+	return next, m.each(len(m.to), func(i int) error {
+		return cmp.Or(m.put(m.to[i], verbs.add, added[i]), m.put(m.to[i], verbs.remove, removed[i]))
+	})
+}
+
+func (m *mover) put(p part, verb string, args []string) (err error) {
+	if len(args) > 0 {
+		_, err = m.step(p.slot, putLua, []string{p.guard, p.open}, append([]string{guardText(open, m.seen.Claim), verb}, args...)...)
+	}
+	return err
+}
+
+func (m *mover) renew() (err error) {
+	if now := m.now(); now.Sub(m.renewedAt) > m.lease/4 {
+		m.renewedAt = now
+		m.seen, err = m.swap(m.seen, m.seen.layout)
+	}
+	return err
+}
+
+// compareSizes catches a scan that missed members, as one does if its key changes servers.
+func (m *mover) compareSizes() error {
+	var difference atomic.Int64
+	err := m.each(len(m.from)+len(m.to), func(i int) error {
+		if i < len(m.from) {
+			reply, err := m.do(m.from[i].slot, types[m.seen.Type].size, m.from[i].frozen)
+			difference.Add(integer(reply))
+			return err
+		}
+		p := m.to[i-len(m.from)]
+		reply, err := m.do(p.slot, types[m.seen.Type].size, p.open)
+		difference.Add(-integer(reply))
+		return err
+	})
+	if err != nil || difference.Load() == 0 {
+		return err
+	}
+	// Or else the move was withdrawn, and what has just been counted means nothing.
+	if _, err := m.swap(m.seen, m.seen.layout); err != nil {
+		return err
+	}
+	return fmt.Errorf("the copy differs from the original by %d members", difference.Load())
+}

@@ -1,0 +1,175 @@
+package split
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/slot"
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+const (
+	// abandonAfter lets a sidecar that has deleted a marker delete its parts too.
+	abandonAfter = time.Second
+	// abandonedLife is how long someone has to rescue parts whose marker is gone.
+	abandonedLife = 24 * time.Hour
+)
+
+// describe runs TYPE, EXISTS or TTL. The marker gives the right reply, but for its own type
+// and an empty collection. Only a key with members is adopted, so looking first is safe.
+func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
+	o := ops[0]
+	v, seen, err := k.refresh()
+	if err != nil {
+		return ops, err
+	}
+	reply := o.pool.Run(o.request)
+	if resp.IsError(reply.Frame) {
+		o.to.Receive(reply)
+		return nil, nil
+	}
+	if string(reply.Frame) == "+string\r\n" {
+		reply.Frame = []byte("+" + seen.kind + "\r\n")
+	}
+	if v != nil {
+		_, size, err := v.sizes()
+		if err != nil {
+			return ops, k.recover(v, err)
+		}
+		if size == 0 {
+			reply.Frame = []byte(o.spec.Collection.Missing)
+		}
+	}
+	answers.Give(o.to, reply.Frame)
+	return nil, nil
+}
+
+// delete lets the client's own DEL remove the marker, so that Redis checks its rights, and
+// then deletes the parts. A hold and a claim keep there from being any that it doesn't know of.
+func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
+	o, s := ops[0], k.keys.store(k.keyID)
+	if err := s.hold(k.keys.redis.Timeout()); err != nil {
+		return ops, err
+	}
+	v, seen, err := k.refresh()
+	if err != nil {
+		return ops, err
+	}
+	if v == nil {
+		o.to.Receive(o.pool.Run(o.request))
+		return nil, nil
+	}
+	if err := mayUse(o.pool, k.name); err != nil {
+		return ops, err
+	}
+	if !seen.settled() {
+		return ops, unlessOverruled(s.withdraw(seen))
+	}
+	_, size, err := v.sizes()
+	empty := err == nil && size == 0 // a part that can't be read mustn't keep the rest
+	m := mover{store: s}
+	if err := m.claim(seen, group{ID: s.newID()}); err != nil {
+		return ops, unlessOverruled(err)
+	}
+	reply := o.pool.Run(o.request)
+	if resp.IsError(reply.Frame) {
+		_ = s.withdraw(m.seen) // or else it lapses
+		o.to.Receive(reply)
+		return nil, nil
+	}
+	if err := s.drop(seen.Parts); err != nil {
+		return ops, fmt.Errorf("the key is deleted, but not all of its parts: %w", err)
+	}
+	if k.see(s, sighting{}); empty {
+		reply.Frame = resp.AppendInt(nil, 0)
+	}
+	answers.Give(o.to, reply.Frame)
+	return nil, nil
+}
+
+// mayUse keeps a client that has no right to a key from disturbing its layout.
+func mayUse(pool *upstream.Pool, name string) error {
+	reply := pool.Run(&upstream.Request{Frame: resp.Frame("EXISTS", name), Slot: slot.Of([]byte(name))})
+	if resp.HasError(reply.Frame, "NOPERM No permissions to access", "NOPERM this user has no permissions to access", "NOAUTH", "WRONGPASS") {
+		return redisError(reply.Frame)
+	}
+	return nil
+}
+
+// heldUntil is a hold that this process has set, unless a flush has removed it since.
+type heldUntil = proof
+
+// MakePlain releases a key if it is split, and keeps it plain for long enough to send a
+// command. If that fails it returns the reply to give instead.
+func (ks *Keys) MakePlain(pool *upstream.Pool, db int, name string, beforeWaiting func()) (failure []byte) {
+	id, now := keyID{db, name}, ks.now()
+	if held, ok := ks.holds.Get(id); ok && now.at < held.at && held.rights == now.rights {
+		return nil
+	}
+	beforeWaiting()
+	s := ks.store(id)
+	seen, err := s.look()
+	if err == nil && seen.split() && db == pool.Identity().DB {
+		err = mayUse(pool, name)
+	}
+	if err == nil {
+		err = ks.release(id)
+	}
+	if err != nil {
+		return replyFor(err)
+	}
+	ks.holds.Add(id, heldUntil{now.at.Add(ks.rules.Load().Cache.MaxAge), now.rights})
+	return nil
+}
+
+// holdFor outlasts what MakePlain remembers, and then the command's way to Redis.
+func (ks *Keys) holdFor() time.Duration {
+	settings := ks.rules.Load()
+	return max(settings.Salt.Cooldown, settings.Cache.MaxAge+ks.redis.Timeout())
+}
+
+// release waits for redis.timeout at most. The release itself goes on.
+func (ks *Keys) release(id keyID) error {
+	done := make(chan error, 1)
+	ks.goroutines.Go(func() {
+		_, err, _ := ks.releases.Do(strconv.Itoa(id.db)+":"+id.name, func() (any, error) {
+			return nil, ks.store(id).release(ks.ctx, ks.holdFor())
+		})
+		done <- err
+	})
+	select {
+	case err := <-done:
+		if err != nil {
+			return fmt.Errorf("this command needs the split key in one piece, and releasing it failed: %w", err)
+		}
+		return nil
+	case <-time.After(ks.redis.Timeout()):
+		return errors.New("this command needs the split key in one piece, and it is still being released; try again")
+	}
+}
+
+// abandonSoon closes the parts of a layout that is gone, if whoever ended it hasn't.
+func (ks *Keys) abandonSoon(id keyID, old layout) {
+	ks.goroutines.Go(func() {
+		s := ks.store(id)
+		_ = s.pause(ks.ctx, abandonAfter) // or at once, if the process is stopping
+		if seen, err := s.look(); err != nil || seen.ID == old.ID {
+			return
+		}
+		var found atomic.Int64
+		for _, g := range old.groups() {
+			_ = s.eachPart(g, func(p part) error { // unsalt --all finds any that this misses
+				reply, err := s.eval(p.slot, abandonLua, p.keys(), milliseconds(abandonedLife))
+				found.Add(integer(reply))
+				return err
+			})
+		}
+		if found.Load() > 0 {
+			ks.about(id).Warn("a split key was deleted or replaced without its rule; its parts are kept for a day", "parts", found.Load(), "group", old.Parts.ID)
+		}
+	})
+}

@@ -39,7 +39,7 @@ func (t *traffic) note(way command.Way, hot bool) {
 type keeper struct {
 	*key
 	store  *store
-	known  layout    // as last seen
+	parts  group     // as last seen
 	usedAt mono.Time // by this process
 	fullAt mono.Time // when the rate last called for all of its width
 	restAt mono.Time // after a failed move, none is tried before this
@@ -92,14 +92,10 @@ func (kp *keeper) look() (sighting, error) {
 	}
 	kp.keys.mu.Lock()
 	defer kp.keys.mu.Unlock()
-	if kp.show(seen); kp.known.ID != seen.ID {
-		// The view's own layout is seen to by whoever replaces it.
-		if kp.known.ID != "" && (kp.view == nil || kp.view.ID != kp.known.ID || !kp.serving) {
-			kp.keys.abandonSoon(kp.keyID, kp.known)
-		}
-		kp.fullAt = seen.at
+	if kp.show(seen); kp.parts.ID != seen.Parts.ID { // each width gets its cooldown
+		kp.parts, kp.fullAt = seen.Parts, seen.at
 	}
-	if kp.known = seen.layout; !seen.split() && !kp.serving {
+	if !seen.split() && !kp.serving {
 		kp.view = nil
 	}
 	return seen, nil
@@ -122,8 +118,10 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 	switch {
 	case err != nil:
 		return "", unused, err
-	case !seen.split() && (!sent.hot || policy.Split == 0 || policy.Observe):
-		return "the mode is observe", !sent.hot || policy.Split == 0, nil
+	case !seen.split() && (!sent.hot || policy.Split == 0):
+		return "", true, nil
+	case !seen.split() && policy.Observe:
+		return "the mode is observe", false, nil
 	case seen.Next != nil && !seen.lapsed():
 		return "", false, nil
 	case !seen.settled():
@@ -257,7 +255,7 @@ func (kp *keeper) resize(ctx context.Context, seen sighting, width int) error {
 }
 
 func (kp *keeper) release(ctx context.Context, because string) error {
-	if mono.Now() < kp.restAt && !slices.Equal(kp.known.Parts.Slots, []int{kp.store.slot}) {
+	if mono.Now() < kp.restAt && !slices.Equal(kp.parts.Slots, []int{kp.store.slot}) {
 		return nil
 	}
 	err := kp.store.release(ctx, kp.keys.holdFor())

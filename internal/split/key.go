@@ -30,7 +30,8 @@ type key struct {
 	keyID
 
 	// Guarded by the lock of keys.
-	view           *view // nil unless it is known to be split
+	view           *view    // nil unless it is known to be split
+	latest         sighting // by the keeper, too
 	status         Status
 	passed         int
 	bounced, queue []*op
@@ -203,8 +204,15 @@ func (k *key) setStray(stray bool) {
 	k.stray = stray
 }
 
-// show notes a sighting for those who watch.
+// show notes a sighting for those who watch, and sees to the parts of a layout that has gone.
 func (k *key) show(seen sighting) {
+	if seen.at < k.latest.at {
+		return
+	}
+	if k.latest.split() && k.latest.ID != seen.ID {
+		k.keys.abandonSoon(k.keyID, k.latest.layout)
+	}
+	k.latest = seen
 	if k.status.Width, k.status.MovingTo = len(seen.Parts.Slots), 0; seen.Next != nil {
 		k.status.MovingTo = len(seen.Next.Slots)
 	}

@@ -123,7 +123,6 @@ func (v *view) apply(commands []*spread) error {
 			last := &(*theirs)[len(*theirs)-1]
 			last.items = append(last.items, item)
 		}
-		s.pending = s.pending[:0]
 	}
 	var used []int
 	for i := range shares {
@@ -137,6 +136,9 @@ func (v *view) apply(commands []*spread) error {
 		return nil
 	})
 
+	for _, s := range commands {
+		s.pending = s.pending[:0]
+	}
 	var refused error
 	for n, i := range used {
 		_, again := errors.AsType[refusal](failures[n])

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -16,8 +17,10 @@ import (
 )
 
 const (
-	// batchSize is about how many members leave a part at once: under a millisecond of its shard's time.
-	batchSize = 256
+	// About minBatch members leave a part at once, which takes its shard under a millisecond.
+	// A batch grows only to keep up with writers, who may have far more of a busy shard's time.
+	minBatch = 256
+	maxBatch = 8192
 	// maxCatchUp bounds the batches of written members, beyond a few for each of the scan's.
 	maxCatchUp = 256
 )
@@ -48,7 +51,7 @@ func (s *store) adopt(seen sighting) (sighting, error) {
 // undo a move at any point, it is enough to withdraw its claim and settle.
 func (s *store) move(ctx context.Context, seen sighting, slots []int) error {
 	to := group{s.newID(), slots}
-	m := mover{store: s, from: s.partsOf(seen.Parts), to: s.partsOf(to)}
+	m := mover{store: s, from: s.partsOf(seen.Parts), to: s.partsOf(to), batch: minBatch}
 	err := m.claim(seen, to)
 	if err == nil {
 		err = m.run(ctx)
@@ -146,6 +149,7 @@ type mover struct {
 	from, to  []part
 	seen      sighting // as this mover last left the layout
 	renewedAt mono.Time
+	batch     int
 }
 
 func (m *mover) claim(seen sighting, to group) (err error) {
@@ -217,11 +221,21 @@ func (m *mover) backfill(ctx context.Context) (batches int, err error) {
 
 // catchUp copies written members until one batch from each part has taken them all.
 func (m *mover) catchUp(ctx context.Context, state string, batches int) error {
+	before := math.MaxInt
 	for range batches {
-		remaining, err := m.copyBatch(ctx, state, m.from, make([]string, len(m.from)))
-		if err != nil || !slices.ContainsFunc(remaining, func(n string) bool { return n != "0" }) {
+		counts, err := m.copyBatch(ctx, state, m.from, make([]string, len(m.from)))
+		remaining := 0
+		for _, count := range counts {
+			n, _ := strconv.Atoi(count) // the script wrote it
+			remaining = max(remaining, n)
+		}
+		if remaining == 0 {
 			return err
 		}
+		if before-remaining < m.batch/2 {
+			m.batch = min(2*m.batch, maxBatch)
+		}
+		before = remaining
 	}
 	return errOutrun
 }
@@ -235,7 +249,7 @@ func (m *mover) copyBatch(ctx context.Context, state string, parts []part, curso
 	err = m.each(len(parts), func(i int) error {
 		p := parts[i]
 		data := map[string]string{recording: p.recording, frozen: p.frozen}[state]
-		reply, err := m.step(p.slot, takeLua, []string{p.guard, data, p.written}, guardText(state, m.seen.Claim), m.seen.Type, strconv.Itoa(batchSize), cursors[i])
+		reply, err := m.step(p.slot, takeLua, []string{p.guard, data, p.written}, guardText(state, m.seen.Claim), m.seen.Type, strconv.Itoa(m.batch), cursors[i])
 		taken[i] = elements(reply)
 		return err
 	})

@@ -183,10 +183,8 @@ func (k *key) recover(v *view, err error) error {
 func (k *key) see(s *store, seen sighting) *view {
 	k.keys.mu.Lock()
 	defer k.keys.mu.Unlock()
-	if old := k.view; old == nil || old.marker != seen.marker {
-		if k.view = s.view(seen); old != nil && old.ID != seen.ID {
-			k.keys.abandonSoon(k.keyID, old.layout)
-		}
+	if k.view == nil || k.view.marker != seen.marker {
+		k.view = s.view(seen)
 	}
 	if k.show(seen); seen.split() {
 		k.keep()

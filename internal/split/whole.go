@@ -84,7 +84,7 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 	if err := s.drop(seen.Parts); err != nil {
 		return ops, fmt.Errorf("the key is deleted, but not all of its parts: %w", err)
 	}
-	if k.see(s, sighting{}); empty {
+	if k.see(s, sighting{at: s.now()}); empty {
 		reply.Frame = resp.AppendInt(nil, 0)
 	}
 	answers.Give(o.to, reply.Frame)

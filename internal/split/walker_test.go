@@ -196,16 +196,16 @@ func (w *walker) step(before *data, p *progress) (*data, *progress) {
 	return d, p.after[reply]
 }
 
-func (w *walker) alone(d *data, p *progress) (*data, *progress) {
+func (w *walker) alone(d *data, p *progress) *data {
 	for !p.finished() {
 		d, p = w.step(d, p)
 	}
-	return d, p
+	return d
 }
 
 func (w *walker) walk(s scene) (violation string) {
 	d, _ := w.run(new(data), nextCommand{"HSET k a 1 b 1 c 1\r\n", 1})
-	d, _ = w.alone(d, start("first", 0, s.before))
+	d = w.alone(d, start("first", 0, s.before))
 	return w.visit(d, [3]*progress{start("A", 0, s.movers[0]), start("B", 0, s.movers[1]), start("writer", -1, write(2, "HINCRBY k a 1", "HDEL k b"))})
 }
 
@@ -221,8 +221,9 @@ func (w *walker) visit(d *data, actors [3]*progress) (violation string) {
 		if p.finished() {
 			continue
 		}
-		then, next := actors, d
-		next, then[i] = w.step(d, p)
+		then := actors
+		next, progressed := w.step(d, p)
+		then[i] = progressed
 		if violation := w.visit(next, then); violation != "" {
 			args := resp.Parse([]byte(p.next.frames)).Args
 			return fmt.Sprintf("%s: %.24q\n%s", p.name, slices.DeleteFunc(args, func(arg []byte) bool { return bytes.HasPrefix(arg, []byte("h:")) }), violation)
@@ -234,8 +235,8 @@ func (w *walker) visit(d *data, actors [3]*progress) (violation string) {
 // afterCrash returns the fields, once every actor has died and another process has written c.
 func (w *walker) afterCrash(d *data) string {
 	if _, known := w.outcomes[d]; !known {
-		written, _ := w.alone(d, w.rescuer)
-		plain, _ := w.alone(written, w.releaser)
+		written := w.alone(d, w.rescuer)
+		plain := w.alone(written, w.releaser)
 		_, fields := w.run(plain, nextCommand{"HMGET k a b c\r\n", 1})
 		w.outcomes[d] = fields
 	}
@@ -256,7 +257,7 @@ func (w *walker) judge(d *data, actors [3]*progress) (violation string) {
 		return fmt.Sprintf("after a crash the fields are %q, and the writer was told %q", fields, writer.replies)
 	}
 	if !slices.ContainsFunc(actors[:], func(p *progress) bool { return !p.finished() }) {
-		plain, _ := w.alone(d, w.releaser)
+		plain := w.alone(d, w.releaser)
 		if left := slices.DeleteFunc(slices.Clone(plain.keys), func(key string) bool { return !strings.Contains(key, ":split:") }); len(left) > 0 {
 			return fmt.Sprintf("with no crash, %q are left", left)
 		}

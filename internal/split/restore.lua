@@ -5,7 +5,7 @@
 -- ARGV    the marker that the caller saw
 -- Result  1, or 0 if the marker has changed, or -1 if the guard is missing
 
-if redis.pcall('GET', KEYS[6]) ~= ARGV[1] then return 0 end
+if redis.call('TYPE', KEYS[6]).ok ~= 'string' or redis.call('GET', KEYS[6]) ~= ARGV[1] then return 0 end
 local state = string.match(redis.call('GET', KEYS[1]) or '', '^%a+')
 if not state then return -1 end
 

@@ -33,7 +33,8 @@ end
 if kind == 'hash' then
   for i = 2, #result, 2 do
     local expiry = redis.pcall('HPTTL', KEYS[2], 'FIELDS', 1, result[i])
-    if expiry.err then break end -- this server has no such thing
+    if expiry.err and string.find(expiry.err, 'Unknown') then break end -- this server has no such thing
+    if expiry.err then return expiry end
     if expiry[1] >= 0 then return redis.error_reply('ERR a field has an expiry, which a copy would lose') end
   end
 end

@@ -65,7 +65,7 @@ func (p prometheusServer) query(t *testing.T, expr string) (series []map[string]
 func TestEveryPanelHasDataFromARealPrometheus(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, 3)
-	settings := writeFile(t, "rules: [{match: 'likes:*', salt: 3}, {match: 'views:*', increments: deferred}, {match: 'session:*', redact: true}]")
+	settings := writeFile(t, "rules: [{match: 'likes:*', salt: 3}, {match: board, split: 3}, {match: 'views:*', increments: deferred}, {match: 'session:*', redact: true}]")
 	var conns []*redistest.Conn
 	var sidecars []*server
 	for range 2 {
@@ -73,7 +73,7 @@ func TestEveryPanelHasDataFromARealPrometheus(t *testing.T) {
 		sidecars, conns = append(sidecars, s), append(conns, redistest.Dial(t, s.addr))
 	}
 	prometheus := startPrometheus(t, sidecars...)
-	load := slices.Repeat([]string{"GET celebrity", "GET celebrity", "GET celebrity", "INCR id", "INCR views:1", "INCR likes:1", "SET \xff\xfe\"k v", "GET session:s3cret"}, 20)
+	load := slices.Repeat([]string{"GET celebrity", "GET celebrity", "GET celebrity", "INCR id", "INCR views:1", "INCR likes:1", "ZINCRBY board 1 ann", "SET \xff\xfe\"k v", "GET session:s3cret"}, 20)
 	surgeUntil := func(expr string) {
 		t.Helper()
 		redistest.Eventually(t, expr, func() bool {
@@ -83,7 +83,8 @@ func TestEveryPanelHasDataFromARealPrometheus(t *testing.T) {
 			return len(prometheus.query(t, expr)) > 0
 		})
 	}
-	surgeUntil(`count(heatsink_hot_key_width{key="likes:1"} == 3) == 2 and count(heatsink_hot_keys == 6) == 2`)
+	surgeUntil(`count(heatsink_hot_key_width{key="likes:1"} == 3) == 2 and count(heatsink_hot_keys == 7) == 2`)
+	surgeUntil(`count(heatsink_split_parts == 3 and heatsink_split_commands_total > 0) == 2 and sum(heatsink_split_members_copied_total) > 0`)
 
 	var dashboard struct {
 		Panels []struct {

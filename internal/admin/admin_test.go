@@ -49,6 +49,7 @@ func TestMetricsMatchTheGoldenFileAndTheConventions(t *testing.T) {
 		Commands: [report.Routes]uint64{1, 2, 3, 4, 5, 6, 7}, Clients: 8, Dropped: [report.Limits]uint64{9}, HotKeys: 10,
 		Cache:    report.Cache{Entries: 11, Bytes: 12, Fetches: 13, Invalidations: 14, Evictions: 15},
 		Counters: report.Counters{Folds: 16, FoldFailures: 17, Pending: 18, Lost: 19, SaltedKeys: 20, Parts: 21, SaltedTogether: 5},
+		Splits:   report.Splits{Keys: 28, Parts: 29, Moving: 30, Commands: 31, Moves: 32, Withdrawn: 33, Copied: 34},
 		Shards:   []report.Shard{{Addr: "a:1", Commands: 22, Errors: 23, Latency: times.Counts()}},
 		Reloads:  report.Reloads{Succeeded: 24, Failed: 25, LastFailed: true},
 		Journal:  report.JournalOK, ClientMemory: 26, ConnectionFailures: 27,

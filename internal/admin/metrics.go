@@ -50,6 +50,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.traffic(&stats)
 	s.cache(stats.Cache)
 	s.counters(&stats)
+	s.splits(stats.Splits)
 	s.shards(stats.Shards, c.recorder.latest().Shards)
 }
 
@@ -95,6 +96,17 @@ func (s scrape) counters(stats *report.Stats) {
 	for _, state := range []report.Journal{report.JournalOff, report.JournalOK, report.JournalFailing} {
 		s.gauge("journal_state", "1 for the state that the journal is in.", oneIf(stats.Journal == state), labels{"state": string(state)})
 	}
+}
+
+func (s scrape) splits(splits report.Splits) {
+	s.gauge("split_keys", "Split collections that this sidecar uses.", float64(splits.Keys), nil)
+	s.gauge("split_parts", "Parts of all those collections together.", float64(splits.Parts), nil)
+	s.gauge("split_moves_in_progress", "Split collections that are changing width, whichever sidecar moves them.", float64(splits.Moving), nil)
+	s.counter("split_commands_total", "Clients' commands that were run on a split collection's parts.", splits.Commands, nil)
+	const moves = "Changes of width that this sidecar has finished or withdrawn."
+	s.counter("split_moves_total", moves, splits.Moves, labels{"result": "finished"})
+	s.counter("split_moves_total", moves, splits.Withdrawn, labels{"result": "withdrawn"})
+	s.counter("split_members_copied_total", "Members that this sidecar's moves have copied.", splits.Copied, nil)
 }
 
 // shards gives latency as a summary, since a histogram for each shard and sidecar

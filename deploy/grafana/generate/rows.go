@@ -105,9 +105,19 @@ var rows = []row{
 	}},
 	{"Salting", []panel{
 		{graph, 8, "Salted increments", "", perSecond, []query{route("salted")}},
-		{keyGraph, 8, "Width of the top keys", "1 is a plain key.", plain, []query{{"{{key}}", "topk(10, " + by("max", "key, db", of("hot_key_width")) + ")"}}},
+		{keyGraph, 8, "Width of the top keys", "Salted or split; 1 is a plain key.", plain, []query{{"{{key}}", "topk(10, " + by("max", "key, db", of("hot_key_width")) + ")"}}},
 		{graph, 8, "Salted keys and parts", "On the sidecar that knows of the most.", plain,
 			[]query{{"keys", "max(" + of("salted_keys") + ")"}, {"parts", "max(" + of("salt_parts") + ")"}}},
+	}},
+	{"Splitting", []panel{
+		{graph, 6, "Commands on split keys", "", perSecond, []query{{"run on parts", sum(rate("split_commands_total"))}}},
+		{graph, 6, "Split keys and parts", "On the sidecar that knows of the most.", plain,
+			[]query{{"keys", "max(" + of("split_keys") + ")"}, {"parts", "max(" + of("split_parts") + ")"}}},
+		{graph, 6, "Moves", "Changes of width. One is withdrawn if it fails, or its sidecar goes silent.", plain, []query{
+			{"in progress", "max(" + of("split_moves_in_progress") + ")"},
+			{"{{result}}", by("sum", "result", "increase("+of("split_moves_total")+"[$__rate_interval])")},
+		}},
+		{graph, 6, "Members copied", "By moves.", perSecond, []query{{"copied", sum(rate("split_members_copied_total"))}}},
 	}},
 	{"Sidecars", []panel{
 		{stack, 8, "Versions", "", plain, []query{{"{{version}}", by("count", "version", of("build_info"))}}},

@@ -19,10 +19,10 @@ import (
 
 // note is what testdata/probe.js saw after one poll.
 type note struct {
-	Verdict, Keys []string
-	Shards        [2]int // rows, folded and unfolded
-	Selected      string
-	Broken        bool
+	Verdict, Keys, Tags []string
+	Shards              [2]int // rows, folded and unfolded
+	Selected            string
+	Broken              bool
 }
 
 // watch serves the page under a prefix, with an answer for each poll. A nil one is a gateway's error.
@@ -56,7 +56,7 @@ func watch(t *testing.T, answers ...*report.Overview) (notes []note) {
 	return notes
 }
 
-// One visit serves both parts, since a browser is slow to start.
+// One visit serves every part, since a browser is slow to start.
 func TestThePageFollowsTheSidecar(t *testing.T) {
 	surge, reversed, scenes := pagetest.Surge(), pagetest.Surge().Overview, pagetest.Scenes()
 	slices.Reverse(reversed.Keys)
@@ -85,6 +85,12 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 			if got := notes[3+i]; !slices.Equal(got.Verdict, scene.Verdict) || got.Shards != [2]int{min(shards, 8), shards} || got.Broken {
 				t.Errorf("%s: got %+v\nwant %q", scene.Name, got, scene.Verdict)
 			}
+		}
+	})
+	t.Run("a split key shows its parts, and its move", func(t *testing.T) {
+		got := notes[3+slices.IndexFunc(scenes, func(s pagetest.Scene) bool { return s.Name == "splitting" })].Tags
+		if want := []string{"split over 3 → 6 parts", "split over 3 parts", "split over 1 → 2 parts", "not handled"}; !slices.Equal(got, want) {
+			t.Errorf("got %q", got)
 		}
 	})
 }

@@ -55,7 +55,8 @@ function keyRow(key) {
 }
 
 function treatment(key) {
-  const label = (action) => (action === "salted" && key.width > 1 ? `salted over ${key.width} parts` : action);
+  const width = key.moving_to ? `${key.width} → ${key.moving_to}` : key.width > 1 && key.width;
+  const label = (action) => (width && ["salted", "split"].includes(action) ? `${action} over ${width} parts` : action);
   return [
     !key.handled && el("span.tag", { "data-tone": "warn" }, "not handled"),
     key.actions.map((action) => el("span.tag", { "data-tone": "good" }, label(action))),

@@ -113,7 +113,9 @@ func keyRow(key report.TrackedKey, trendWidth int) row {
 	if key.DB != 0 {
 		name = append(name, span{fmt.Sprintf(" db %d", key.DB), faint})
 	}
-	if i := slices.Index(actions, report.Salted.String()); i >= 0 && key.Width > 1 {
+	if i := slices.IndexFunc(actions, hasParts); i >= 0 && key.MovingTo > 0 {
+		actions[i] += fmt.Sprintf(" x%d → %d", key.Width, key.MovingTo)
+	} else if i >= 0 && key.Width > 1 {
 		actions[i] += fmt.Sprintf(" x%d", key.Width)
 	}
 	if !key.Hot {
@@ -131,6 +133,8 @@ func keyRow(key report.TrackedKey, trendWidth int) row {
 	}
 	return r
 }
+
+func hasParts(action string) bool { return action == report.Salted.String() || action == "split" }
 
 func shardLoads(shards []report.ShardLoad, width int) table {
 	shards = slices.Clone(shards)

@@ -28,7 +28,7 @@ type span struct {
 type line []span
 
 // glyphs is all that is printed beyond ASCII.
-const glyphs = sparks + "━·…✓✕└"
+const glyphs = sparks + "━·…✓✕└→"
 
 // printable replaces each rune that might move the cursor by anything but one column.
 // A sidecar escapes keys itself, but what answers may not be a sidecar.

@@ -20,7 +20,7 @@ type Scene struct {
 const shardA, shardB, shardC = "10.0.0.1:6379", "10.0.0.2:6379", "10.0.0.3:6379"
 
 // Scenes returns them all.
-func Scenes() []Scene { return []Scene{Surge(), idle(), observing(), trouble(), wide()} }
+func Scenes() []Scene { return []Scene{Surge(), idle(), observing(), trouble(), wide(), splitting()} }
 
 // Surge is a sidecar at work.
 func Surge() Scene {
@@ -41,6 +41,25 @@ func Surge() Scene {
 	}, []string{
 		"profile:7 on 10.0.0.2:6379 is hot at 48,000 a second, and is cached.",
 		"last-seen on 10.0.0.3:6379 is hot at 640 a second, and isn't handled because SET isn't an increment, so each one has to reach Redis.",
+	}}
+}
+
+// splitting has a collection that is split, one that is widening, one that is getting its
+// first parts, and one that is kept whole.
+func splitting() Scene {
+	split := func(name string, writes float64, width, movingTo int) report.TrackedKey {
+		k := key(name, shardA, 30, writes, "split")
+		k.Width, k.MovingTo = width, movingTo
+		return k
+	}
+	whole := key("online", shardC, 0, 6000)
+	whole.Withheld = []report.Withheld{{Action: "split", Because: "the key has an expiry"}}
+	o := Surge().Overview
+	o.HotKeys, o.Pending = 4, 0
+	o.Keys = []report.TrackedKey{split("cell:dr5ru", 27_000, 3, 6), split("board", 14_000, 3, 0), split("likers:42", 9000, 1, 2), whole}
+	return Scene{"splitting", o, []string{
+		"cell:dr5ru on 10.0.0.1:6379 is hot at 27,030 a second, and is split.",
+		"online on 10.0.0.3:6379 is hot at 6,000 a second, and isn't handled because the key has an expiry.",
 	}}
 }
 

@@ -16,6 +16,7 @@ window.fetch = (...args) => {
     notes.push({
       verdict: all("#verdict .words").map((words) => words.textContent),
       keys: all("#keys tbody th > code").map((key) => key.textContent),
+      tags: all("#keys .tag").map((tag) => tag.textContent),
       shards: [folded, all("#shards tbody tr").length],
       selected: getSelection().toString(),
       broken: /NaN|undefined|Infinity|null/.test(document.querySelector("main").outerHTML),

@@ -1,5 +1,10 @@
 package command
 
+import (
+	"slices"
+	"strings"
+)
+
 // Collection says how a command runs on a set, hash or sorted set whose members are
 // spread over several keys.
 type Collection struct {
@@ -90,4 +95,15 @@ var collections = map[string]Collection{
 	"exists touch":                    {Way: Describe, Missing: ":0\r\n"},
 	"ttl pttl expiretime pexpiretime": {Way: Describe, Missing: ":-2\r\n"},
 	"del unlink":                      {Way: Delete},
+}
+
+// OnParts returns the names of the commands that are run on a split key's parts, in order.
+func OnParts() (names []string) {
+	for group, collection := range collections {
+		if collection.Way < Describe {
+			names = append(names, strings.Fields(group)...)
+		}
+	}
+	slices.Sort(names)
+	return names
 }

@@ -5,31 +5,51 @@ import (
 	"strings"
 )
 
+const stopEvicting = "CONFIG SET maxmemory-policy noeviction"
+
 func checkEviction(s *survey) verdict {
-	if !s.rules.fold() {
-		return verdict{fine: "it doesn't matter, since no rule defers or salts"}
+	fine, unknown := "Redis won't evict what holds increments", "the assurance that Redis won't evict increments before they are folded"
+	switch splits := len(s.rules.split) > 0; {
+	case splits && s.rules.fold():
+		fine += ", or a collection's parts"
+	case splits:
+		fine, unknown = "Redis won't evict a collection's parts", "the assurance that the policy lets collections be split"
+	case !s.rules.fold():
+		return verdict{fine: "it doesn't matter, since no rule defers, salts or splits"}
 	}
-	return s.onPrimaries("Redis won't evict what holds increments", func(n *server) []problem {
-		const (
-			unknown = "the assurance that Redis won't evict increments before they are folded"
-			mend    = "CONFIG SET maxmemory-policy noeviction"
-		)
+	return s.onPrimaries(fine, func(n *server) []problem {
 		reply := n.ask("INFO", "memory") // managed services block CONFIG
-		limit, policy := infoField(reply, "maxmemory"), infoField(reply, "maxmemory_policy")
-		evicts := fmt.Sprintf("at maxmemory, its policy %s can evict ", policy)
+		limited, policy := infoField(reply, "maxmemory") != "0", infoField(reply, "maxmemory_policy")
 		switch {
 		case refused(reply, "NOPERM"):
 			return []problem{{warn, fmt.Sprintf("couldn't check, since %q may not run INFO", s.user()), unknown, s.grant("+info")}}
-		case limit == "0":
-		case policy == "":
+		case limited && policy == "":
 			return []problem{{warn, "couldn't check, since INFO gives no policy", unknown, "see that the server's maxmemory-policy is noeviction"}}
-		case strings.HasPrefix(policy, "allkeys-"):
-			return []problem{{warn, evicts + "any of heatsink's keys", "acknowledged increments that hadn't been folded from an evicted key", mend}}
-		case strings.HasPrefix(policy, "volatile-") && len(s.rules.deferred) > 0: // parts have no expiry
-			return []problem{{warn, evicts + "the records of deferred keys", "acknowledged increments that hadn't been folded when their record went", mend}}
+		case limited && s.rules.fold():
+			return append(s.evictedIncrements(policy), s.evictedParts(policy)...)
 		}
-		return nil
+		return s.evictedParts(policy)
 	})
+}
+
+func (s *survey) evictedIncrements(policy string) []problem {
+	evicts := fmt.Sprintf("at maxmemory, its policy %s can evict ", policy)
+	switch {
+	case strings.HasPrefix(policy, "allkeys-"):
+		return []problem{{warn, evicts + "any of heatsink's keys", "acknowledged increments that hadn't been folded from an evicted key", stopEvicting}}
+	case strings.HasPrefix(policy, "volatile-") && len(s.rules.deferred) > 0: // parts have no expiry
+		return []problem{{warn, evicts + "the records of deferred keys", "acknowledged increments that hadn't been folded when their record went", stopEvicting}}
+	}
+	return nil
+}
+
+// evictedParts ignores maxmemory, as a sidecar does.
+func (s *survey) evictedParts(policy string) []problem {
+	if len(s.rules.split) == 0 || !strings.HasPrefix(policy, "allkeys-") {
+		return nil
+	}
+	return []problem{{warn, fmt.Sprintf("nothing is split, since its policy %s could evict a part", policy),
+		"a hot collection stays on one shard, and one that was split before can lose members", stopEvicting}}
 }
 
 func infoField(info []byte, name string) string {

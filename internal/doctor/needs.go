@@ -59,22 +59,23 @@ type need struct {
 	keys     []keyNeed
 }
 
+// mayBeAbsent are commands that heatsink does without, on a server that doesn't have them.
+var mayBeAbsent = words("cluster|slots hpttl waitaof")
+
 // keyNeed is a pattern, and the commands by which to try a key that it matches.
 type keyNeed struct {
 	pattern, key string
 	tryWith      []string
 }
 
-// needs lists only what this configuration uses. Tracking has a check of its own.
+// needs lists only what this configuration uses. Tracking has a check of its own, and
+// splitting its own way of being tried.
 func (s *survey) needs() []need {
-	own := func(tryWith ...string) []keyNeed {
-		return []keyNeed{{glob.Quote(s.settings.Redis.KeyPrefix) + "*", s.ownKey(), tryWith}}
-	}
 	needs := []need{
 		{fail, "cache", "hot reads are shared but not cached, in some databases or all", words("ping select pttl"), theirs(s.rules.pinned, "pttl")},
 		{fail, "look up commands", "the keys of a command that heatsink doesn't know, such as a module's, so it can't be routed by them",
 			words("command|info command|getkeys"), nil},
-		{warn, "wait for replicas", "WAIT fails for clients that may not write under redis.key_prefix", words("set del wait waitaof"), own("set", "del")},
+		{warn, "wait for replicas", "WAIT fails for clients that may not write under redis.key_prefix", words("set del wait waitaof"), s.own("set", "del")},
 	}
 	if s.kind != watched && s.kind != cluster { // on a Cluster, the topology's check says more
 		needs = append(needs, need{warn, "read the topology", "heatsink has to guess that Redis is standalone, and keeps asking", words("cluster|slots"), nil})
@@ -85,12 +86,16 @@ func (s *survey) needs() []need {
 			commands = append(commands, words("zadd zrange zrem zscore")...)
 		}
 		needs = append(needs, need{fail, "defer and salt", "increments aren't deferred or salted, or their sums can't be folded into Redis", commands,
-			append(own("evalsha", "incrby", "del"), theirs(slices.Concat(s.rules.deferred, s.rules.salted), "evalsha", "incrby")...)})
+			append(s.own("evalsha", "incrby", "del"), theirs(slices.Concat(s.rules.deferred, s.rules.salted), "evalsha", "incrby")...)})
 	}
-	if len(s.rules.salted) > 0 {
+	if len(s.rules.salted)+len(s.rules.split) > 0 {
 		needs = append(needs, need{warn, "unsalt", "heatsink unsalt fails under these credentials", words("scan info"), nil})
 	}
 	return needs
+}
+
+func (s *survey) own(tryWith ...string) []keyNeed {
+	return []keyNeed{{glob.Quote(s.settings.Redis.KeyPrefix) + "*", s.ownKey(), tryWith}}
 }
 
 // theirs makes up keys that may be real, so no command in tryWith may read or change one.
@@ -104,13 +109,17 @@ func theirs(globs []string, tryWith ...string) (keys []keyNeed) {
 // ownKey returns a name like those of heatsink's keys, which nobody has used.
 func (s *survey) ownKey() string { return s.settings.Redis.KeyPrefix + "{0}:doctor-" + rand.Text() }
 
-// everyRight returns the commands of a new user. It leaves out WAITAOF, since a server
-// that lacks it would refuse the whole ACL SETUSER.
+// everyRight returns the commands of a new user. It leaves out WAITAOF and HPTTL, since a
+// server that lacks one would refuse the whole ACL SETUSER.
 func (s *survey) everyRight() []string {
 	rights := []string{"+client|tracking"}
-	for _, need := range s.needs() {
+	needs := s.needs()
+	if len(s.rules.split) > 0 {
+		rights, needs = append(rights, "+multi", "+exec"), append(needs, s.splitNeed())
+	}
+	for _, need := range needs {
 		for _, command := range need.commands {
-			if command != "waitaof" && !slices.Contains(rights, "+"+command) {
+			if command != "waitaof" && command != "hpttl" && !slices.Contains(rights, "+"+command) {
 				rights = append(rights, "+"+command)
 			}
 		}

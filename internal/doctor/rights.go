@@ -14,19 +14,25 @@ func checkRights(s *survey) verdict {
 	}
 	return s.onPrimaries(fine, func(n *server) (found []problem) {
 		for _, need := range needs {
-			found = append(found, s.checkNeed(n, need)...)
+			found = append(found, s.checkNeed(n, need, probeFor)...)
+		}
+		if len(s.rules.split) > 0 {
+			found = append(found, s.checkSplitting(n)...)
 		}
 		return found
 	})
 }
 
-func (s *survey) checkNeed(n *server, need need) (found []problem) {
+// prober returns a command by which to try a right.
+type prober func(right, key string) []string
+
+func (s *survey) checkNeed(n *server, need need, probe prober) []problem {
 	var lacking, absent []string
 	for _, command := range need.commands {
-		switch reply := n.ask(probeFor(command, s.ownKey())...); {
+		switch reply := n.ask(probe(command, s.ownKey())...); {
 		case refused(reply, "NOPERM") && !deniesKey(reply):
 			lacking = append(lacking, "+"+command)
-		case isUnknown(reply) && command != "waitaof" && command != "cluster|slots": // heatsink does without these
+		case isUnknown(reply) && !slices.Contains(mayBeAbsent, command):
 			absent = append(absent, strings.ToUpper(strings.ReplaceAll(command, "|", " ")))
 		}
 	}
@@ -34,13 +40,18 @@ func (s *survey) checkNeed(n *server, need need) (found []problem) {
 	var untried string
 	for _, keys := range need.keys {
 		pattern := s.rules.aclPattern(keys.pattern)
-		switch denied, tried := tryKey(n, keys); {
+		switch denied, tried := tryKey(n, keys, probe); {
 		case !tried:
 			untried = ", and until then its key patterns can't be checked"
 		case denied && !slices.Contains(lacking, pattern):
 			lacking = append(lacking, pattern)
 		}
 	}
+	return s.unmet(need, lacking, absent, untried)
+}
+
+// unmet words the rights that the user lacks, and the commands that Redis does.
+func (s *survey) unmet(need need, lacking, absent []string, untried string) (found []problem) {
 	if len(lacking) > 0 {
 		rights := strings.Join(lacking, " ")
 		found = append(found, problem{need.level, fmt.Sprintf("to %s, %q needs %s%s", need.job, s.user(), rights, untried), need.lost, s.grant(rights)})
@@ -53,9 +64,9 @@ func (s *survey) checkNeed(n *server, need need) (found []problem) {
 }
 
 // tryKey learns nothing from a command that is itself denied.
-func tryKey(n *server, keys keyNeed) (denied, tried bool) {
+func tryKey(n *server, keys keyNeed, probe prober) (denied, tried bool) {
 	for _, command := range keys.tryWith {
-		reply := n.ask(probeFor(command, keys.key)...)
+		reply := n.ask(probe(command, keys.key)...)
 		if deniesKey(reply) {
 			return true, true
 		}

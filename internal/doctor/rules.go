@@ -10,14 +10,14 @@ import (
 
 // rules are the globs of those that ask something of Redis. The mode is ignored,
 // so that a configuration can be proved while it only observes.
-type rules struct{ deferred, salted, auto, pinned []string }
+type rules struct{ deferred, salted, saltAuto, split, splitAuto, pinned []string }
 
 func (r rules) fold() bool { return len(r.deferred)+len(r.salted) > 0 }
 
 // aclPattern returns the right to a glob's keys. Redis refuses any pattern after ~*,
 // so if one rule needs that, it is the only one to be advised.
 func (r rules) aclPattern(pattern string) string {
-	if slices.Contains(slices.Concat(r.deferred, r.salted, r.pinned), "*") {
+	if slices.Contains(slices.Concat(r.deferred, r.salted, r.split, r.pinned), "*") {
 		return "~*"
 	}
 	return "~" + strings.ReplaceAll(pattern, " ", "?") // an ACL can't hold a space
@@ -25,10 +25,12 @@ func (r rules) aclPattern(pattern string) string {
 
 func rulesOf(settings *config.Config) rules {
 	return rules{
-		deferred: settings.Globs(func(p config.Policy) bool { return p.Increments == config.IncrementsDeferred }),
-		salted:   settings.Globs(func(p config.Policy) bool { return p.Salt != 0 }),
-		auto:     settings.Globs(func(p config.Policy) bool { return p.Salt == config.SaltAuto }),
-		pinned:   settings.Globs(func(p config.Policy) bool { return p.Pin }),
+		deferred:  settings.Globs(func(p config.Policy) bool { return p.Increments == config.IncrementsDeferred }),
+		salted:    settings.Globs(func(p config.Policy) bool { return p.Salt != 0 }),
+		saltAuto:  settings.Globs(func(p config.Policy) bool { return p.Salt == config.SaltAuto }),
+		split:     settings.Globs(func(p config.Policy) bool { return p.Split != 0 }),
+		splitAuto: settings.Globs(func(p config.Policy) bool { return p.Split == config.SaltAuto }),
+		pinned:    settings.Globs(func(p config.Policy) bool { return p.Pin }),
 	}
 }
 

@@ -19,10 +19,14 @@ func checkTopology(s *survey) verdict {
 				"list only the primary, or set redis.sentinel"})
 		}
 	}
-	if len(s.rules.auto) > 0 && len(s.primaries) == 1 {
-		v.add(problem{warn, fmt.Sprintf("salt: auto needs a Cluster of several shards, and is set for %s", strings.Join(s.rules.auto, ", ")),
+	if len(s.rules.saltAuto) > 0 && len(s.primaries) == 1 {
+		v.add(problem{warn, fmt.Sprintf("salt: auto needs a Cluster of several shards, and is set for %s", strings.Join(s.rules.saltAuto, ", ")),
 			"those keys are never salted; their increments are still merged",
 			"remove salt from the rule; increments: deferred takes load off a single server"})
+	}
+	if len(s.rules.splitAuto) > 0 && len(s.primaries) == 1 {
+		v.add(problem{warn, fmt.Sprintf("split: auto needs a Cluster of several shards, and is set for %s", strings.Join(s.rules.splitAuto, ", ")),
+			"those keys are never split", "remove split from the rule, since parts on one server would take no load off it"})
 	}
 	return v
 }

@@ -8,12 +8,16 @@ import (
 	"github.com/heatsink/heatsink/internal/redistest"
 )
 
-const saltAuto = `rules: [{match: "likes:*", salt: auto}]`
+const (
+	saltAuto  = `rules: [{match: "likes:*", salt: auto}]`
+	splitAuto = `rules: [{match: "cell:*", split: auto}]`
+)
 
 func TestASingleServerMustBeAPrimaryAndCantSpreadAKey(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
 	examine(t, saltAuto, redis.URL()).finds("warn topology: salt: auto needs a Cluster")
+	examine(t, splitAuto, redis.URL()).finds("warn topology: split: auto needs a Cluster")
 	replica := redistest.Start(t, "--replicaof", "127.0.0.1", redis.Port())
 	examine(t, "", replica.URL()).finds("FAIL topology: redis.url leads to a replica")
 }
@@ -25,6 +29,9 @@ func TestEveryPrimaryOfAClusterIsExamined(t *testing.T) {
 	examine(t, saltAuto, seed).finds("FAIL credentials: " + nodes[0].Addr).mend(nodes[:2]...)
 	examine(t, saltAuto, seed).finds("FAIL credentials: " + nodes[2].Addr).mend(nodes[2])
 	examine(t, saltAuto, seed).finds().says("a Cluster of 3 primaries, with every slot covered")
+	examine(t, splitAuto, seed).finds("FAIL rights: +multi +exec").mend(nodes...)
+	examine(t, splitAuto, seed).finds(`FAIL rights: to split, "heatsink" needs +type`).mend(nodes...)
+	examine(t, splitAuto, seed).finds()
 
 	do(t, nodes[0], "ACL SETUSER heatsink -cluster|slots")
 	examine(t, "", seed).finds("FAIL topology: refuses CLUSTER SLOTS").mend(nodes[0])

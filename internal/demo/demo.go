@@ -66,11 +66,12 @@ func Run(ctx context.Context, options Options) (err error) {
 	fmt.Fprintf(s.Out, "The same surge, without heatsink and with it, on %s.\n", where)
 	fmt.Fprintln(s.Out, "Bars are the commands that each shard ran, by its own count, those inside scripts included.")
 	for _, scene := range scenes {
-		if err := s.play(ctx, scene); ctx.Err() != nil {
-			return errors.New("the demo was interrupted")
-		} else if err != nil {
-			return fmt.Errorf("%s: %w", strings.ToLower(scene.title), err)
+		if err := scene.failure(ctx, s.play(ctx, scene)); err != nil {
+			return err
 		}
+	}
+	if err := splitting.failure(ctx, s.playSplitting(ctx)); err != nil {
+		return err
 	}
 	if s.Stay {
 		return s.stay(ctx)
@@ -78,17 +79,31 @@ func Run(ctx context.Context, options Options) (err error) {
 	return nil
 }
 
+func (sc scene) failure(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return errors.New("the demo was interrupted")
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", strings.ToLower(sc.title), err)
+	}
+	return nil
+}
+
+// configure returns the settings of a sidecar on the stage.
+func (s *stage) configure(format string, args ...any) (*config.Config, error) {
+	text := fmt.Appendf(nil, "redis: {key_prefix: %q}", s.prefix+"heatsink:")
+	return config.Parse("the demo's configuration", fmt.Appendf(text, format, args...),
+		config.Flags{Listen: "127.0.0.1:0", Admin: "127.0.0.1:0", Journal: "none", Redis: []string{s.RedisURL}})
+}
+
 // open writes the sidecars' configuration, which depends on the number of shards.
 func (s *stage) open() error {
 	parse := func(width string) (*config.Config, error) {
 		keys := glob.Quote(s.prefix)
-		return config.Parse("the demo's configuration", fmt.Appendf(nil, `
-redis: {key_prefix: %q}
+		return s.configure(`
 salt: {rate_per_part: 100}
 rules:
   - {match: %q, increments: deferred}
-  - {match: %q, salt: %s}`, s.prefix+"heatsink:", keys+"views:*", keys+"likes:*", width),
-			config.Flags{Listen: "127.0.0.1:0", Admin: "127.0.0.1:0", Journal: "none", Redis: []string{s.RedisURL}})
+  - {match: %q, salt: %s}`, keys+"views:*", keys+"likes:*", width)
 	}
 	var err error
 	if s.settings, err = parse("auto"); err != nil {

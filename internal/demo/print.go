@@ -22,6 +22,15 @@ func (s *stage) print(sc scene, without, with measurement, verdict string) {
 	if sc.sidecars > 1 {
 		fmt.Fprintf(s.Out, " through %d sidecars", sc.sidecars)
 	}
+	s.printShards(without, with)
+	if sc.sidecars > 1 && len(s.redis.Shards()) == 1 {
+		fmt.Fprintln(s.Out, "  One server holds every part here: salting needs a Cluster to help.")
+	}
+	fmt.Fprintf(s.Out, "  Exact: %s.\n", verdict)
+}
+
+// printShards ends the line of a scene's title, and compares its two runs.
+func (s *stage) printShards(without, with measurement) {
 	heading := func(label string, m measurement) string {
 		return fmt.Sprintf("%s, %s requests", label, commas(int64(len(m.replies))))
 	}
@@ -37,10 +46,15 @@ func (s *stage) print(sc scene, without, with measurement, verdict string) {
 	}
 	perRequest := func(commands int64, m measurement) float64 { return float64(commands) / float64(len(m.replies)) }
 	fmt.Fprintf(s.Out, "  The busiest shard's load is %.1f%% of what it was.\n", 100*perRequest(busiestWith, with)/perRequest(busiestWithout, without))
-	if sc.sidecars > 1 && len(s.redis.Shards()) == 1 {
-		fmt.Fprintln(s.Out, "  One server holds every part here: salting needs a Cluster to help.")
+}
+
+// busiestShare is the percentage of all commands that the busiest shard ran.
+func (m measurement) busiestShare() float64 {
+	var busiest, all int64
+	for _, commands := range m.commands {
+		busiest, all = max(busiest, commands), all+commands
 	}
-	fmt.Fprintf(s.Out, "  Exact: %s.\n", verdict)
+	return 100 * float64(busiest) / float64(max(all, 1))
 }
 
 // showProgress keeps a line on the terminal up to date, until stop erases it.

@@ -28,6 +28,9 @@ var scenes = []scene{
 	{title: "Salting", key: "likes:7", increments: true, sidecars: 6, clients: 6},
 }
 
+// sceneCount includes splitting, which is played its own way.
+var sceneCount = len(scenes) + 1
+
 func (sc scene) send(ctx context.Context, to redis.Cmdable, key string) (int64, error) {
 	if sc.increments {
 		return to.Incr(ctx, key).Result()
@@ -37,7 +40,8 @@ func (sc scene) send(ctx context.Context, to redis.Cmdable, key string) (int64, 
 
 func (s *stage) play(ctx context.Context, sc scene) error {
 	key := s.prefix + sc.key
-	direct := surge{scene: sc, label: "without heatsink", key: key, targets: []redis.Cmdable{s.redis.Control(0)}}
+	request := func(ctx context.Context, to redis.Cmdable, _ int) (int64, error) { return sc.send(ctx, to, key) }
+	direct := surge{scene: sc, request: request, label: "without heatsink", key: key, targets: []redis.Cmdable{s.redis.Control(0)}}
 	without, err := s.measure(ctx, key, func() (replies []int64, err error) { return s.drive(ctx, direct) })
 	if err != nil {
 		return err
@@ -45,7 +49,7 @@ func (s *stage) play(ctx context.Context, sc scene) error {
 	// The run through heatsink is measured from a cold start to its last fold.
 	var verdict string
 	with, err := s.measure(ctx, key, func() (replies []int64, err error) {
-		replies, verdict, err = s.throughSidecars(ctx, surge{scene: sc, label: "with heatsink", key: key, requests: len(without.replies)})
+		replies, verdict, err = s.throughSidecars(ctx, surge{scene: sc, request: request, label: "with heatsink", key: key, requests: len(without.replies)})
 		return replies, err
 	})
 	if err != nil {

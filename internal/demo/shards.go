@@ -34,10 +34,17 @@ func startShards(count int) (shards, error) {
 	}
 	for _, shard := range all {
 		shard.Server().SetPreHook(func(peer *server.Peer, command string, args ...string) (answered bool) {
-			if command != "CLUSTER" || len(args) != 1 || !strings.EqualFold(args[0], "slots") {
+			switch {
+			case command == "CLUSTER" && len(args) == 1 && strings.EqualFold(args[0], "slots"):
+				peer.WriteRaw(string(slots))
+			case command == "INFO" && len(args) == 1 && strings.EqualFold(args[0], "memory"):
+				peer.WriteBulk("# Memory\r\nmaxmemory:0\r\nmaxmemory_policy:noeviction\r\n")
+			case command == "ZSCAN" && len(args) == 4 && strings.EqualFold(args[2], "count"):
+				// Its cursor is a rank, which skips members when others move. One page skips none.
+				shard.Server().Dispatch(peer, []string{command, args[0], args[1]})
+			default:
 				return false
 			}
-			peer.WriteRaw(string(slots))
 			return true
 		})
 	}

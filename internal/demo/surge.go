@@ -19,11 +19,12 @@ type surge struct {
 	label, key string
 	targets    []redis.Cmdable
 	requests   int // or 0 for as many as fit in the surge's share of the time
+	request    func(ctx context.Context, to redis.Cmdable, client int) (int64, error)
 }
 
 // drive runs a surge, and returns every reply.
 func (s *stage) drive(ctx context.Context, load surge) ([]int64, error) {
-	share := s.Duration / time.Duration(2*len(scenes))
+	share := s.Duration / time.Duration(2*sceneCount)
 	if load.requests > 0 {
 		share *= 3 // only a limit, so that the demo ends on the slowest machine
 	}
@@ -40,7 +41,7 @@ func (s *stage) drive(ctx context.Context, load surge) ([]int64, error) {
 	for i := range replies {
 		clients.Go(func() error {
 			for more() {
-				reply, err := load.send(ctx, load.targets[i%len(load.targets)], load.key)
+				reply, err := load.request(ctx, load.targets[i%len(load.targets)], i)
 				if err != nil {
 					return err
 				}
@@ -64,6 +65,10 @@ func (s *stage) measure(ctx context.Context, key string, run func() ([]int64, er
 	if err := s.redis.Control(0).Set(ctx, key, 0, 0).Err(); err != nil {
 		return m, err
 	}
+	return s.count(ctx, run)
+}
+
+func (s *stage) count(ctx context.Context, run func() ([]int64, error)) (m measurement, err error) {
 	before, err := s.commandsRun(ctx)
 	if err != nil {
 		return m, err

@@ -7,6 +7,7 @@ import (
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/split"
+	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 func (p *Proxy) isHot(db int, name []byte) bool {
@@ -35,7 +36,9 @@ func (c *client) meetSplits(r *request) (failure []byte) {
 }
 
 // makePlain is meetSplits for a command that must go to its keys themselves.
-func (c *client) makePlain(r *request) (failure []byte) {
+func (c *client) makePlain(r *request) (failure []byte) { return c.makePlainIn(c.session.DB(), r) }
+
+func (c *client) makePlainIn(db int, r *request) (failure []byte) {
 	if !c.proxy.splits.InPlay() || !r.spec.Accepts(len(r.Args)) {
 		return nil
 	}
@@ -49,7 +52,7 @@ func (c *client) makePlain(r *request) (failure []byte) {
 		return c.proxy.splits.MakePlain(c.session.Pool(), db, string(name), c.barrier)
 	}
 	for _, name := range r.names {
-		if failure := plain(c.session.DB(), name); failure != nil {
+		if failure := plain(db, name); failure != nil {
 			return failure
 		}
 	}
@@ -63,9 +66,17 @@ func (c *client) makeQueuedPlain(t *transaction) (failure []byte) {
 	if !c.proxy.splits.InPlay() {
 		return nil
 	}
+	identity := c.session.Identity()
 	for _, q := range t.commands {
 		cmd := resp.Parse(t.frames[q.start:])
-		if failure := c.makePlain(&request{Command: cmd, spec: q.spec, names: q.spec.Keys(nil, cmd.Args)}); failure != nil {
+		if q.spec.Name == "select" && q.spec.Accepts(len(cmd.Args)) && !c.proxy.redis.Cluster() {
+			c.barrier()
+			// One that Redis will refuse changes nothing.
+			if next, _, _ := identityAfter(identity, q.spec, cmd.Args); !resp.IsError(c.session.Try(next, &upstream.Request{Frame: cmd.Frame, Slot: slot.None}).Frame) {
+				identity = next
+			}
+		}
+		if failure := c.makePlainIn(identity.DB, &request{Command: cmd, spec: q.spec, names: q.spec.Keys(nil, cmd.Args)}); failure != nil {
 			return failure
 		}
 	}

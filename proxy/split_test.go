@@ -136,7 +136,7 @@ func TestASplitKeyGivesNoNewAccess(t *testing.T) {
 	t.Parallel()
 	server, h := standalone(t, "cache: {max_age: 200ms}"+splitInThree)
 	server.Do("ACL", "SETUSER", "reader", "on", ">pw", "~c:*", "+@read")
-	server.Do("ACL", "SETUSER", "stranger", "on", ">pw", "~other", "+@all")
+	server.Do("ACL", "SETUSER", "stranger", "on", ">pw", "~other", "+@all", "-exists")
 	h.splitUp(h.dial(), scores("c:z", 10), 3)
 	reader, stranger := h.dial(), h.dial()
 	reader.Do("AUTH", "reader", "pw")
@@ -146,14 +146,50 @@ func TestASplitKeyGivesNoNewAccess(t *testing.T) {
 	for _, command := range []string{"ZADD c:z 1 x", "ZREM c:z m1", "DEL c:z"} {
 		reader.WantError(command, "NOPERM")
 	}
-	for _, command := range []string{"ZCARD c:z", "ZSCORE c:z m1", "TYPE c:z", "DEL c:z", "EXPIRE c:z 1"} {
+	holds := len(keysWith(":hold:", server.Keys()))
+	for _, command := range []string{"ZCARD c:z", "ZSCORE c:z m1", "TYPE c:z", "DEL c:z", "EXPIRE c:z 1", "GET c:plain", "DEL c:plain", "MOVE c:z 1"} {
 		stranger.WantError(command, "NOPERM")
+	}
+	if now := keysWith(":hold:", server.Keys()); len(now) > holds {
+		t.Errorf("a stranger has left %q", now)
 	}
 	reader.Want("ZCARD c:z", redistest.Int(10))
 	wantReplies(t, []string{server.Do("TYPE", "c:z")}, "+string\r\n")
 
 	server.Do("ACL", "SETUSER", "reader", "-zscore")
 	redistest.Eventually(t, "the right to lapse", func() bool { return strings.HasPrefix(reader.Do("ZSCORE", "c:z", "m3"), "-NOPERM") })
+}
+
+func TestATransactionReleasesAKeyInTheDatabaseThatItSelects(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, splitInThree)
+	conn := h.dial()
+	conn.Do("SELECT", "1")
+	h.splitUp(conn, scores("c:z", 30), 3)
+	if got := h.dial().Pipeline("MULTI", "SELECT 1", "SELECT 99", "ZCARD c:z", "EXEC")[4]; !strings.HasSuffix(got, redistest.Int(30)) {
+		t.Errorf("EXEC = %q", got)
+	}
+}
+
+func TestTypeSeesTheClientsOwnEarlierWrite(t *testing.T) {
+	t.Parallel()
+	_, h := standalone(t, splitInThree)
+	conn, filler := h.dial(), slices.Repeat([]string{"SET other " + strings.Repeat("v", 1000)}, 300)
+	for range 10 {
+		wantReplies(t, conn.Pipeline(slices.Concat([]string{"DEL c:s", "GET c:s"}, filler, []string{"SET c:s 1", "TYPE c:s"})...)[303:], "+string\r\n")
+	}
+}
+
+func TestLargeValuesAreMovedAFewAtATime(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, splitInThree)
+	for i := range 100 {
+		server.Do("HSET", "c:h", strconv.Itoa(i), strings.Repeat("v", 100<<10))
+	}
+	h.splitUp(h.dial(), "HLEN c:h", 3)
+	if batches := server.Calls("hscan"); batches < 8 {
+		t.Errorf("10 MB went in %d batches", batches)
+	}
 }
 
 func TestWhatCannotBeSplitSaysWhy(t *testing.T) {

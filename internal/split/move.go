@@ -21,6 +21,9 @@ const (
 	// A batch grows only to keep up with writers, who may have far more of a busy shard's time.
 	minBatch = 256
 	maxBatch = 8192
+	// Large members make it smaller. The first batch, of firstBatch, shows how large they are.
+	batchBytes = 512 << 10
+	firstBatch = 8
 	// maxCatchUp bounds the batches of written members, beyond a few for each of the scan's.
 	maxCatchUp = 256
 )
@@ -51,7 +54,7 @@ func (s *store) adopt(seen sighting) (sighting, error) {
 // undo a move at any point, it is enough to withdraw its claim and settle.
 func (s *store) move(ctx context.Context, seen sighting, slots []int) error {
 	to := group{s.newID(), slots}
-	m := mover{store: s, from: s.partsOf(seen.Parts), to: s.partsOf(to), batch: minBatch}
+	m := mover{store: s, from: s.partsOf(seen.Parts), to: s.partsOf(to), batch: minBatch, fits: firstBatch}
 	err := m.claim(seen, to)
 	if err == nil {
 		err = m.run(ctx)
@@ -150,6 +153,7 @@ type mover struct {
 	seen      sighting // as this mover last left the layout
 	renewedAt mono.Time
 	batch     int
+	fits      int // in batchBytes
 }
 
 func (m *mover) claim(seen sighting, to group) (err error) {
@@ -249,7 +253,7 @@ func (m *mover) copyBatch(ctx context.Context, state string, parts []part, curso
 	err = m.each(len(parts), func(i int) error {
 		p := parts[i]
 		data := map[string]string{recording: p.recording, frozen: p.frozen}[state]
-		reply, err := m.step(p.slot, takeLua, []string{p.guard, data, p.written}, guardText(state, m.seen.Claim), m.seen.Type, strconv.Itoa(m.batch), cursors[i])
+		reply, err := m.step(p.slot, takeLua, []string{p.guard, data, p.written}, guardText(state, m.seen.Claim), m.seen.Type, strconv.Itoa(min(m.batch, m.fits)), cursors[i])
 		taken[i] = elements(reply)
 		return err
 	})
@@ -257,10 +261,12 @@ func (m *mover) copyBatch(ctx context.Context, state string, parts []part, curso
 		return nil, err
 	}
 	added, removed := make([][]string, len(m.to)), make([][]string, len(m.to))
+	members, bytes := 0, 0
 	for _, batch := range taken {
 		next = append(next, string(resp.Text(batch[0])))
 		for pair := range slices.Chunk(batch[1:], 2) {
 			member, value := string(resp.Text(pair[0])), string(resp.Text(pair[1]))
+			members, bytes = members+1, bytes+len(pair[0])+len(pair[1])
 			switch i := partOf([]byte(member), len(m.to)); {
 			case resp.IsNull(pair[1]):
 				removed[i] = append(removed[i], member)
@@ -272,7 +278,9 @@ func (m *mover) copyBatch(ctx context.Context, state string, parts []part, curso
 				added[i] = append(added[i], value, member)
 			}
 		}
-		m.moves.members.Add(uint64(len(batch) / 2))
+	}
+	if m.moves.members.Add(uint64(members)); members > 0 {
+		m.fits = max(batchBytes*members/bytes, 1)
 	}
 	verbs := types[m.seen.Type]
 	return next, m.each(len(m.to), func(i int) error {

@@ -14,7 +14,7 @@ const (
 	// What one round may hold. A part's share of it is a transaction, which nothing interrupts.
 	maxRound      = 512
 	maxRoundBytes = 1 << 20
-	maxGathers    = 16
+	maxGathers    = 8
 	// maxProofs bounds the identities and commands that one key remembers.
 	maxProofs = 1024
 )
@@ -115,7 +115,9 @@ func (k *key) roundSize(now proof) (n int) {
 			break
 		}
 		if o.way() != command.ByMember {
-			gathers, gatherers = gathers+1, gatherers|o.request.Clients()
+			if gathers, gatherers = gathers+1, gatherers|o.request.Clients(); o.way() == command.Join {
+				gathers = maxGathers // its reply is the whole collection
+			}
 		} else if gatherers&o.request.Clients() != 0 {
 			break
 		}

@@ -23,7 +23,7 @@ const (
 // and an empty collection. Only a key with members is adopted, so looking first is safe.
 func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
 	o := ops[0]
-	v, seen, err := k.refresh()
+	v, _, err := k.refresh()
 	if err != nil {
 		return ops, err
 	}
@@ -32,7 +32,11 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 		o.to.Receive(reply)
 		return nil, nil
 	}
-	if string(reply.Frame) == "+string\r\n" {
+	if string(reply.Frame) == "+string\r\n" { // a real one, or a marker
+		var seen sighting
+		if v, seen, err = k.refresh(); err != nil {
+			return ops, err
+		}
 		reply.Frame = []byte("+" + seen.kind + "\r\n")
 	}
 	if v != nil {
@@ -52,6 +56,9 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 // then deletes the parts. A hold and a claim keep there from being any that it doesn't know of.
 func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
 	o, s := ops[0], k.keys.store(k.keyID)
+	if err := mayUse(o.pool, k.name); err != nil {
+		return ops, err
+	}
 	if err := s.hold(k.keys.redis.Timeout()); err != nil {
 		return ops, err
 	}
@@ -62,9 +69,6 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 	if v == nil {
 		o.to.Receive(o.pool.Run(o.request))
 		return nil, nil
-	}
-	if err := mayUse(o.pool, k.name); err != nil {
-		return ops, err
 	}
 	if !seen.settled() {
 		return ops, unlessOverruled(s.withdraw(seen))
@@ -91,11 +95,17 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 	return nil, nil
 }
 
-// mayUse keeps a client that has no right to a key from disturbing its layout.
+// mayUse keeps a client that has no right to a key from holding or releasing it. Redis checks a
+// command before its key, so the first read that the client may run at all gives the answer.
 func mayUse(pool *upstream.Pool, name string) error {
-	reply := pool.Run(&upstream.Request{Frame: resp.Frame("EXISTS", name), Slot: slot.Of([]byte(name))})
-	if resp.HasError(reply.Frame, "NOPERM No permissions to access", "NOPERM this user has no permissions to access", "NOAUTH", "WRONGPASS") {
-		return redisError(reply.Frame)
+	for _, read := range []string{"EXISTS", "TYPE", "GET"} {
+		reply := pool.Run(&upstream.Request{Frame: resp.Frame(read, name), Slot: slot.Of([]byte(name))}).Frame
+		if resp.HasError(reply, "NOPERM No permissions to access", "NOPERM this user has no permissions to access", "NOAUTH", "WRONGPASS") {
+			return redisError(reply)
+		}
+		if !resp.HasError(reply, "NOPERM") {
+			break
+		}
 	}
 	return nil
 }
@@ -111,15 +121,10 @@ func (ks *Keys) MakePlain(pool *upstream.Pool, db int, name string, beforeWaitin
 		return nil
 	}
 	beforeWaiting()
-	s := ks.store(id)
-	seen, err := s.look()
-	if err == nil && seen.split() && db == pool.Identity().DB {
-		err = mayUse(pool, name)
+	if err := mayUse(pool, name); err != nil {
+		return replyFor(err)
 	}
-	if err == nil {
-		err = ks.release(id)
-	}
-	if err != nil {
+	if err := ks.release(id); err != nil {
 		return replyFor(err)
 	}
 	ks.holds.Add(id, heldUntil{now.at.Add(ks.rules.Load().Cache.MaxAge), now.rights})

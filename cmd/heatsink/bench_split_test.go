@@ -19,8 +19,8 @@ import (
 func BenchmarkDenseCell(b *testing.B) {
 	const drivers, quietCells = 45_000, 200
 	cluster := redistest.StartCluster(b, 3)
-	settings := writeFile(b, "rules: [{match: 'split:*', split: auto}]")
-	load := bench.Load{Clients: 50, PerSecond: 30_000, For: 2 * time.Second}
+	settings := writeFile(b, "salt: {cooldown: 1h}\nrules: [{match: 'split:*', split: auto}]") // so that it keeps its width at the lower rates
+	load := bench.Load{Clients: 50, PerSecond: 20_000, For: 2 * time.Second}
 	for range 2 {
 		load.Addrs = append(load.Addrs, serve(b, cluster[0].URL(), "--config", settings).addr)
 	}
@@ -36,7 +36,7 @@ func BenchmarkDenseCell(b *testing.B) {
 			switch longitude, latitude := somewhere(); {
 			case i%searchEvery == 0:
 				return resp.Frame("GEOSEARCH", prefix+":midtown", "FROMLONLAT", longitude, latitude, "BYRADIUS", "200", "m", "ASC")
-			case i%75 == 1: // each driver moves as often as any other
+			case rand.N(75) == 0: // each driver moves as often as any other
 				return resp.Frame("GEOADD", fmt.Sprint(prefix, ":", rand.N(quietCells)), longitude, latitude, fmt.Sprint("driver:", rand.N(3)))
 			default:
 				return resp.Frame("GEOADD", prefix+":midtown", longitude, latitude, fmt.Sprint("driver:", rand.N(drivers)))
@@ -45,15 +45,15 @@ func BenchmarkDenseCell(b *testing.B) {
 	}
 	for _, prefix := range []string{"plain", "split"} {
 		warm := load
-		warm.Request, warm.For = traffic(prefix, 1000), 8*time.Second
+		warm.Request, warm.For = traffic(prefix, 1001), 10*time.Second
 		warm.Run(b)
 	}
 
-	cells := table(b, "One search in")
+	cells := table(b, "Moves for each search")
 	for b.Loop() {
-		for _, every := range []int{1000, 100, 20, 5} {
-			row, plain := fmt.Sprint(every), [3]float64{}
-			load.PerSecond = min(30_000, 600*every) // which one shard can still take
+		for _, every := range []int{1001, 101, 11, 1} {
+			row, plain := fmt.Sprint(every-1), [3]float64{}
+			load.PerSecond = min(20_000, 400*every) // which the two cores can still take
 			for _, prefix := range []string{"plain", "split"} {
 				var latencies, searches []time.Duration
 				load.Request = traffic(prefix, every)

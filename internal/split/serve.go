@@ -86,7 +86,7 @@ func (k *key) next() (v *view, ops []*op, next step) {
 	case k.queue[0].spec.Collection.Type != k.view.Type:
 		next = (*key).mismatch
 	default:
-		n, next = k.roundSize(now), (*key).round
+		n, next = k.arrangeRound(now), (*key).round
 	}
 	ops = slices.Clone(k.queue[:n])
 	clear(k.queue[:n])
@@ -105,24 +105,30 @@ func (k *key) proven(o *op, now proof) bool {
 		now.at.Sub(p.at) < k.keys.rules.Load().Cache.MaxAge/2 && (o.members == nil || !o.members.doubtful())
 }
 
-// roundSize returns how many commands can go together. Those on members run first, so
-// one can't follow a gather of the same client's.
-func (k *key) roundSize(now proof) (n int) {
-	var gatherers uint64
+// arrangeRound moves the commands that can go together to the front of the queue, and returns
+// how many. Those on members run first, so one can't follow a gather of the same client's.
+func (k *key) arrangeRound(now proof) (n int) {
+	var gathering, waiting uint64 // clients
+	var later []*op
 	gathers, bytes := 0, 0
 	for _, o := range k.queue {
-		if o.spec.Collection.Type != k.view.Type || !k.proven(o, now) || n == maxRound || bytes > maxRoundBytes || gathers == maxGathers {
+		if o.spec.Collection.Type != k.view.Type || !k.proven(o, now) || n+len(later) == maxRound || bytes > maxRoundBytes {
 			break
 		}
-		if o.way() != command.ByMember {
-			if gathers, gatherers = gathers+1, gatherers|o.request.Clients(); o.way() == command.Join {
-				gathers = maxGathers // its reply is the whole collection
-			}
-		} else if gatherers&o.request.Clients() != 0 {
-			break
+		clients, gather := o.request.Clients(), o.way() != command.ByMember
+		if clients&waiting != 0 || gather && gathers == maxGathers || !gather && clients&gathering != 0 {
+			later, waiting = append(later, o), waiting|clients
+			continue
 		}
-		n, bytes = n+1, bytes+len(o.request.Frame)
+		if gather {
+			gathers, gathering = gathers+1, gathering|clients
+		}
+		if o.way() == command.Join { // its reply is the whole collection
+			gathers = maxGathers
+		}
+		k.queue[n], n, bytes = o, n+1, bytes+len(o.request.Frame)
 	}
+	copy(k.queue[n:], later)
 	return n
 }
 

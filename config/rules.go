@@ -93,6 +93,18 @@ func (c *Config) ShowKey(key string) string {
 	return show.Key(key, "")
 }
 
+// Redacted returns a quick way to find the glob that stands for a key, if a rule redacts it.
+func (c *Config) Redacted() func(key []byte) (glob string) {
+	redacts := c.quickTest("redact", func(p Policy) bool { return p.redact })
+	return func(key []byte) string {
+		if redacts == nil || !redacts(key) {
+			return ""
+		}
+		i := slices.IndexFunc(c.rules, func(r rule) bool { return r.policy.redact && glob.Match(r.match, key) })
+		return c.rules[i].match
+	}
+}
+
 // Globs lists the rules for which wanted is true of the fields that they set.
 func (c *Config) Globs(wanted func(Policy) bool) (globs []string) {
 	for _, r := range c.rules {

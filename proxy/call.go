@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/heatsink/heatsink/internal/epoch"
+	"github.com/heatsink/heatsink/internal/findings"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
@@ -118,6 +119,9 @@ func (call *call) conclude(reply upstream.Reply, hangUp bool) {
 	call.end() // first, so that whoever hears of a write finds it over
 	if len(call.name) > 0 {
 		c.proxy.detector.ObserveReply(call.key, call.db, call.name, len(reply.Frame))
+		if len(reply.Frame) >= findings.Large {
+			c.proxy.diagnoser.NoteSize(call.db, call.name, len(reply.Frame))
+		}
 	}
 	if flush := c.outbox.complete(call, reply.Frame, hangUp); flush {
 		reply.FlushSoon(&c.outbox)

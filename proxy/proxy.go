@@ -24,6 +24,7 @@ import (
 	"github.com/heatsink/heatsink/cache"
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/hotkey"
+	"github.com/heatsink/heatsink/internal/findings"
 	"github.com/heatsink/heatsink/internal/journal"
 	"github.com/heatsink/heatsink/internal/ledger"
 	"github.com/heatsink/heatsink/internal/report"
@@ -55,6 +56,7 @@ type Proxy struct {
 	replay   buffer.Replay
 	warnings warnings
 
+	diagnoser  diagnoser
 	budget     budget
 	coldWrites coldWrites
 	ticks      atomic.Int64
@@ -96,6 +98,7 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 		return nil, err
 	}
 	p.useJournal(disk)
+	p.diagnoser.Sampler = findings.NewSampler(findingsSamples)
 	p.budget.limit.Store(int64(settings.Limits.ClientMemory))
 	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: (*hotState).release})
 	p.splits = split.New(redis, settings, log, p.isHot)
@@ -131,7 +134,9 @@ func (p *Proxy) tick(stop <-chan struct{}) {
 func (p *Proxy) tend() {
 	p.tending.Lock()
 	defer p.tending.Unlock()
-	p.ticks.Add(1)
+	if p.ticks.Add(1)%int64(time.Second/hotkey.TickInterval) == 0 {
+		p.diagnoser.Forget(time.Now().Add(-findingsWindow))
+	}
 	p.detector.Tick()
 	p.cache.Tick()
 	p.replay.Tick()

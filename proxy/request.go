@@ -29,6 +29,7 @@ func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
 			state.usage.note(r, c.proxy.ticks.Load())
 		}
 		r.keys = append(r.keys, key)
+		c.offer(r, name, key)
 	}
 	if spec.Kind.Changes() {
 		c.written.note(c.proxy.redis, c.slotOf(r))

@@ -24,6 +24,7 @@ const defaultKeys, maxKeys = 20, 1000
 type Source interface {
 	Stats() report.Stats
 	HotKeys(n int) []report.HotKey
+	Findings(loads []report.ShardLoad) []report.Finding
 }
 
 // Admin is the admin port's routes. Its rates stand still unless Record is running.
@@ -58,7 +59,12 @@ func New(source Source) *Admin {
 	mux.HandleFunc("GET /api/v1/shards", func(w http.ResponseWriter, _ *http.Request) {
 		serveJSON(w, shardsBody{a.recorder.latest().Shards})
 	})
-	mux.HandleFunc("GET /api/v1/overview", func(w http.ResponseWriter, _ *http.Request) { serveJSON(w, a.recorder.latest()) })
+	mux.HandleFunc("GET /api/v1/findings", func(w http.ResponseWriter, _ *http.Request) { serveJSON(w, findingsBody{a.recorder.findings()}) })
+	mux.HandleFunc("GET /api/v1/overview", func(w http.ResponseWriter, _ *http.Request) {
+		overview := a.recorder.latest()
+		overview.Findings = a.recorder.findings()
+		serveJSON(w, overview)
+	})
 	return a
 }
 
@@ -80,6 +86,9 @@ type (
 	keysBody struct {
 		Keys []report.HotKey `json:"keys"`
 	}
+	findingsBody struct {
+		Findings []report.Finding `json:"findings"`
+	}
 	shardsBody struct {
 		Shards []report.ShardLoad `json:"shards"`
 	}
@@ -97,7 +106,7 @@ func serveHotKeys(w http.ResponseWriter, r *http.Request, source Source) {
 	serveJSON(w, keysBody{source.HotKeys(limit)})
 }
 
-func serveJSON[Body keysBody | shardsBody | report.Overview](w http.ResponseWriter, body Body) {
+func serveJSON[Body keysBody | shardsBody | findingsBody | report.Overview](w http.ResponseWriter, body Body) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone

@@ -172,3 +172,5 @@ func TestASocketPathThatIsNotUTF8LeavesTheScrapeWhole(t *testing.T) {
 		}
 	}
 }
+
+func (*fakeSource) Findings([]report.ShardLoad) []report.Finding { return []report.Finding{} }

@@ -41,6 +41,8 @@ func (r *recorder) latest() report.Overview {
 	return r.overview
 }
 
+func (r *recorder) findings() []report.Finding { return r.source.Findings(r.latest().Shards) }
+
 func (r *recorder) read(at time.Time) {
 	now, keys := reading{at, r.source.Stats()}, r.source.HotKeys(defaultKeys)
 	r.mu.Lock()

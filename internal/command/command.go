@@ -124,6 +124,7 @@ type Spec struct {
 	subcommands map[string]*Spec
 	refine      func(args [][]byte) *Spec // for a command whose kind depends on its options
 	form        Form
+	valueAt     int
 }
 
 // Keys appends the keys among args to dst.

@@ -135,7 +135,7 @@ func buildTable() map[string]*Spec {
 			}
 			specs[name] = &Spec{
 				Name: name, Arity: arity, Kind: group.kind, Spread: group.spread,
-				Lua: group.lua, listed: true, keys: group.keys, form: forms[name],
+				Lua: group.lua, listed: true, keys: group.keys, form: forms[name], valueAt: valueAt[name],
 			}
 		}
 	}

@@ -13,8 +13,9 @@ type Overview struct {
 	Lost     uint64  `json:"lost_increments"`
 	Journal  Journal `json:"journal"`
 	// Keys are the hottest 20, hottest first. Some may be only candidates.
-	Keys   []TrackedKey `json:"keys"`
-	Shards []ShardLoad  `json:"shards"`
+	Keys     []TrackedKey `json:"keys"`
+	Shards   []ShardLoad  `json:"shards"`
+	Findings []Finding    `json:"findings"`
 }
 
 // Load compares what clients send with what Redis is sent.

@@ -99,6 +99,9 @@ func (s *Sidecar) Stats() report.Stats {
 // HotKeys is the proxy's.
 func (s *Sidecar) HotKeys(n int) []report.HotKey { return s.Proxy.HotKeys(n) }
 
+// Findings is the proxy's.
+func (s *Sidecar) Findings(loads []report.ShardLoad) []report.Finding { return s.Proxy.Findings(loads) }
+
 // NoteReload counts a try at reloading, which may have failed before it reached the proxy.
 func (s *Sidecar) NoteReload(err error) {
 	s.mu.Lock()

@@ -1,0 +1,17 @@
+package command
+
+// valueAt says which argument is the value, for the commands that replace a whole one.
+var valueAt = map[string]int{"set": 2, "setnx": 2, "getset": 2, "setex": 3, "psetex": 3}
+
+// Value returns the value that a command gives its key, or nil if it does something else.
+func (s *Spec) Value(args [][]byte) []byte {
+	if s.valueAt == 0 || s.valueAt >= len(args) {
+		return nil
+	}
+	return args[s.valueAt]
+}
+
+// ReadsWhole reports whether the reply is about as large as the key's value.
+func (s *Spec) ReadsWhole() bool {
+	return s.IsGet() || s.Kind == MultiGet || s.Collection != nil && s.Collection.Way == Join
+}

@@ -1,0 +1,74 @@
+package findings
+
+// Findings about single keys.
+
+import (
+	"fmt"
+
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+const (
+	// A hot key has hotShare of its shard, and is farAbove the other keys unless it has dominant of everything.
+	hotShare, dominant = 0.1, 0.2
+	farAbove           = 5
+
+	bigValue     = 4 * Large
+	bigBandwidth = 1 << 20
+)
+
+func (d *diagnosis) hotKeys() (found []report.Finding) {
+	for _, k := range d.keys {
+		shard, others := d.shardOf(k.tally), float64(max(len(d.keys)-1, 1))
+		standsOut := func(own, onShard, all float64) bool {
+			return own >= hotShare*onShard && (own >= dominant*all || own >= farAbove*(all-own)/others)
+		}
+		if d.explained[k.keyID] || !d.matters(k.tally) || !standsOut(k.load, shard.load, d.all.load) && !standsOut(k.bytes, shard.bytes, d.all.bytes) {
+			continue
+		}
+		share := k.load / shard.load
+		found = append(found, d.advised(report.Finding{
+			Code: "hot_key", Severity: severity(share), Subject: k.shown(),
+			Summary: fmt.Sprintf("It takes %s of its shard's commands: %.0f a second, of which %s write.", percent(share), d.rate(k.load), percent(1-k.reads/k.load)),
+			Evidence: evidence{
+				"commands_per_second": d.rate(k.load), "writes_per_second": d.rate(k.load - k.reads),
+				"share_of_shard": share, "share_of_shard_bytes": k.bytes / max(shard.bytes, 1),
+			},
+		}, k.tally, k.glob()))
+	}
+	return first(found)
+}
+
+// bigValues blames one key if that is most of its family's bytes, and otherwise the family.
+func (d *diagnosis) bigValues() (found []report.Finding) {
+	for _, f := range d.families {
+		t, subject, glob := f.tally, f.shown(), ""
+		if f.bytes < d.all.bytes/3 {
+			continue
+		}
+		for _, k := range keysOf(f.samples) {
+			if k.bytes >= f.bytes/2 {
+				t, subject, glob = k.tally, k.shown(), k.glob()
+			}
+		}
+		if len(t.samples) < enough/3 || t.bytes/t.load < bigValue || d.rate(t.bytes) < bigBandwidth {
+			continue
+		}
+		d.explain(t)
+		finding := report.Finding{
+			Code: "big_value", Severity: report.Warning, Subject: subject,
+			Summary: fmt.Sprintf("At %.0f KB for each command it takes %.1f MB a second: %s of all bytes, from %s of the commands.",
+				t.bytes/t.load/(1<<10), d.rate(t.bytes)/(1<<20), percent(t.bytes/d.all.bytes), percent(t.load/d.all.load)),
+			Evidence: evidence{
+				"bytes_per_command": t.bytes / t.load, "bytes_per_second": d.rate(t.bytes),
+				"commands_per_second": d.rate(t.load), "share_of_bytes": t.bytes / d.all.bytes,
+			},
+			Fix: report.Fix{Advice: "Make it smaller: compress it, or keep it as a hash and fetch only the fields that are needed."},
+		}
+		if glob != "" && t.reads >= t.load/2 {
+			finding = d.advised(finding, t, glob)
+		}
+		found = append(found, finding)
+	}
+	return first(found)
+}

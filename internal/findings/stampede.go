@@ -1,0 +1,89 @@
+package findings
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// A burst is burstWrites or more of one value within burstLength, after a lull with none.
+const (
+	burstWrites = 8
+	burstLength = 2 * time.Second
+	lull        = 200 * time.Millisecond
+	// burstMemory is how long the last burst counts, since a key may expire only every few minutes.
+	burstMemory = 15 * time.Minute
+)
+
+// rewrites follows the writes that replace one key's value.
+type rewrites struct {
+	value        uint64 // a hash
+	run          int
+	began, last  time.Time
+	bursts, made int // and the writes in them
+	lastBurst    time.Time
+}
+
+// NoteWrite is told of every write to a key that the detector is counting. A sample would miss a burst.
+func (s *Sampler) NoteWrite(c Command) {
+	value := c.Spec.Value(c.Args)
+	if value == nil {
+		return
+	}
+	id, hash := idOf(c.DB, c.Key), xxhash.Sum64(value)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w := s.writes[id]
+	if w == nil {
+		if len(s.writes) >= maxNoted {
+			evictOne(s.writes)
+		}
+		w = new(rewrites)
+		s.writes[id] = w
+	}
+	switch {
+	case c.At.Sub(w.last) >= lull:
+		*w = w.closed()
+		w.value, w.run, w.began = hash, 1, c.At
+	case c.At.Sub(w.began) > burstLength:
+		w.run = 0
+	case hash == w.value:
+		w.run++
+	}
+	w.last = c.At
+}
+
+// closed counts the latest run, if it was a burst.
+func (w rewrites) closed() rewrites {
+	if w.last.Sub(w.lastBurst) > burstMemory {
+		w.bursts, w.made = 0, 0
+	}
+	if w.run >= burstWrites {
+		w.bursts, w.made, w.lastBurst = w.bursts+1, w.made+w.run, w.last
+	}
+	return w
+}
+
+func (d *diagnosis) stampedes() (found []report.Finding) {
+	for _, k := range d.keys {
+		w := d.writes[k.keyID].closed()
+		if w.bursts < 2 || d.To.Sub(w.lastBurst) > burstMemory || k.reads < k.load/2 {
+			continue
+		}
+		each := float64(w.made) / float64(w.bursts)
+		found = append(found, report.Finding{
+			Code: "stampede", Severity: report.Warning, Subject: k.shown(),
+			Summary:  fmt.Sprintf("%d times, about %.0f readers missed this key together, and each wrote the same value back.", w.bursts, each),
+			Evidence: evidence{"bursts": float64(w.bursts), "writes_per_burst": each, "reads_per_second": d.rate(k.reads)},
+			Fix: report.Fix{Advice: "Refresh it before it expires: from one job, or from a reader picked with a chance that rises as the expiry nears. " +
+				"Or let the one that wins SET NX on a lock do the work. Add jitter to expiries, so that keys don't go together."},
+		})
+	}
+	return worst(found, func(a, b report.Finding) int {
+		return cmp.Compare(b.Evidence["writes_per_burst"], a.Evidence["writes_per_burst"])
+	})
+}

@@ -1,0 +1,82 @@
+package findings
+
+import (
+	"context"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+const (
+	// surveyEvery is long, since every sidecar asks every shard.
+	surveyEvery = 10 * time.Minute
+	surveyLimit = time.Second
+	keysPicked  = 200
+)
+
+// Survey finds what each shard of a Cluster holds. It isn't safe for concurrent use.
+type Survey struct {
+	due    time.Time
+	latest map[string]*Storage
+}
+
+// Storage returns the last survey by shard, after making another if that is due. It lacks a
+// shard that didn't answer, or doesn't let heatsink's user run INFO.
+func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[string]*Storage {
+	if time.Now().Before(s.due) || len(cluster.Shards()) == 1 {
+		return s.latest
+	}
+	s.due, s.latest = time.Now().Add(surveyEvery*3/4+rand.N(surveyEvery/2)), map[string]*Storage{}
+	ctx, cancel := context.WithTimeout(ctx, surveyLimit)
+	defer cancel()
+
+	var mu sync.Mutex
+	var shards []*redis.Client
+	var bytes []float64
+	_ = cluster.EachShard(ctx, 0, func(ctx context.Context, shard *redis.Client) error {
+		memory, keys := shard.Info(ctx, "memory"), shard.DBSize(ctx)
+		_, rest, _ := strings.Cut(memory.Val(), "used_memory_dataset:")
+		line, _, _ := strings.Cut(rest, "\r")
+		used, err := strconv.ParseFloat(line, 64)
+		if mu.Lock(); err == nil {
+			shards, bytes = append(shards, shard), append(bytes, used)
+			s.latest[shard.Options().Addr] = &Storage{Bytes: used, Keys: float64(keys.Val())}
+		}
+		mu.Unlock()
+		return nil
+	})
+	for i, shard := range shards {
+		if lopsidedAt(bytes, i) {
+			s.latest[shard.Options().Addr].Picked = pickKeys(ctx, shard)
+		}
+	}
+	return s.latest
+}
+
+// pickKeys leaves out any that it fails to size.
+func pickKeys(ctx context.Context, shard *redis.Client) (picked []Stored) {
+	pipe := shard.Pipeline()
+	names, sizes := make([]*redis.StringCmd, keysPicked), make([]*redis.IntCmd, keysPicked)
+	for i := range names {
+		names[i] = pipe.RandomKey(ctx)
+	}
+	if _, err := pipe.Exec(ctx); err != nil {
+		return nil
+	}
+	for i, name := range names {
+		sizes[i] = pipe.MemoryUsage(ctx, name.Val())
+	}
+	_, _ = pipe.Exec(ctx)
+	for i, size := range sizes {
+		if size.Err() == nil {
+			picked = append(picked, Stored{names[i].Val(), int(size.Val())})
+		}
+	}
+	return picked
+}

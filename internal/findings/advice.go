@@ -24,24 +24,25 @@ const (
 type usage struct {
 	all, cacheable, increments, onMembers, writes, inScripts float64
 
-	variants, hosts float64 // different reads, and different machines
+	variants, hosts, readers float64 // different reads, machines, and machines that read
+	readersWrites float64
 	repeats         bool    // most reads are the same as another
 }
 
 func (d *diagnosis) usageOf(t *tally) (u usage) {
-	variants, hosts, reads := map[uint64]bool{}, map[string]bool{}, 0
+	variants, hosts, readers, writes, reads := map[uint64]bool{}, map[string]bool{}, map[string]bool{}, map[string]float64{}, 0
 	for _, s := range t.samples {
 		rate := d.rate(s.weight)
 		u.all, hosts[s.host] = u.all+rate, true
 		if s.spec.Kind.Writes() {
-			u.writes += rate
+			u.writes, writes[s.host] = u.writes+rate, writes[s.host]+rate
 		}
 		switch kind := s.spec.Kind; {
 		case s.inScript || kind == command.Script:
 			u.inScripts += rate
 			continue
 		case kind == command.Cacheable || kind == command.MultiGet:
-			u.cacheable, variants[s.variant], reads = u.cacheable+rate, true, reads+1
+			u.cacheable, variants[s.variant], readers[s.host], reads = u.cacheable+rate, true, true, reads+1
 		case kind == command.Increment && !isOnMembers(s.spec):
 			u.increments += rate
 		}
@@ -49,7 +50,10 @@ func (d *diagnosis) usageOf(t *tally) (u usage) {
 			u.onMembers += rate
 		}
 	}
-	u.variants, u.hosts, u.repeats = float64(len(variants)), float64(len(hosts)), 2*len(variants) <= reads
+	for host := range readers {
+		u.readersWrites += writes[host]
+	}
+	u.variants, u.hosts, u.readers, u.repeats = float64(len(variants)), float64(len(hosts)), float64(len(readers)), 2*len(variants) <= reads
 	return u
 }
 
@@ -59,9 +63,9 @@ func (d *diagnosis) advise(t *tally, glob string) report.Fix {
 	rule := func(fields ...string) string {
 		return "rules:\n  - match: " + yamlString(glob) + "\n    " + strings.Join(fields, "\n    ") + "\n"
 	}
-	// A reply is fetched again after each write, and at four fifths of its lifetime.
-	fetches := func(perSecond float64) float64 { return u.hosts * u.variants * perSecond }
-	fresh, stale := fetches(1.25/settings.Cache.MaxAge.Seconds()+u.writes), fetches(1.25/tolerable.Seconds())
+	// A reply is fetched again at four fifths of its lifetime, and after each write; twice after the sidecar's own.
+	fetches := func(perSecond float64) float64 { return u.variants * (u.readers*perSecond + 2*u.readersWrites) }
+	fresh, stale := fetches(1.25/settings.Cache.MaxAge.Seconds()+u.writes-u.readersWrites/max(u.readers, 1)), fetches(1.25/tolerable.Seconds())
 	folds := u.hosts * foldCommands / settings.Buffer.Interval.Seconds()
 	width := func(rate float64) string {
 		if rate > float64((shards-1)*settings.Salt.RatePerPart) {
@@ -72,9 +76,11 @@ func (d *diagnosis) advise(t *tally, glob string) report.Fix {
 	elsewhere := 1 - 1/float64(shards)
 
 	switch {
+	case glob == "":
+		return report.Fix{Advice: "The key is the empty string, which is most likely a bug in the application."}
 	case u.inScripts >= u.all/2:
 		return report.Fix{Advice: "Scripts use it, and a proxy can't see into them. Move its reads out of the script, or give the application several keys in its place."}
-	case u.cacheable >= u.all/2 && u.repeats && fresh <= u.cacheable/4:
+	case u.cacheable >= u.all/2 && u.repeats && fresh <= u.cacheable/2 && fresh-stale <= u.cacheable/5:
 		return report.Fix{
 			Advice: "Cache it, as heatsink does by default.", Rule: rule("mode: active", "reads: cached"), SavesPerSecond: math.Round(u.cacheable - fresh),
 			Price: "A write that doesn't go through the same sidecar shows a moment late, and at most cache.max_age.",

@@ -26,6 +26,7 @@ type commandLine struct {
 	Demo    demoCommand    `cmd:"" help:"Measure a surge without heatsink and with it. Needs no Redis."`
 	Top     topCommand     `cmd:"" help:"Watch a running sidecar's hot keys, shards and saving."`
 	Doctor  doctorCommand  `cmd:"" help:"Check a configuration against the live Redis, and say how to mend it."`
+	Analyze analyzeCommand `cmd:"" help:"Find hot keys and their causes in the output of MONITOR, or a list of keys."`
 	Unsalt  unsaltCommand  `cmd:"" help:"Make salted counters plain keys again."`
 	Config  configCommand  `cmd:"" help:"Check, print or explain a configuration."`
 	Version versionCommand `cmd:"" help:"Print the version."`

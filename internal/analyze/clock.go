@@ -1,0 +1,31 @@
+package analyze
+
+import "time"
+
+// disorder is how far back a capture's time may go before it is taken to start afresh.
+const disorder = time.Second
+
+// clock follows a capture's times, but never goes back. Where captures were joined, or
+// the server's clock was reset, it carries on from where it was.
+type clock struct {
+	began, now time.Time
+	latest     time.Time // in the capture
+	rewinds    int
+}
+
+// advance returns how far the clock has moved.
+func (c *clock) advance(to time.Time) time.Duration {
+	if c.began.IsZero() {
+		c.began, c.now, c.latest = to, to, to
+	}
+	step := to.Sub(c.latest)
+	if step < -disorder {
+		c.latest = to
+		c.rewinds++
+	}
+	if step <= 0 {
+		return 0
+	}
+	c.now, c.latest = c.now.Add(step), to
+	return step
+}

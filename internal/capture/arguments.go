@@ -1,0 +1,75 @@
+package capture
+
+import (
+	"github.com/cespare/xxhash/v2"
+)
+
+const (
+	// maxArg is how much of an argument is kept. A hash stands for the rest.
+	maxArg = 4096
+	// A command's arguments are counted but not kept, beyond maxArgs of them or maxKept bytes.
+	maxArgs = 1 << 16
+	maxKept = 4 << 20
+	// framing is about what the protocol adds to each argument.
+	framing = 7
+)
+
+// Arguments are a command's name and what follows it.
+type Arguments struct {
+	Args [][]byte
+	Size int // of the whole request, as it was sent
+
+	kept      []byte
+	length    int // of the argument being written
+	tail      xxhash.Digest
+	shortened map[*byte]int // true lengths, by first byte
+}
+
+// SizeOf returns the length that one of Args had before it was shortened.
+func (a *Arguments) SizeOf(arg []byte) int {
+	if len(arg) > maxArg {
+		return a.shortened[&arg[0]]
+	}
+	return len(arg)
+}
+
+func (a *Arguments) reset() {
+	if a.kept == nil {
+		// It never grows, so that Args can point into it.
+		a.kept, a.shortened = make([]byte, 0, maxKept+maxArg+a.tail.Size()), map[*byte]int{}
+	}
+	a.Args, a.kept, a.Size, a.length = a.Args[:0], a.kept[:0], 0, 0
+	clear(a.shortened)
+}
+
+// start is where the argument being written begins in kept.
+func (a *Arguments) start() int { return len(a.kept) - min(a.length, maxArg) }
+
+func (a *Arguments) full() bool { return len(a.Args) >= maxArgs || a.start() > maxKept }
+
+// write adds to the argument that end will close.
+func (a *Arguments) write(text []byte) {
+	if a.Size += len(text); a.full() {
+		return
+	}
+	room := min(max(maxArg-a.length, 0), len(text))
+	a.kept = append(a.kept, text[:room]...)
+	if room < len(text) {
+		if a.length <= maxArg {
+			a.tail.Reset()
+		}
+		_, _ = a.tail.Write(text[room:]) // it can't fail
+	}
+	a.length += len(text)
+}
+
+func (a *Arguments) end() {
+	if a.Size += framing; a.full() {
+		return
+	}
+	start := a.start()
+	if a.length > maxArg {
+		a.kept, a.shortened[&a.kept[start]] = a.tail.Sum(a.kept), a.length
+	}
+	a.Args, a.length = append(a.Args, a.kept[start:]), 0
+}

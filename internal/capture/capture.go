@@ -1,0 +1,134 @@
+// Package capture reads the output of MONITOR, or a list of keys, in fixed memory.
+//
+// A capture holds values, so no error here repeats any of its text.
+package capture
+
+import (
+	"bufio"
+	"bytes"
+	"compress/flate"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+)
+
+// bufferSize is also the most that is looked at to decide the format.
+const bufferSize = 1 << 20
+
+// Format is a kind of capture.
+type Format string
+
+// The formats.
+const (
+	Monitor Format = "monitor"
+	KeyList Format = "keys"
+)
+
+// Command is one line. Its bytes are valid until the next is read.
+type Command struct {
+	At time.Time
+	DB int
+	// Client is as MONITOR names it. It is empty in a script, and in a list of keys.
+	Client   []byte
+	InScript bool
+	Arguments
+}
+
+// Host is the client's address without its port, or "unix".
+func (c *Command) Host() []byte {
+	if bytes.HasPrefix(c.Client, []byte("unix:")) {
+		return c.Client[:len("unix")]
+	}
+	if colon := bytes.LastIndexByte(c.Client, ':'); colon >= 0 {
+		return bytes.Trim(c.Client[:colon], "[]")
+	}
+	return c.Client
+}
+
+// Tally is how reading has gone so far.
+type Tally struct {
+	Format          Format `json:"format"`
+	Lines           int    `json:"lines"`
+	Unreadable      int    `json:"unreadable_lines"`
+	FirstUnreadable int    `json:"first_unreadable_line,omitempty"`
+	// Damaged is set if a gzip stream was cut short or is corrupt.
+	Damaged bool `json:"damaged_gzip,omitempty"`
+}
+
+// Reader gives a capture's commands in order.
+type Reader struct {
+	Tally
+	line    line
+	gzipped bool
+	command Command
+	listed  int // keys
+}
+
+// NewReader reads enough of in to know its format, or says why it isn't a capture.
+func NewReader(in io.Reader) (*Reader, error) {
+	r, text := new(Reader), bufio.NewReaderSize(&sticky{in: in}, bufferSize)
+	if magic, _ := text.Peek(2); string(magic) == "\x1f\x8b" {
+		unzipped, err := gzip.NewReader(text)
+		if err != nil {
+			return nil, fmt.Errorf("unpacking it: %w", err)
+		}
+		r.gzipped, text = true, bufio.NewReaderSize(&sticky{in: unzipped}, bufferSize)
+	}
+	if start, _ := text.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
+		_, _ = text.Discard(len(start)) // they are in the buffer
+	}
+	var err error
+	if r.Format, err = sniff(text); err != nil {
+		return nil, err
+	}
+	r.line.in = text
+	return r, nil
+}
+
+// Next returns the next command, passing over lines that have none, and io.EOF at the end.
+func (r *Reader) Next() (*Command, error) {
+	for r.line.next() {
+		r.Lines++
+		if r.isAside() {
+			continue
+		}
+		r.command.reset()
+		if r.Format == Monitor && r.readMonitored() || r.Format == KeyList && r.readListed() {
+			return &r.command, nil
+		}
+		if r.Unreadable++; r.Unreadable == 1 {
+			r.FirstUnreadable = r.Lines
+		}
+	}
+	if r.gzipped && isDamage(r.line.err) {
+		r.Damaged = true
+		return nil, io.EOF
+	}
+	return nil, r.line.err
+}
+
+// isAside allows for a key named OK, once a list has begun.
+func (r *Reader) isAside() bool {
+	text := bytes.TrimSpace(r.line.rest)
+	return !r.line.more && (len(text) == 0 || r.listed == 0 && isChatter(text))
+}
+
+func isDamage(err error) bool {
+	_, corrupt := errors.AsType[flate.CorruptInputError](err)
+	return corrupt || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader)
+}
+
+// sticky repeats its first error, which a bufio.Reader forgets once a Peek has returned it.
+type sticky struct {
+	in  io.Reader
+	err error
+}
+
+func (s *sticky) Read(p []byte) (n int, _ error) {
+	if s.err == nil {
+		n, s.err = s.in.Read(p)
+	}
+	return n, s.err
+}

@@ -1,0 +1,99 @@
+package capture
+
+import (
+	"bufio"
+	"encoding/hex"
+	"errors"
+	"strings"
+)
+
+// line is a cursor in one line, which comes in pieces if it is longer than the buffer.
+type line struct {
+	in   *bufio.Reader
+	rest []byte // of this piece
+	more bool   // another piece follows
+	err  error
+}
+
+// next skips to the start of the next line, if there is one.
+func (l *line) next() bool {
+	for l.more {
+		l.fill()
+	}
+	if l.err != nil {
+		return false
+	}
+	l.fill()
+	return len(l.rest) > 0
+}
+
+func (l *line) fill() {
+	l.rest, l.err = l.in.ReadSlice('\n')
+	if l.more = l.err != nil && errors.Is(l.err, bufio.ErrBufferFull); l.more {
+		l.err = nil
+	}
+}
+
+// take returns the next byte, or a newline for ever at the end.
+func (l *line) take() byte {
+	for len(l.rest) == 0 {
+		if !l.more {
+			return '\n'
+		}
+		l.fill()
+	}
+	b := l.rest[0]
+	l.rest = l.rest[1:]
+	return b
+}
+
+// takeVisible is take, past any blanks.
+func (l *line) takeVisible() byte {
+	for {
+		if b := l.take(); b != ' ' && b != '\t' && b != '\r' {
+			return b
+		}
+	}
+}
+
+// quoted reads an argument as Redis escapes it, from just after its opening quote.
+func (l *line) quoted(into *Arguments) bool {
+	for {
+		plain := 0
+		for plain < len(l.rest) && l.rest[plain] != '"' && l.rest[plain] != '\\' {
+			plain++
+		}
+		into.write(l.rest[:plain])
+		l.rest = l.rest[plain:]
+		switch b := l.take(); b {
+		case '"':
+			into.end()
+			return true
+		case '\n':
+			return false
+		case '\\':
+			if !l.escaped(into) {
+				return false
+			}
+		default: // the first byte of a new piece
+			into.write([]byte{b})
+		}
+	}
+}
+
+// escaped reads what follows a backslash.
+func (l *line) escaped(into *Arguments) bool {
+	const letters, meanings = `\"nrtab`, "\\\"\n\r\t\a\b"
+	var meant [1]byte
+	if b := l.take(); b == 'x' {
+		if _, err := hex.Decode(meant[:], []byte{l.take(), l.take()}); err != nil {
+			return false
+		}
+	} else if i := strings.IndexByte(letters, b); i >= 0 {
+		meant[0] = meanings[i]
+	} else {
+		return false
+	}
+	into.write(meant[:])
+	return true
+}

@@ -1,0 +1,72 @@
+package capture
+
+import (
+	"bytes"
+	"time"
+)
+
+// A line of MONITOR is one of:
+//
+//	1700000000.123456 [0 10.0.0.7:50312] "SET" "k\x00" "v"
+//	1700000000.123456 [0 [::1]:50312] "GET" "k"
+//	1700000000.123456 [0 unix:/run/redis.sock] "GET" "k"
+//	1700000000.123456 [0 lua] "GET" "k"
+
+const (
+	secondsDigits = 10
+	maxClient     = 256
+)
+
+type heading struct {
+	at     time.Time
+	db     int
+	client []byte
+}
+
+// readHeading returns the rest of the line from its first quote.
+func readHeading(text []byte) (h heading, rest []byte, ok bool) {
+	if len(text) > 0 && (text[0] == '+' || text[0] == ' ' || text[0] == '\t') {
+		text = bytes.TrimLeft(text, "+ \t") // the plus is there if the capture came straight from a socket
+	}
+	seconds, text, hasSeconds := number(text, 1, secondsDigits, ".")
+	micros, text, hasMicros := number(text, 6, 6, " [")
+	db, text, hasDB := number(text, 1, 9, " ")
+	quote := bytes.IndexByte(text, '"')
+	if !hasSeconds || !hasMicros || !hasDB || quote < 0 || quote > maxClient {
+		return h, nil, false
+	}
+	client, ok := bytes.CutSuffix(text[:quote], []byte("] "))
+	return heading{time.Unix(seconds, 1000*micros), int(db), client}, text[quote:], ok
+}
+
+// number reads from fewest to most digits, and the text that must follow them.
+func number(text []byte, fewest, most int, then string) (n int64, rest []byte, ok bool) {
+	digits := 0
+	for ; digits < min(len(text), most) && '0' <= text[digits] && text[digits] <= '9'; digits++ {
+		n = 10*n + int64(text[digits]-'0')
+	}
+	rest, ok = bytes.CutPrefix(text[digits:], []byte(then))
+	return n, rest, ok && digits >= fewest
+}
+
+func (r *Reader) readMonitored() bool {
+	h, rest, ok := readHeading(r.line.rest)
+	// A first line that was cut within its time would make the capture seem decades long.
+	if !ok || r.Lines == 1 && bytes.IndexByte(r.line.rest, '.') < secondsDigits {
+		return false
+	}
+	c := &r.command
+	c.At, c.DB, c.Client, c.InScript = h.at, h.db, c.Client[:0], string(h.client) == "lua"
+	if !c.InScript {
+		c.Client = append(c.Client, h.client...) // a long line's next piece overwrites it
+	}
+	for r.line.rest = rest; ; {
+		b := r.line.takeVisible()
+		if b == '\n' {
+			return true
+		}
+		if b != '"' || !r.line.quoted(&c.Arguments) {
+			return false
+		}
+	}
+}

@@ -1,0 +1,123 @@
+package capture
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+)
+
+const (
+	byteOrderMark = "\xef\xbb\xbf"
+	// enoughLines without one from MONITOR show that none will come.
+	enoughLines = 50
+)
+
+// ErrEmpty is the refusal of a capture that has no command in it.
+var ErrEmpty = errors.New("it is empty: it has no commands and no keys")
+
+// strangers are known by how they begin.
+var strangers = []struct {
+	start  *regexp.Regexp
+	reason string
+}{
+	{regexp.MustCompile(`^(REDIS\d{4}|VALKEY\d{3})`), "it is an RDB snapshot, which has data but no traffic"},
+	{regexp.MustCompile(`^(#TS:\d+\r?\n)?\*\d+\r?\n\$\d+\r?\n`), "it is an append-only file or raw RESP, which has no times or clients"},
+	{regexp.MustCompile(`^(PK\x03\x04|BZh\d1AY|.7zXZ\x00|\(./.)[\s\S]*\x00`), "it is compressed, but not by gzip; unpack it into a pipe"},
+}
+
+var (
+	cliError  = regexp.MustCompile(`^(?:\(error\) |-)?(ERR|NOAUTH|NOPERM|WRONGPASS|DENIED|LOADING|BUSY|Could not connect|Error):? `)
+	quotedKey = regexp.MustCompile(`^"(?:[^"\\]|\\.)*"$`)
+	columns   = regexp.MustCompile(`^[A-Za-z_ ]+([,;][A-Za-z_ ]+)+$`)
+)
+
+// isChatter reports whether redis-cli says a line on its own account.
+func isChatter(text []byte) bool {
+	return string(text) == "OK" || string(text) == "+OK" ||
+		bytes.HasPrefix(text, []byte("Warning: ")) || bytes.HasPrefix(text, []byte("AUTH failed: "))
+}
+
+// sniff waits for no more than it needs, since a pipe may be slow.
+func sniff(in *bufio.Reader) (Format, error) {
+	for wanted := 1; ; wanted = in.Buffered() + 1 {
+		_, err := in.Peek(wanted)
+		head, _ := in.Peek(in.Buffered())
+		ended := err != nil && !errors.Is(err, bufio.ErrBufferFull)
+		if ended && !errors.Is(err, io.EOF) && len(head) == 0 {
+			return "", err
+		}
+		if format, refusal := decide(head, ended); format != "" || refusal != nil {
+			return format, refusal
+		}
+	}
+}
+
+// decide returns neither a format nor a refusal if it needs to see more.
+func decide(head []byte, ended bool) (Format, error) {
+	if bytes.HasPrefix(head, []byte("\xff\xfe")) || bytes.HasPrefix(head, []byte("\xfe\xff")) {
+		return "", errors.New("it is in UTF-16; pipe it through iconv -f UTF-16 -t UTF-8")
+	}
+	for _, stranger := range strangers {
+		if stranger.start.Match(head[:min(len(head), 256)]) {
+			return "", notCapture(stranger.reason)
+		}
+	}
+	var lines [][]byte
+	for raw := range bytes.Lines(head) {
+		if _, _, ok := readHeading(raw); ok {
+			return Monitor, nil
+		}
+		text, whole := bytes.TrimSpace(raw), ended || raw[len(raw)-1] == '\n'
+		if whole && len(text) > 0 && !isChatter(text) && len(lines) < enoughLines {
+			lines = append(lines, text)
+		}
+	}
+	if len(lines) > 0 {
+		if found := cliError.FindSubmatch(lines[0]); found != nil {
+			return "", fmt.Errorf("it is an error from redis-cli (%s); run redis-cli MONITOR alone to see it", found[1])
+		}
+	}
+	switch {
+	case !ended && len(head) < bufferSize && len(lines) < enoughLines:
+		return "", nil
+	case isBinary(head):
+		return "", notCapture("it is binary")
+	case len(lines) == 0 && ended:
+		return "", ErrEmpty
+	case len(lines) == 0:
+		return "", notCapture("no line ends in its first megabyte")
+	case columns.Match(lines[0]):
+		return "", notCapture("it is a table with a header; cut out the column of keys")
+	case !areKeys(lines):
+		return "", notCapture("its lines have several words or fields, like prose or a log; if they are keys, put each in double quotes")
+	}
+	return KeyList, nil
+}
+
+func notCapture(reason string) error {
+	return errors.New("it isn't the output of MONITOR or a list of keys: " + reason)
+}
+
+// isBinary allows for a binary key here and there in a list.
+func isBinary(head []byte) bool {
+	controls := 0
+	for _, b := range head {
+		if b < ' ' && b != '\n' && b != '\r' && b != '\t' {
+			controls++
+		}
+	}
+	return controls > len(head)/50
+}
+
+func areKeys(lines [][]byte) bool {
+	keys := 0
+	for _, text := range lines {
+		if quotedKey.Match(unnumbered(text)) || !bytes.ContainsAny(text, " \"\t\r") {
+			keys++
+		}
+	}
+	return 3*keys >= 2*len(lines)
+}

@@ -19,8 +19,9 @@ import (
 )
 
 type fakeSource struct {
-	stats report.Stats
-	keys  []report.HotKey
+	stats    report.Stats
+	keys     []report.HotKey
+	findings []report.Finding
 }
 
 func (s *fakeSource) Stats() report.Stats {
@@ -32,6 +33,8 @@ func (s *fakeSource) Stats() report.Stats {
 func (s *fakeSource) HotKeys(n int) []report.HotKey {
 	return slices.Clone(s.keys[:min(n, len(s.keys))])
 }
+
+func (s *fakeSource) Findings([]report.ShardLoad) []report.Finding { return s.findings }
 
 var celebrity = report.HotKey{
 	Key: "likes:42", Slot: 5460, Shard: "a:1", Hot: true, ReadsPerSecond: 2, WritesPerSecond: 1.5, BytesPerSecond: 3, Handled: true,
@@ -53,6 +56,10 @@ func TestMetricsMatchTheGoldenFileAndTheConventions(t *testing.T) {
 		Shards:   []report.Shard{{Addr: "a:1", Commands: 22, Errors: 23, Latency: times.Counts()}},
 		Reloads:  report.Reloads{Succeeded: 24, Failed: 25, LastFailed: true},
 		Journal:  report.JournalOK, ClientMemory: 26, ConnectionFailures: 27,
+	}
+	source.findings = []report.Finding{
+		{Code: "hot_key", Severity: report.Critical}, {Code: "hot_key", Severity: report.Warning}, {Code: "hot_key", Severity: report.Info},
+		{Code: "stampede", Severity: report.Warning}, {Code: "big_value", Severity: report.Info},
 	}
 	recorder.read(time.Unix(1, 0))
 	registry := prometheus.NewRegistry()
@@ -126,6 +133,11 @@ func TestRatesAndHistoriesFollowTheCounts(t *testing.T) {
 }
 
 func TestRoutes(t *testing.T) {
+	finding := report.Finding{
+		Code: "dense_cell", Severity: report.Warning, Subject: "cell:*", Summary: "Dense.", Evidence: map[string]float64{"share": 0.5},
+		Blame: []report.Culprit{{Name: "dr5ru", Share: 0.5, Place: &report.Place{Latitude: 41, Longitude: -74}}},
+		Fix:   report.Fix{Advice: "Split it.", Rule: "rules: []", SavesPerSecond: 9, Price: "Dear."},
+	}
 	for _, test := range []struct {
 		path   string
 		ready  bool
@@ -145,11 +157,16 @@ func TestRoutes(t *testing.T) {
 		{"/api/v1/shards", true, 200, `{"shards":[{"shard":"a:1","reachable":true,"commands_per_second":0,"share":0,` +
 			`"errors_per_second":0,"p50_seconds":null,"p99_seconds":null}]}`},
 		{"/api/v1/overview", false, 200, `"mode":"active","draining":true`},
+		{"/api/v1/findings", true, 200, `{"findings":[{"code":"dense_cell","severity":"warning","subject":"cell:*","summary":"Dense.",` +
+			`"evidence":{"share":0.5},"blame":[{"name":"dr5ru","share":0.5,"place":{"latitude":41,"longitude":-74}}],` +
+			`"fix":{"advice":"Split it.","rule":"rules: []","saves_per_second":9,"price":"Dear."}}]}`},
+		{"/api/v1/overview", true, 200, `"findings":[{"code":"dense_cell"`},
 		{"/api/v1/nothing", true, 404, "not found"},
 	} {
 		response := httptest.NewRecorder()
 		New(&fakeSource{
 			report.Stats{Ready: test.ready, Shards: []report.Shard{{Addr: "a:1", Reachable: true}}}, []report.HotKey{celebrity, {Key: "second"}},
+			[]report.Finding{finding},
 		}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, test.path, nil))
 		if response.Code != test.status || !strings.Contains(response.Body.String(), test.body) {
 			t.Errorf("%s: got %d %s", test.path, response.Code, response.Body)
@@ -172,5 +189,3 @@ func TestASocketPathThatIsNotUTF8LeavesTheScrapeWhole(t *testing.T) {
 		}
 	}
 }
-
-func (*fakeSource) Findings([]report.ShardLoad) []report.Finding { return []report.Finding{} }

@@ -52,6 +52,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.counters(&stats)
 	s.splits(stats.Splits)
 	s.shards(stats.Shards, c.recorder.latest().Shards)
+	s.findings(c.recorder.findings())
 }
 
 func (s scrape) process(stats *report.Stats) {
@@ -107,6 +108,17 @@ func (s scrape) splits(splits report.Splits) {
 	s.counter("split_moves_total", moves, splits.Moves, labels{"result": "finished"})
 	s.counter("split_moves_total", moves, splits.Withdrawn, labels{"result": "withdrawn"})
 	s.counter("split_members_copied_total", "Members that this sidecar's moves have copied.", splits.Copied, nil)
+}
+
+// findings leaves out what heatsink already handles, so that above 0 means work for a person.
+func (s scrape) findings(findings []report.Finding) {
+	open := map[string]float64{}
+	for _, f := range findings {
+		open[f.Code] += oneIf(f.Severity != report.Info)
+	}
+	for _, code := range report.Codes {
+		s.gauge("findings", "Current findings that are warnings or critical.", open[code], labels{"code": code})
+	}
 }
 
 // shards gives latency as a summary, since a histogram for each shard and sidecar

@@ -79,6 +79,10 @@ var rows = []row{
 			{"connections lost", sum(rate("connection_failures_total"))},
 		}},
 	}},
+	{"Findings", []panel{
+		{graph, 24, "Findings by code", "Warnings and critical ones, on the sidecar that has the most. Its page gives the cause and the fix.", plain,
+			[]query{{"{{code}}", by("max", "code", of("findings"))}}},
+	}},
 	{"Load offered, and load that reached Redis", []panel{
 		{graph, 12, "Offered and sent", "What is sent includes heatsink's own commands.", perSecond,
 			[]query{{"offered by clients", offered}, {"sent to Redis", sum(rate("shard_commands_total"))}}},

@@ -17,3 +17,8 @@ export function duration(seconds) {
   if (seconds === null) return "–";
   return seconds < 1 ? `${(1e3 * seconds).toFixed(seconds < 0.01 ? 2 : 0)} ms` : `${seconds.toFixed(1)} s`;
 }
+
+// place is in the form that a map's search box takes.
+export function place({ latitude, longitude }) {
+  return `${latitude.toFixed(3)}, ${longitude.toFixed(3)}`;
+}

@@ -2,13 +2,14 @@
 // into the document, so that a selection or the focus survives.
 
 import { nodes, patch } from "./dom.js";
+import { findings } from "./findings.js";
 import { hotKeys, saving, shards, status, toggleFold } from "./sections.js";
 import { lostNotices, notices, verdict } from "./verdict.js";
 
 const pollMilliseconds = 1000;
 const patienceMilliseconds = 3000;
 
-const sections = [saving, hotKeys, shards];
+const sections = [saving, hotKeys, shards, findings];
 
 const state = {
   overview: null, // the latest, kept while the sidecar is away

@@ -19,10 +19,10 @@ import (
 
 // note is what testdata/probe.js saw after one poll.
 type note struct {
-	Verdict, Keys, Tags []string
-	Shards              [2]int // rows, folded and unfolded
-	Selected            string
-	Broken              bool
+	Verdict, Keys, Tags, Findings []string
+	Shards                        [2]int // rows, folded and unfolded
+	Selected                      string
+	Broken                        bool
 }
 
 // watch serves the page under a prefix, with an answer for each poll. A nil one is a gateway's error.
@@ -64,7 +64,12 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 	for _, scene := range scenes {
 		answers = append(answers, &scene.Overview)
 	}
+	diagnosed, changed := pagetest.Diagnosed().Overview, pagetest.Diagnosed().Overview
+	changed.Findings[0].Severity, changed.Findings[0].Fix.SavesPerSecond = report.Warning, 800
+	slices.Reverse(changed.Findings)
+	answers = append(answers, &diagnosed, &changed, &diagnosed)
 	notes := watch(t, answers...)
+	ofFindings := notes[len(answers)-3:]
 
 	t.Run("a selected key outlasts a change of order and an outage", func(t *testing.T) {
 		for i, got := range notes[:4] {
@@ -85,6 +90,31 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 			if got := notes[3+i]; !slices.Equal(got.Verdict, scene.Verdict) || got.Shards != [2]int{min(shards, 8), shards} || got.Broken {
 				t.Errorf("%s: got %+v\nwant %q", scene.Name, got, scene.Verdict)
 			}
+		}
+	})
+	t.Run("findings are shown in full, as text", func(t *testing.T) {
+		if got := notes[0].Findings; !slices.Equal(got, []string{"When load is uneven, its cause and a fix show here."}) {
+			t.Errorf("with none: %q", got)
+		}
+		key, cell, value := diagnosed.Findings[0], diagnosed.Findings[1], diagnosed.Findings[2]
+		want := []string{
+			"critical hot_key views:home", key.Summary, key.Fix.Advice, key.Fix.Rule,
+			"Saves the shard about 1,190 commands a second.", "Price: " + key.Fix.Price,
+			"warning dense_cell cell:*", cell.Summary, "16% dr5ru at 40.759, -73.982", "4% slot 5460", cell.Fix.Advice,
+			"info big_value <b>menu</b>", value.Summary, value.Fix.Advice,
+		}
+		if got := ofFindings[0].Findings; !slices.Equal(got, want) {
+			t.Errorf("got %q\nwant %q", got, want)
+		}
+	})
+	t.Run("a selected rule outlasts a change of order and of figures", func(t *testing.T) {
+		for i, got := range ofFindings {
+			if strings.TrimSpace(got.Selected) != strings.TrimSpace(diagnosed.Findings[0].Fix.Rule) {
+				t.Errorf("after poll %d, the selection is %q", i+1, got.Selected)
+			}
+		}
+		if got := ofFindings[1].Findings; !slices.Contains(got, "Saves the shard about 800 commands a second.") {
+			t.Errorf("after the change: %q", got)
 		}
 	})
 	t.Run("a split key shows its parts, and its move", func(t *testing.T) {

@@ -84,7 +84,7 @@ function shardRow(shard) {
 
 // Parts of sections.
 
-function card(id, title, note, ...body) {
+export function card(id, title, note, ...body) {
   return el("section.card", { id }, el("div.title", {}, el("h2", {}, title), el("small", {}, note)), body);
 }
 

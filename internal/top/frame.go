@@ -19,16 +19,28 @@ func (v view) frame(room size) []line {
 	if v.latest != nil {
 		lines = append(lines, saving(v.latest.Load, room.width)...)
 
-		// The shards may have half of what is left, and whatever the keys don't need.
+		// The findings may have a third of what is left, and the shards half of the rest.
+		// Each also gets whatever those above it don't need.
+		findings := briefFindings(v.latest.Findings, room.width)
+		height := room.height - len(findings.fit((room.height-len(lines))/3))
 		keys, shards := hotKeys(v.latest.Keys, room.width), shardLoads(v.latest.Shards, room.width)
-		lines = append(lines, keys.fit(room.height-len(lines)-len(shards.fit((room.height-len(lines))/2)))...)
-		lines = append(lines, shards.fit(room.height-len(lines))...)
+		lines = append(lines, keys.fit(height-len(lines)-len(shards.fit((height-len(lines))/2)))...)
+		lines = append(lines, shards.fit(height-len(lines))...)
+		lines = append(lines, findings.fit(room.height-len(lines))...)
 	}
 	lines = lines[:min(len(lines), room.height)]
 	for i := range lines {
 		lines[i] = lines[i].clip(room.width)
 	}
 	return lines
+}
+
+// inFull is a frame of any height, with all that is known of each finding.
+func (v view) inFull(width int) []line {
+	rest := *v.latest
+	findings := fullFindings(rest.Findings, width)
+	rest.Findings, v.latest = nil, &rest
+	return append(v.frame(size{width, unlimited}), findings...)
 }
 
 func (v view) status() line {

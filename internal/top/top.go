@@ -90,9 +90,11 @@ func (o Options) print(v view) error {
 	if screen, ok := terminal(o.Out); ok {
 		width, color = measure(screen).width, !o.NoColor
 	}
-	lines := v.frame(size{width, unlimited})
-	if !o.Once {
-		lines = append(lines, nil)
+	var lines []line
+	if o.Once {
+		lines = v.inFull(width)
+	} else {
+		lines = append(v.frame(size{width, unlimited}), nil)
 	}
 	_, err := io.WriteString(o.Out, paint(lines, color, "\n")+"\n")
 	return err

@@ -77,6 +77,10 @@ func TestNothingThatAServerSendsControlsTheTerminal(t *testing.T) {
 	o.Shards[0].Share, o.Shards[1].Share, o.Load.SentHistory = -3, 1e300, []float64{-1, 1e308}
 	o.Keys[0].Key, o.Keys[0].Shard, o.Keys[0].Actions = controls, controls, []string{controls}
 	o.Keys[2].Withheld = []report.Withheld{{Action: controls, Because: controls}}
+	o.Findings = []report.Finding{{
+		Code: controls, Severity: controls, Subject: controls, Summary: controls, Blame: []report.Culprit{{Name: controls}},
+		Fix: report.Fix{Advice: controls, Rule: controls, Price: controls},
+	}}
 	client := clientOf(t, answer(o))
 
 	for _, asJSON := range []bool{false, true} {

@@ -20,7 +20,9 @@ type Scene struct {
 const shardA, shardB, shardC = "10.0.0.1:6379", "10.0.0.2:6379", "10.0.0.3:6379"
 
 // Scenes returns them all.
-func Scenes() []Scene { return []Scene{Surge(), idle(), observing(), trouble(), wide(), splitting()} }
+func Scenes() []Scene {
+	return []Scene{Surge(), idle(), observing(), trouble(), wide(), splitting(), Diagnosed()}
+}
 
 // Surge is a sidecar at work.
 func Surge() Scene {

@@ -1,0 +1,75 @@
+package top
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+func markOf(severity report.Severity) span {
+	switch severity {
+	case report.Critical:
+		return markBad
+	case report.Warning:
+		return markWarn
+	default:
+		return markInfo
+	}
+}
+
+// briefFindings gives each a line, which the frame clips.
+func briefFindings(findings []report.Finding, width int) table {
+	t := table{heading: line{{"FINDINGS (--once gives the fixes)", faint}}}
+	for _, f := range findings {
+		subject := line{{f.Subject, strong}}.squeeze(max(width/3, 1))
+		t.rows = append(t.rows, []line{slices.Concat(line{markOf(f.Severity), {text: f.Code + " "}}, subject, line{{text: "  " + f.Summary}})})
+	}
+	return t
+}
+
+// fullFindings wraps all but the rules to width.
+func fullFindings(findings []report.Finding, width int) (lines []line) {
+	if len(findings) > 0 {
+		lines = []line{nil, {{"FINDINGS", faint}}}
+	}
+	for i, f := range findings {
+		if i > 0 {
+			lines = append(lines, nil)
+		}
+		lines = append(lines, fullFinding(f, width)...)
+	}
+	return lines
+}
+
+func fullFinding(f report.Finding, width int) []line {
+	mark := markOf(f.Severity)
+	lines := hang(mark, line{{string(f.Severity), mark.style}, {text: " " + f.Code + " "}, {f.Subject, strong}}, width)
+	add := func(label, text string) {
+		lines = append(lines, hang(span{"  " + label, faint}, line{{text: text}}, width)...)
+	}
+	add("", f.Summary)
+	for _, culprit := range f.Blame {
+		name := culprit.Name
+		if p := culprit.Place; p != nil {
+			name += fmt.Sprintf(" at %.3f, %.3f", p.Latitude, p.Longitude)
+		}
+		add(fmt.Sprintf("%5s  ", percent(culprit.Share)), name)
+	}
+	add("Fix:   ", f.Fix.Advice)
+	if f.Fix.SavesPerSecond > 0 {
+		add("Saves: ", "about "+count(f.Fix.SavesPerSecond)+" commands a second at the shard.")
+	}
+	if f.Fix.Price != "" {
+		add("Price: ", f.Fix.Price)
+	}
+	if f.Fix.Rule != "" {
+		lines = append(lines, nil)
+	}
+	// A rule that was indented, wrapped or clipped couldn't be pasted.
+	for text := range strings.Lines(f.Fix.Rule) {
+		lines = append(lines, line{{strings.TrimSuffix(text, "\n"), accent}})
+	}
+	return lines
+}

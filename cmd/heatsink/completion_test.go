@@ -14,6 +14,8 @@ func TestCompletionFollowsTheCommandLine(t *testing.T) {
 		"co":                        "config completion",
 		"_":                         "",
 		"config ":                   "check print explain",
+		"an":                        "analyze",
+		"analyze - --sh":            "--shards",
 		"config --config print ch":  "check",
 		"config explain --l":        "--listen",
 		"unsalt --all --dr":         "--dry-run",

@@ -12,6 +12,9 @@ import (
 // AssumedRate is how many keys of a list are taken to be read each second.
 const AssumedRate = 10_000
 
+// listBegins is long ago, so that no number or date in a key is taken for the present.
+var listBegins = time.Date(1800, time.June, 1, 0, 0, 0, 0, time.UTC)
+
 // readListed reads a key, bare or in redis-cli's quotes, as a GET.
 func (r *Reader) readListed() bool {
 	c, text := &r.command, unnumbered(bytes.TrimSpace(r.line.rest))
@@ -31,7 +34,7 @@ func (r *Reader) readListed() bool {
 		c.write(text)
 		c.end()
 	}
-	c.At = time.Unix(0, 0).Add(time.Duration(r.listed) * (time.Second / AssumedRate))
+	c.At = listBegins.Add(time.Duration(r.listed) * (time.Second / AssumedRate))
 	r.listed++
 	return true
 }

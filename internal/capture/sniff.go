@@ -15,9 +15,6 @@ const (
 	enoughLines = 50
 )
 
-// ErrEmpty is the refusal of a capture that has no command in it.
-var ErrEmpty = errors.New("it is empty: it has no commands and no keys")
-
 // strangers are known by how they begin.
 var strangers = []struct {
 	start  *regexp.Regexp
@@ -85,8 +82,10 @@ func decide(head []byte, ended bool) (Format, error) {
 		return "", nil
 	case isBinary(head):
 		return "", notCapture("it is binary")
+	case bytes.Count(head, []byte("\r")) > 1 && !bytes.Contains(head, []byte("\n")):
+		return "", errors.New(`its lines end in CR alone; pipe it through tr '\r' '\n'`)
 	case len(lines) == 0 && ended:
-		return "", ErrEmpty
+		return "", errors.New("it is empty: it has no commands and no keys")
 	case len(lines) == 0:
 		return "", notCapture("no line ends in its first megabyte")
 	case columns.Match(lines[0]):

@@ -74,7 +74,7 @@ func Read(in io.Reader, shards int) (*Report, error) {
 		a.replay(c)
 	}
 	if a.Commands == 0 {
-		return nil, fmt.Errorf("no line of it can be read, from line %d on; it may be cut short, or have lines that end in CR alone", reader.FirstUnreadable)
+		return nil, fmt.Errorf("no line of it can be read, from line %d on; it may be cut short", reader.FirstUnreadable)
 	}
 	if a.Tally = reader.Tally; a.Format == capture.KeyList {
 		a.AssumedPerSecond = capture.AssumedRate

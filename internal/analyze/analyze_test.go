@@ -89,12 +89,12 @@ func TestTheEngineIsToldOfSizesWritesAndHosts(t *testing.T) {
 	big := traffic(1, 0, "a:1 SET big "+strings.Repeat("v", 500_000)) + traffic(300, 10*time.Millisecond, "a:1 GET big")
 	finding(t, read(t, big, 1), "big_value")
 
-	var herds string
+	var herds strings.Builder
 	for _, second := range []string{"1700000000", "1700000001", "1700000002"} {
 		herd := traffic(200, 0, "a:1 GET page") + traffic(20, 0, "a:1 SET page v")
-		herds += strings.ReplaceAll(herd, "1700000000", second)
+		herds.WriteString(strings.ReplaceAll(herd, "1700000000", second))
 	}
-	finding(t, read(t, herds, 1), "stampede")
+	finding(t, read(t, herds.String(), 1), "stampede")
 
 	saving := func(other string) float64 {
 		return finding(t, read(t, traffic(1000, time.Millisecond, "a:1 INCR n", other+" INCR n"), 1), "hot_key").Fix.SavesPerSecond

@@ -70,15 +70,15 @@ func (s *sidecar) wait(d time.Duration) {
 
 // begin is told of each command before its keys.
 func (s *sidecar) begin(c *capture.Command, spec *command.Spec) {
-	switch kind := spec.Kind; {
-	case kind == command.Multi:
+	switch spec.Kind {
+	case command.Multi:
 		if len(s.open) >= maxOpen {
 			clear(s.open) // most are clients that left without an EXEC
 		}
 		s.open[xxhash.Sum64(c.Client)] = true
-	case kind == command.Exec || kind == command.Discard || kind == command.Reset:
+	case command.Exec, command.Discard, command.Reset:
 		delete(s.open, xxhash.Sum64(c.Client))
-	case kind == command.Global:
+	case command.Global:
 		s.voidAll()
 	}
 	s.inTransaction = len(s.open) > 0 && s.open[xxhash.Sum64(c.Client)]

@@ -108,13 +108,15 @@ func (f fault) run(t *testing.T, addr, directAddr string) (sent int) {
 
 // capture returns what MONITOR shows of the workload, and how long that lasted.
 func (f fault) capture(t *testing.T) (path string, sent int, lasted time.Duration) {
-	redis := redistest.Start(t)
+	redis := redistest.Start(t, "--protected-mode", "no") // which counts 127.0.0.2 as another host
 	monitor := redistest.Dial(t, redis.Addr)
 	lines := []string{monitor.Do("MONITOR")}
 	began := time.Now()
 	sent, lasted = f.run(t, redis.Addr, redis.Addr), time.Since(began)
 	for range sent {
-		lines = append(lines, monitor.Reply())
+		if lines = append(lines, monitor.Reply()); lines[len(lines)-1] == redistest.Closed {
+			t.Fatalf("MONITOR showed %d of %d commands", len(lines)-2, sent)
+		}
 	}
 	for i := range lines { // as redis-cli prints them
 		lines[i] = strings.TrimSuffix(lines[i][1:], "\r\n") + "\n"
@@ -163,7 +165,7 @@ func (f fault) saving(t *testing.T, rule string) float64 {
 	if _, complaint, status := heatsink(t, "config", "check", "--config", settings); status != 0 {
 		t.Fatal(complaint)
 	}
-	shards := redistest.Cluster{redistest.Start(t)}
+	shards := redistest.Cluster{redistest.Start(t, "--protected-mode", "no")}
 	if f.counted != "" {
 		shards = redistest.StartCluster(t, 3)
 	}

@@ -96,7 +96,8 @@ func (s *Sampler) Add(c Command) {
 		kept.glob = glob.Quote(string(c.Key[:maxName])) + "*"
 	}
 	if c.Spec.Kind == command.Cacheable {
-		for _, arg := range c.Args {
+		kept.variant = xxhash.Sum64String(c.Spec.Name)
+		for _, arg := range c.Args[1:] {
 			kept.variant = 31*kept.variant + xxhash.Sum64(arg)
 		}
 	}

@@ -204,6 +204,10 @@ func TestALiveSidecarFindsWhatNoCaptureShows(t *testing.T) {
 		})
 		return found
 	}
+	redistest.Eventually(t, "the page to be cached", func() bool {
+		conn.Pipeline(slices.Repeat([]string{"GET page"}, 20)...)
+		return strings.Contains(sidecar.get("/api/v1/hotkeys"), `["cached"]`)
+	})
 	if f := await("storage_skew", "GET page"); f.Subject != cluster.Home("{blob}").Addr || len(f.Blame) != 2 || f.Blame[0].Name != "{blob}:*" {
 		t.Errorf("%+v", f)
 	}

@@ -25,8 +25,8 @@ type usage struct {
 	all, cacheable, increments, onMembers, writes, inScripts float64
 
 	variants, hosts, readers float64 // different reads, machines, and machines that read
-	readersWrites float64
-	repeats         bool    // most reads are the same as another
+	readersWrites            float64
+	repeats                  bool // most reads are the same as another
 }
 
 func (d *diagnosis) usageOf(t *tally) (u usage) {
@@ -78,6 +78,8 @@ func (d *diagnosis) advise(t *tally, glob string) report.Fix {
 	switch {
 	case glob == "":
 		return report.Fix{Advice: "The key is the empty string, which is most likely a bug in the application."}
+	case strings.Trim(glob, "*") == "" && t.samples[0].real == "":
+		return report.Fix{Advice: "A rule for it would match every key. Give its name a fixed prefix, with a separator such as a colon before the part that varies."}
 	case u.inScripts >= u.all/2:
 		return report.Fix{Advice: "Scripts use it, and a proxy can't see into them. Move its reads out of the script, or give the application several keys in its place."}
 	case u.cacheable >= u.all/2 && u.repeats && fresh <= u.cacheable/2 && fresh-stale <= u.cacheable/5:
@@ -138,6 +140,9 @@ func (d *diagnosis) advised(f report.Finding, t *tally, glob string) report.Find
 	fix := d.advise(t, glob)
 	if d.Handled != nil && d.Handled(latest.db, cmp.Or(latest.real, latest.name), t.reads < t.load/2) {
 		f.Severity, fix = report.Info, report.Fix{Advice: "heatsink is already relieving it."}
+	}
+	if fix.Rule != "" && latest.real != "" {
+		fix.Advice += " The name is redacted, so this rule matches every key that is redacted with it: narrow it before use."
 	}
 	fix.Advice = strings.TrimSpace(fix.Advice + " " + f.Fix.Advice)
 	f.Fix = fix

@@ -196,7 +196,7 @@ func (s *Sampler) snapshot(scene Scene) *diagnosis {
 }
 
 func (s *sample) redact(redacted func(key []byte) string) {
-	if as := redacted([]byte(s.name)); as != "" {
+	if as := cmp.Or(s.redactAs, redacted([]byte(s.name))); as != "" {
 		s.real, s.name, s.glob = s.name, show.Key(s.name, as), as
 	}
 }

@@ -121,10 +121,12 @@ func (f *family) by(place int) []*group[string] {
 
 // pattern has a star for each word that varies, and for those in the given places.
 func (f *family) pattern(quote func(string) string, places ...int) string {
-	if f.samples[0].glob != "" {
-		return f.samples[0].glob
+	first := f.samples[0]
+	if first.real != "" {
+		return first.glob
 	}
-	pieces := wordsOf(f.samples[0].name)
+	name, isCut := first.name[:min(len(first.name), maxName)], len(first.name) > maxName
+	pieces := wordsOf(name)
 	for i := range pieces {
 		varies := func(words []string) bool { return i >= len(words) || words[i] != pieces[i] }
 		if i < len(f.shape) && f.shape[i] == wildcard && (f.words == nil || slices.Contains(places, i) || slices.ContainsFunc(f.words, varies)) {
@@ -132,6 +134,9 @@ func (f *family) pattern(quote func(string) string, places ...int) string {
 		} else {
 			pieces[i] = quote(pieces[i])
 		}
+	}
+	if isCut && pieces[len(pieces)-1] != "*" {
+		pieces = append(pieces, "*")
 	}
 	return strings.Join(pieces, "")
 }

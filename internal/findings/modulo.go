@@ -10,8 +10,12 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-// maxModulus bounds the numbers that are taken for buckets.
-const maxModulus = 1024
+const (
+	// maxModulus bounds the numbers that are taken for buckets.
+	maxModulus = 1024
+	// More than fewestIDs numbers may as well be IDs as buckets.
+	fewestIDs = 32
+)
 
 // buckets is a place in a family's keys that holds small numbers.
 type buckets struct {
@@ -65,26 +69,31 @@ func (d *diagnosis) moduloSkews() (found []report.Finding) {
 
 // unreached looks for buckets that no ID falls in.
 func (f *family) unreached(b buckets) (finding report.Finding, ok bool) {
-	n, cause := f.modulusFromIDs(b)
+	n, stride, cause := f.modulusFromIDs(b)
 	if n == 0 {
 		n, cause = b.modulusFromGaps(), "The gaps are regular, as when the IDs' low bits are all the same."
 	}
 	if n == 0 || 2*uint64(len(b.reached)) > n {
 		return finding, false
 	}
+	better := n | 1
+	for stride != 0 && gcd(better, stride) != 1 {
+		better += 2
+	}
 	return report.Finding{
 		Code: "modulo_skew", Severity: report.Warning, Subject: f.shown(b.place),
 		Summary:  fmt.Sprintf("IDs modulo %d reach only %d of the %d buckets. %s", n, len(b.reached), n, cause),
 		Evidence: evidence{"modulus": float64(n), "buckets_reached": float64(len(b.reached))},
-		Fix:      report.Fix{Advice: fmt.Sprintf("Hash the ID before taking the remainder, or use an odd modulus such as %d. Such IDs reach only as many buckets as the odd part of the modulus.", n|1)},
+		Fix:      report.Fix{Advice: fmt.Sprintf("Hash the ID before taking the remainder, or use a modulus that has no factor in common with the step between IDs, such as %d. IDs with fixed low bits may reach only as many buckets as the odd part of the modulus.", better)},
 	}, true
 }
 
 // modulusFromIDs finds n such that the bucket is another word of the key modulo n, or returns 0.
-func (f *family) modulusFromIDs(b buckets) (n uint64, cause string) {
+// The IDs are all a multiple of stride apart.
+func (f *family) modulusFromIDs(b buckets) (n, stride uint64, cause string) {
 	for _, place := range f.places() {
 		distinct, divisor, varying, h3 := map[uint64]bool{}, uint64(0), uint64(0), true
-		var firstID uint64
+		var firstID, stride uint64
 		for i, words := range f.words {
 			id, _, isH3 := parseH3(words[place])
 			if !isH3 {
@@ -98,6 +107,10 @@ func (f *family) modulusFromIDs(b buckets) (n uint64, cause string) {
 				firstID = id
 			}
 			distinct[id], divisor, varying, h3 = true, gcd(divisor, id-b.of[i]), varying|(id^firstID), h3 && isH3
+			stride = gcd(stride, max(id, firstID)-min(id, firstID))
+		}
+		if len(b.reached) == 1 && isLabel(b.highest(), firstID, h3, bits.TrailingZeros64(varying)) {
+			continue
 		}
 		// n divides every ID less its bucket. Any larger such number would have shown larger buckets.
 		for n := b.highest() + 1; n <= min(divisor, maxModulus); n++ {
@@ -105,14 +118,21 @@ func (f *family) modulusFromIDs(b buckets) (n uint64, cause string) {
 				continue
 			}
 			if fixed := bits.TrailingZeros64(varying); h3 {
-				return n, fmt.Sprintf("These H3 IDs all end in the same %d bits, since the digits past their resolution are ones.", fixed)
+				return n, stride, fmt.Sprintf("These H3 IDs all end in the same %d bits, since the digits past their resolution are ones.", fixed)
 			} else if fixed > 0 {
-				return n, fmt.Sprintf("These IDs all end in the same %d bits.", fixed)
+				return n, stride, fmt.Sprintf("These IDs all end in the same %d bits.", fixed)
 			}
-			return n, "These IDs share a factor with the modulus."
+			return n, stride, "These IDs share a factor with the modulus."
 		}
 	}
-	return 0, ""
+	return 0, 0, ""
+}
+
+// isLabel reports whether a number that never changes is likelier a version, a database or an H3
+// resolution than a remainder. Any odd ID is 1 modulo 2, and any time in whole minutes is 0.
+func isLabel(number, id uint64, h3 bool, fixedBits int) bool {
+	const beyondRoundTimes = 11 // a day in milliseconds ends in ten zeros
+	return number == 0 && fixedBits < beyondRoundTimes || number == 1 || h3 && number == id>>52&15
 }
 
 // modulusFromGaps returns 0 unless the buckets are evenly loaded, and a power of two apart from first to last.
@@ -142,6 +162,10 @@ func (f *family) emptyPairs(a, b buckets) (finding report.Finding, ok bool) {
 			return finding, false
 		}
 		pairs[[2]uint64{a.of[i], b.of[i]}] = true
+	}
+	// One number twice, or a bucket beside the small ID that it is taken from, is no pair of buckets.
+	if m == n || shared == min(m, n) && max(m, n) > fewestIDs {
+		return finding, false
 	}
 	if shared == 1 || len(a.reached) != int(m) || len(b.reached) != int(n) || len(pairs) < 4 {
 		return finding, false

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/glob"
 	"github.com/heatsink/heatsink/internal/slot"
@@ -40,6 +41,8 @@ type Command struct {
 	// User is an ACL user, and Host where the client runs. Either may be unknown.
 	User, Host string
 	InScript   bool
+	// Settings lets a key that is too long to keep be matched, while it is whole, with the rules that redact.
+	Settings *config.Config
 }
 
 type keyID struct {
@@ -58,6 +61,7 @@ type sample struct {
 	keyID
 	glob       string // for a rule, if name isn't the key itself
 	real       string // if name is redacted
+	redactAs   string // if name is cut short, the glob that redacts the whole key
 	at         time.Time
 	spec       *command.Spec
 	variant    uint64 // a hash of a read's arguments
@@ -94,6 +98,9 @@ func (s *Sampler) Add(c Command) {
 	}
 	if len(c.Key) > maxName {
 		kept.glob = glob.Quote(string(c.Key[:maxName])) + "*"
+		if c.Settings != nil {
+			kept.redactAs = c.Settings.Redacted()(c.Key)
+		}
 	}
 	if c.Spec.Kind == command.Cacheable {
 		kept.variant = xxhash.Sum64String(c.Spec.Name)

@@ -170,6 +170,7 @@ func (d *diagnosis) blameStorage(f report.Finding, storage *Storage) report.Find
 	for _, stored := range storage.Picked {
 		s := &sample{keyID: idOf(0, []byte(stored.Key)), spec: command.Unknown, slot: slot.Of([]byte(stored.Key))}
 		s.weight = float64(stored.Bytes) * storage.Keys / float64(len(storage.Picked))
+		s.redactAs = redacted([]byte(stored.Key))
 		s.redact(redacted)
 		picked.add(s)
 	}

@@ -39,7 +39,7 @@ func (c *client) offer(r *request, name []byte, key *hotKey) {
 		return
 	}
 	seen := findings.Command{
-		At: time.Now(), DB: c.session.DB(), Key: name, Spec: r.spec, Args: r.Args,
+		At: time.Now(), DB: c.session.DB(), Key: name, Spec: r.spec, Args: r.Args, Settings: c.proxy.settings(),
 		Size: len(r.Frame) / len(r.names), User: cmp.Or(c.session.Identity().Username, "default"),
 	}
 	if wanted {

@@ -79,6 +79,7 @@ type Sampler struct {
 	mu      sync.Mutex
 	samples []sample // oldest first
 	sizes   map[keyID]int
+	sizedAt time.Time // since when sizes have been kept
 	writes  map[keyID]*rewrites
 }
 
@@ -124,6 +125,10 @@ func (s *Sampler) Add(c Command) {
 func (s *Sampler) Forget(before time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.sizedAt.Before(before) { // a value that is still large is soon noted again
+		clear(s.sizes)
+		s.sizedAt = time.Now()
+	}
 	old, _ := slices.BinarySearchFunc(s.samples, before, func(kept sample, t time.Time) int { return kept.at.Compare(t) })
 	if s.samples = slices.Delete(s.samples, 0, old); len(s.samples) < s.capacity/4 {
 		s.thinning.Store(s.thinning.Load() / 2)

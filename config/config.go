@@ -16,6 +16,7 @@ import (
 type Config struct {
 	Listen string // host:port, or unix:PATH
 	Admin  string // the same, or empty for off
+	Fleet  string // a name, or empty for none
 	TLS    TLS
 	Redis  Redis
 	Hotkey Hotkey
@@ -110,8 +111,8 @@ func defaults() *Config {
 // Flags are the values of the command line or the environment, which beat the
 // file's. An empty one is unset.
 type Flags struct {
-	Listen, Admin, Mode, Journal string
-	Redis, Salt, Defer           []string
+	Listen, Admin, Mode, Journal, Fleet string
+	Redis, Salt, Defer                  []string
 }
 
 // Load reads the file at path, if path isn't empty, and applies flags.
@@ -151,6 +152,7 @@ func (c *Config) applyFlags(flags Flags) error {
 	apply("listen", settings.find("listen"), flags.Listen)
 	apply("admin", settings.find("admin"), flags.Admin)
 	apply("mode", settings.find("mode"), flags.Mode)
+	apply("fleet", settings.find("fleet"), flags.Fleet)
 	apply("journal", settings.find("buffer.journal"), flags.Journal)
 	apply("redis", settings.find("redis.url"), flags.Redis...)
 
@@ -176,6 +178,9 @@ func (c *Config) check() error {
 		if r.policy.Increments == IncrementsDeferred && c.Buffer.Journal == "" {
 			problems = append(problems, fmt.Errorf("%s: deferring increments needs --journal or buffer.journal: a directory, "+
 				"or none to accept that a crash loses up to buffer.interval of them", r.origin))
+		}
+		if r.policy.Limit.PerFleet && c.Fleet == "" {
+			problems = append(problems, fmt.Errorf("%s: a limit per fleet needs --fleet or fleet", r.origin))
 		}
 		for i, width := range []int{r.policy.Salt, r.policy.Split} {
 			if width > c.Salt.MaxWidth {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"iter"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -49,14 +48,8 @@ func (f *fileReader) place(at *yaml.Node) string { return fmt.Sprintf("%s, line 
 // readSection reads the top level, or the section whose name and dot are prefix.
 func (f *fileReader) readSection(c *Config, prefix string, node *yaml.Node) {
 	all := c.settings()
-	var names []string
-	for _, s := range all {
-		if rest, ok := strings.CutPrefix(s.name, prefix); ok {
-			name, _, _ := strings.Cut(rest, ".")
-			names = append(names, name)
-		}
-	}
-	if names = slices.Compact(names); prefix == "" {
+	names := all.within(prefix)
+	if prefix == "" {
 		names = append(names, "rules")
 	}
 	for field, content := range f.fields(node, prefix, names) {
@@ -78,31 +71,28 @@ func (f *fileReader) readRules(c *Config, node *yaml.Node) {
 		return
 	}
 	for _, entry := range node.Content {
-		r := rule{origin: f.place(entry)}
-		all := append(settings{{"match", text(&r.match)}}, r.policy.settings()...)
-		var names []string
-		for _, s := range all {
-			names = append(names, s.name)
-		}
-		before := len(f.problems)
-		for field, content := range f.fields(entry, "", names) {
-			if isNull(content) { // a rule is there to differ from the default
-				f.complain(content, field+": expected a value")
-				continue
-			}
-			f.readValue(field, all.find(field), content)
-			if field != "match" {
-				r.sets = append(r.sets, field)
-			}
-		}
-		switch {
-		case len(f.problems) > before:
-		case r.match == "":
-			f.complain(entry, `a rule needs a glob, such as match: "views:*"`)
-		case r.policy.conflicts():
-			f.complain(entry, fmt.Sprintf("salt and increments: %v can't be in one rule; keep one", all.find("increments")))
+		r, before := rule{origin: f.place(entry)}, len(f.problems)
+		if f.readRule(&r, "", entry); len(f.problems) == before && r.problem() != "" {
+			f.complain(entry, r.problem())
 		}
 		c.rules = append(c.rules, r)
+	}
+}
+
+// readRule reads a rule, or the section of it whose name and dot are prefix.
+func (f *fileReader) readRule(r *rule, prefix string, node *yaml.Node) {
+	all := append(settings{{"match", text(&r.match)}}, r.policy.settings()...)
+	for field, content := range f.fields(node, prefix, all.within(prefix)) {
+		switch name := prefix + field; {
+		case isNull(content): // a rule is there to differ from the default
+			f.complain(content, name+": expected a value")
+		case all.find(name) == nil:
+			f.readRule(r, name+".", content)
+		default:
+			if f.readValue(name, all.find(name), content); name != "match" {
+				r.sets = append(r.sets, name)
+			}
+		}
 	}
 }
 

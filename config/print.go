@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -20,17 +21,26 @@ func (c *Config) String() string {
 		}
 		fmt.Fprintf(&file, "%*s%s: %v\n", 2*depth, "", path[depth], s.value)
 	}
+	return file.String() + c.rulesText()
+}
+
+func (c *Config) rulesText() string {
 	if len(c.rules) == 0 {
-		return file.String() + "rules: []\n"
+		return "rules: []\n"
 	}
-	file.WriteString("rules:\n")
+	text := []byte("rules:\n")
 	for _, r := range c.rules {
-		fmt.Fprintf(&file, "  - match: %q\n", r.match)
-		for _, field := range r.sets {
-			fmt.Fprintf(&file, "    %s: %v\n", field, r.policy.settings().find(field))
+		text = fmt.Appendf(text, "  - match: %q\n", r.match)
+		for _, s := range r.policy.settings() {
+			switch {
+			case s.name == "limit.rate" && r.policy.Limit.Rate > 0:
+				text = fmt.Appendf(text, "    limit: {rate: %v, per: %v}\n", s.value, r.policy.settings().find("limit.per"))
+			case slices.Contains(r.sets, s.name) && s.name != "limit.per":
+				text = fmt.Appendf(text, "    %s: %v\n", s.name, s.value)
+			}
 		}
 	}
-	return file.String()
+	return string(text)
 }
 
 // Explain lists each field of key's policy, with the rule that decided it.

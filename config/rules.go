@@ -1,8 +1,12 @@
 package config
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/heatsink/heatsink/internal/glob"
 	"github.com/heatsink/heatsink/internal/show"
@@ -41,8 +45,21 @@ type Policy struct {
 	Increments  Increments
 	Salt, Split int // 0 for off, SaltAuto, or a width
 
+	FromReplicas bool
+	Limit        RateLimit
+
 	redact bool
 }
+
+// RateLimit is how many commands a second may reach Redis. A Rate of 0 is no limit.
+type RateLimit struct {
+	Rate     int
+	PerFleet bool
+}
+
+// FavouredThreshold is the threshold of a key that is hot in the fleet's sum. Below it,
+// keeping the key cached would cost Redis about as much as reading it.
+const FavouredThreshold = 4
 
 type rule struct {
 	origin string // a flag, or a file and line
@@ -68,7 +85,7 @@ func (c *Config) resolve(key []byte) (Policy, map[string]*rule) {
 			continue
 		}
 		for _, field := range r.sets {
-			if decided[field] != nil {
+			if decided[field] != nil || field == "limit.per" && cmp.Or(decided["limit.rate"], r) != r {
 				continue
 			}
 			tried := policy
@@ -81,6 +98,21 @@ func (c *Config) resolve(key []byte) (Policy, map[string]*rule) {
 	return policy, decided
 }
 
+// problem says what is wrong with a rule whose fields are each valid, if anything is.
+func (r *rule) problem() string {
+	switch p := r.policy; {
+	case r.match == "":
+		return `a rule needs a glob, such as match: "views:*"`
+	case p.conflicts():
+		return fmt.Sprintf("salt and increments: %v can't be in one rule; keep one", p.settings().find("increments"))
+	case p.FromReplicas && p.MaxStale == 0:
+		return "read_from: replicas needs max_stale in the same rule, to say how far behind a replica may be"
+	case p.Limit.Rate == 0 && slices.Contains(r.sets, "limit.per"):
+		return "a limit needs a rate"
+	}
+	return ""
+}
+
 // conflicts reports whether p both salts increments and sends them another way.
 func (p *Policy) conflicts() bool { return p.Salt != 0 && p.Increments != IncrementsMerged }
 
@@ -91,18 +123,6 @@ func (c *Config) ShowKey(key string) string {
 		return show.Key(key, decided["redact"].match)
 	}
 	return show.Key(key, "")
-}
-
-// Redacted returns a quick way to find the glob that stands for a key, if a rule redacts it.
-func (c *Config) Redacted() func(key []byte) (glob string) {
-	redacts := c.quickTest("redact", func(p Policy) bool { return p.redact })
-	return func(key []byte) string {
-		if redacts == nil || !redacts(key) {
-			return ""
-		}
-		i := slices.IndexFunc(c.rules, func(r rule) bool { return r.policy.redact && glob.Match(r.match, key) })
-		return c.rules[i].match
-	}
 }
 
 // Globs lists the rules for which wanted is true of the fields that they set.
@@ -129,38 +149,7 @@ func (c *Config) LowestThreshold() int {
 	return lowest
 }
 
-// Pinned returns a test for pinned keys that is cheap enough for every command,
-// or nil if no rule pins any.
-func (c *Config) Pinned() func(key []byte) bool {
-	return c.quickTest("pin", func(p Policy) bool { return p.Pin })
-}
-
-// Splittable is Pinned for the keys that a rule lets be split.
-func (c *Config) Splittable() func(key []byte) bool {
-	return c.quickTest("split", func(p Policy) bool { return p.Split != 0 })
-}
-
-// quickTest returns a test of one field that no other conflicts with, or nil if no key passes.
-func (c *Config) quickTest(field string, wanted func(Policy) bool) func(key []byte) bool {
-	type verdict struct {
-		glob.Pattern
-		passes bool
-	}
-	var deciding []verdict
-	for _, r := range c.rules {
-		if slices.Contains(r.sets, field) {
-			deciding = append(deciding, verdict{glob.Compile(r.match), wanted(r.policy)})
-		}
-	}
-	if !slices.ContainsFunc(deciding, func(v verdict) bool { return v.passes }) {
-		return nil
-	}
-	return func(key []byte) bool {
-		for i := range deciding {
-			if deciding[i].Match(key) {
-				return deciding[i].passes
-			}
-		}
-		return false
-	}
+// RulesHash is the same for configurations whose mode and rules are.
+func (c *Config) RulesHash() string {
+	return fmt.Sprintf("%08x", uint32(xxhash.Sum64String(fmt.Sprint(c.observe, c.rulesText()))))
 }

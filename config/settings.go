@@ -1,6 +1,10 @@
 package config
 
-import "time"
+import (
+	"slices"
+	"strings"
+	"time"
+)
 
 // setting is a field of the file, bound to where its value is kept. Reading,
 // printing and explaining all work from the same lists of settings.
@@ -20,6 +24,24 @@ func (s settings) find(name string) value {
 	return nil
 }
 
+func (s settings) names() (names []string) {
+	for _, setting := range s {
+		names = append(names, setting.name)
+	}
+	return names
+}
+
+// within returns the fields and sections that come straight after prefix.
+func (s settings) within(prefix string) (names []string) {
+	for _, setting := range s {
+		if rest, ok := strings.CutPrefix(setting.name, prefix); ok {
+			name, _, _ := strings.Cut(rest, ".")
+			names = append(names, name)
+		}
+	}
+	return slices.Compact(names)
+}
+
 const (
 	million  = 1_000_000
 	day      = 24 * time.Hour
@@ -31,6 +53,7 @@ func (c *Config) settings() settings {
 		{"listen", address(&c.Listen, false)},
 		{"admin", address(&c.Admin, true)},
 		{"mode", mode(&c.observe)},
+		{"fleet", fleetName(&c.Fleet)},
 		{"tls.cert_file", text(&c.TLS.CertFile)},
 		{"tls.key_file", text(&c.TLS.KeyFile)},
 		{"tls.client_ca_file", text(&c.TLS.CAFile)},
@@ -75,6 +98,9 @@ func (p *Policy) settings() settings {
 		{"increments", choice(&p.Increments, "merged", "deferred", "direct")},
 		{"salt", width(&p.Salt)},
 		{"split", width(&p.Split)},
+		{"read_from", either(&p.FromReplicas, "primary", "replicas")},
+		{"limit.rate", count(&p.Limit.Rate, 1000*million)},
+		{"limit.per", either(&p.Limit.PerFleet, "sidecar", "fleet")},
 		{"redact", boolean(&p.redact)},
 	}
 }

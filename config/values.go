@@ -55,6 +55,14 @@ func text(at *string) value {
 	return scalar[string]{at, "text", func(s string) (string, bool) { return s, true }, strconv.Quote}
 }
 
+var fleetNames = regexp.MustCompile(`^[\w.-]{0,64}$`)
+
+func fleetName(at *string) value {
+	return scalar[string]{at, "up to 64 letters, digits, dots, dashes and underscores", func(s string) (string, bool) {
+		return s, fleetNames.MatchString(s)
+	}, strconv.Quote}
+}
+
 func keyPrefix(at *string) value {
 	return scalar[string]{at, "a prefix that isn't empty and has no { or }", func(s string) (string, bool) {
 		return s, s != "" && !strings.ContainsAny(s, "{}")

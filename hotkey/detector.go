@@ -10,15 +10,15 @@ package hotkey
 import (
 	"cmp"
 	"iter"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/keyhash"
 	"github.com/heatsink/heatsink/internal/mono"
 )
 
@@ -74,6 +74,7 @@ type tuning struct {
 	pinned          func(name []byte) bool
 	lowestThreshold uint32
 	bytesPerRequest int // a reply this large weighs as much as a request
+	favoured        map[uint64]bool
 }
 
 func (t *tuning) pins(name []byte) bool { return t.pinned != nil && t.pinned(name) }
@@ -100,25 +101,57 @@ func (d *Detector[S]) Configure(settings *config.Config) {
 	defer d.mu.Unlock()
 	d.options.Config, d.limits = settings, settings.Hotkey
 	lowest := settings.LowestThreshold()
-	d.tuning.Store(&tuning{settings.Pinned(), uint32(lowest), max(1, d.limits.Bandwidth/lowest)})
+	next := &tuning{pinned: settings.Pinned(), lowestThreshold: uint32(lowest), bytesPerRequest: max(1, d.limits.Bandwidth/lowest)}
+	if old := d.tuning.Load(); old != nil {
+		next.favoured = old.favoured
+	}
+	d.tuning.Store(next)
 	for k := range d.keys.all() {
-		k.follow(settings.PolicyFor([]byte(k.name)))
+		d.follow(k)
 	}
 }
 
-func hashOf(db int, name []byte) uint64 {
-	const odd = 0x9e3779b97f4a7c15 // spreads a small number over all the bits
-	return xxhash.Sum64(name) ^ uint64(db)*odd
+// Favour lowers the threshold of some keys, in place of the last ones. They are named as
+// the fleet names them.
+func (d *Detector[S]) Favour(hashes []uint64) {
+	favoured := map[uint64]bool{}
+	for _, hash := range hashes {
+		favoured[hash] = true
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	old, next := d.tuning.Load(), *d.tuning.Load()
+	if maps.Equal(old.favoured, favoured) {
+		return
+	}
+	next.favoured = favoured
+	d.tuning.Store(&next)
+	for k := range d.keys.all() {
+		if old.favoured[k.hash] != favoured[k.hash] {
+			d.follow(k)
+			k.hotAtRequests.Store(k.atWindow.requests() + k.threshold)
+		}
+	}
+}
+
+// follow gives a key what the rules say of it. Deferring a trickle would cost more folds than it saved.
+func (d *Detector[S]) follow(k *Key[S]) {
+	policy := d.options.Config.PolicyFor([]byte(k.name))
+	if d.tuning.Load().favoured[k.hash] && policy.Increments != config.IncrementsDeferred {
+		policy.Threshold = min(policy.Threshold, config.FavouredThreshold)
+	}
+	k.threshold = uint64(policy.Threshold)
+	k.pinned.Store(policy.Pin)
 }
 
 // Find returns a key if it is being counted, or nil.
 func (d *Detector[S]) Find(db int, name []byte) *Key[S] {
-	return d.keys.find(hashOf(db, name), db, name)
+	return d.keys.find(keyhash.Of(db, name), db, name)
 }
 
 // Observe counts a request of some size, and returns what Find would.
 func (d *Detector[S]) Observe(db int, name []byte, write bool, size int) *Key[S] {
-	hash := hashOf(db, name)
+	hash := keyhash.Of(db, name)
 	k := d.keys.find(hash, db, name)
 	if k == nil {
 		if k = d.consider(hash, db, name, size); k == nil {
@@ -140,7 +173,7 @@ func (d *Detector[S]) ObserveReply(k *Key[S], db int, name []byte, size int) {
 	case k != nil:
 		d.count(k, size)
 	case size >= d.tuning.Load().bytesPerRequest:
-		d.consider(hashOf(db, name), db, name, size)
+		d.consider(keyhash.Of(db, name), db, name, size)
 	}
 }
 
@@ -162,7 +195,7 @@ func (d *Detector[S]) consider(hash uint64, db int, name []byte, size int) *Key[
 		return nil
 	}
 	t := d.tuning.Load()
-	if !d.full.Load() && t.pins(name) {
+	if !d.full.Load() && (t.pins(name) || t.favoured[hash]) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		return d.nominate(hash, db, name, true)
@@ -196,7 +229,7 @@ func (d *Detector[S]) nominate(hash uint64, db int, name []byte, strong bool) *K
 	}
 	now := d.options.Now()
 	k := &Key[S]{db: db, name: string(name), hash: hash, since: now, tickedAt: now}
-	k.follow(d.options.Config.PolicyFor(name))
+	d.follow(k)
 	k.startWindow(now, uint64(d.limits.Bandwidth))
 	d.sketch.forget(hash)
 	d.keys.insert(k)

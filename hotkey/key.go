@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/mono"
 )
 
@@ -43,11 +42,6 @@ func (k *Key[S]) State() *S { return k.state.Load() }
 
 // Replace gives a key that has a state another one. It mustn't run beside Tick.
 func (k *Key[S]) Replace(state *S) { k.state.Store(state) }
-
-func (k *Key[S]) follow(policy config.Policy) {
-	k.threshold = uint64(policy.Threshold)
-	k.pinned.Store(policy.Pin)
-}
 
 type totals struct{ reads, writes, bytes uint64 }
 

@@ -24,6 +24,9 @@ type blocked struct {
 func (c *client) block(spec *command.Spec, cmd resp.Command) {
 	c.barrier()
 	r := c.sample(spec, cmd)
+	if c.overLimit(r) {
+		return
+	}
 	if failure := c.makePlain(r); failure != nil {
 		c.answer(report.Local, failure)
 		return

@@ -36,6 +36,7 @@ type client struct {
 	serial     uint64 // of the current command
 	ended      bool   // the client will send no more
 	pipelining bool   // more bytes came with the current command
+	prepaid    bool   // the current command is a part of one that has been charged to its limit
 	scratch    []byte
 	routes     [report.Routes]uint32 // not yet added to the proxy's
 
@@ -58,12 +59,13 @@ type client struct {
 
 	// Some commands can take effect after a later one of the same session.
 	// Each is set when one is sent, and cleared by a barrier.
-	sentToParts bool // a salted increment
-	sentToGate  bool // one on a key that may be split
-	mayReread   bool // an MGET that is partly cached
-	queuedHot   bool // a command on a hot key may not have left the session
-	debts       debts
-	unwritten   unwritten
+	sentToParts   bool // a salted increment
+	sentToGate    bool // one on a key that may be split
+	sentToReplica bool // a read
+	mayReread     bool // an MGET that is partly cached
+	queuedHot     bool // a command on a hot key may not have left the session
+	debts         debts
+	unwritten     unwritten
 
 	// Unanswered commands that later ones mustn't slip past by skipping Redis.
 	scripts  atomic.Int32
@@ -213,7 +215,7 @@ func (c *client) barrier() {
 	c.session.Release()
 	c.commit()
 	c.outbox.awaitEmpty()
-	c.sentToParts, c.sentToGate, c.mayReread = false, false, false
+	c.sentToParts, c.sentToGate, c.sentToReplica, c.mayReread = false, false, false, false
 }
 
 // answer replies to the current command without Redis.

@@ -51,6 +51,8 @@ func (c *client) readSomeHot(r *request) bool {
 		return true
 	case c.pipelining: // what follows would have to wait for a possible second try
 		return false
+	case c.overLimit(r):
+		return true
 	}
 
 	call := c.prepared(r)

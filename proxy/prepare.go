@@ -89,6 +89,7 @@ func (w *coldWrites) of(name []byte) *epoch.Clock {
 // beginWrite counts a write that isn't a hot increment, either in the key's state,
 // which it returns, or as a cold one. state is what the key had a moment ago.
 func (p *Proxy) beginWrite(call *call, db int, name []byte, state *hotState) *hotState {
+	p.keepFromReplicas(call, name)
 	for {
 		if state != nil {
 			if state.beginWrite() {

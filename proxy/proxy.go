@@ -25,6 +25,7 @@ import (
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/hotkey"
 	"github.com/heatsink/heatsink/internal/findings"
+	"github.com/heatsink/heatsink/internal/fleet"
 	"github.com/heatsink/heatsink/internal/journal"
 	"github.com/heatsink/heatsink/internal/ledger"
 	"github.com/heatsink/heatsink/internal/report"
@@ -55,6 +56,14 @@ type Proxy struct {
 	journal  atomic.Pointer[journal.Journal]
 	replay   buffer.Replay
 	warnings warnings
+
+	rules      atomic.Pointer[rules]
+	steered    atomic.Pointer[steered]
+	exchange   *fleet.Exchange // nil without a fleet
+	exchanging sync.WaitGroup
+
+	replicaReads     replicaReads
+	replicaFallbacks atomic.Uint64
 
 	diagnoser  diagnoser
 	budget     budget
@@ -103,6 +112,11 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: (*hotState).release})
 	p.splits = split.New(redis, settings, log, p.isHot)
 	p.draining, p.drain = context.WithCancel(context.Background())
+
+	p.rules.Store(new(rules).then(settings))
+	if p.steered.Store(&steered{own: settings, shown: []report.Override{}}); settings.Fleet != "" {
+		p.joinFleet(settings)
+	}
 
 	stop := make(chan struct{})
 	var ticking sync.WaitGroup
@@ -229,6 +243,7 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { p.eachClient((*client).abandon) })()
 	p.serving.Wait()
 
+	p.exchanging.Wait()
 	p.splits.Close()
 	err := p.ledger.Close()
 	if disk := p.journal.Load(); disk != nil {

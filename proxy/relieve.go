@@ -3,6 +3,7 @@ package proxy
 import (
 	"github.com/heatsink/heatsink/buffer"
 	"github.com/heatsink/heatsink/cache"
+	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
@@ -31,10 +32,13 @@ func (c *client) readHot(r *request) bool {
 		c.answer(report.Cached, reply)
 		return true
 	}
+	if c.overLimit(r) || c.readReplica(r, state.policy.Reads == config.ReadsCached) {
+		return true
+	}
 	call := c.newCall(r)
 	call.fenceIf(state.kept)
 	c.outbox.expect(call)
-	c.routes[state.cache.Fetch(read, call)]++
+	c.count(r, state.cache.Fetch(read, call))
 	return true
 }
 
@@ -75,6 +79,9 @@ func (c *client) readCounter(r *request, state *hotState) {
 			return
 		}
 	}
+	if c.overLimit(r) {
+		return
+	}
 	call := c.prepared(r)
 	if call == nil {
 		return
@@ -100,10 +107,14 @@ func (c *client) incrementHot(r *request) bool {
 		c.answerDeferred(state, estimate)
 		return true
 	}
+	if c.overLimit(r) {
+		return true
+	}
 	if !state.beginWrite() {
 		return false
 	}
 	call := c.newCall(r)
+	c.proxy.keepFromReplicas(call, r.names[0])
 	call.writing = append(call.writing, state.book.Clocks.Writes)
 	c.outbox.expect(call)
 	route := state.counter.Send(increment, &call.request)
@@ -111,6 +122,6 @@ func (c *client) incrementHot(r *request) bool {
 		c.sentToParts = true
 		c.debts.owe(state)
 	}
-	c.routes[route]++
+	c.count(r, route)
 	return true
 }

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/fleet"
 	"github.com/heatsink/heatsink/internal/journal"
 )
 
@@ -15,9 +16,15 @@ func (p *Proxy) Reload(settings *config.Config) (ignored []string, err error) {
 	if settings, ignored, err = p.settings().Then(settings); err != nil {
 		return nil, err
 	}
+	return ignored, p.apply(settings, p.steered.Load().overrides)
+}
+
+// apply needs the lock on reloading.
+func (p *Proxy) apply(own *config.Config, overrides []fleet.Override) error {
+	steered, settings := newSteered(own, overrides)
 	disk, err := p.openJournal(settings.Buffer) // which may be slow, so ticks go on
 	if err != nil {
-		return nil, err
+		return err
 	}
 	p.tending.Lock()
 	defer p.tending.Unlock()
@@ -25,10 +32,12 @@ func (p *Proxy) Reload(settings *config.Config) (ignored []string, err error) {
 		if disk != nil {
 			_ = disk.Close() // nothing was added to it
 		}
-		return nil, errShuttingDown
+		return errShuttingDown
 	}
 	p.useJournal(disk)
 	p.ledger.Configure(settings)
+	p.steered.Store(steered)
+	p.rules.Store(p.rules.Load().then(settings))
 	p.splits.Configure(settings)
 	p.cache.Configure(settings.Cache)
 	p.budget.limit.Store(int64(settings.Limits.ClientMemory))
@@ -37,7 +46,7 @@ func (p *Proxy) Reload(settings *config.Config) (ignored []string, err error) {
 		p.outdate(key.State())
 	}
 	p.renewStates()
-	return ignored, nil
+	return nil
 }
 
 // openJournal returns nil unless settings call for a journal and there is none yet.

@@ -21,6 +21,8 @@ func (p *Proxy) Stats() report.Stats {
 		Cache: p.cache.Stats(), Counters: p.ledger.Stats(), Splits: p.splits.Stats(), Journal: p.journalState(),
 		Shards: p.redis.Stats(), ConnectionFailures: p.redis.ConnectionFailures(),
 	}
+	stats.Fleet, stats.Replicas = p.fleetStats(), p.redis.Replicas()
+	stats.Replicas.Fallbacks = p.replicaFallbacks.Load()
 	for limit := range p.dropped {
 		stats.Dropped[limit] = p.dropped[limit].Load()
 	}

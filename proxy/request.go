@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/limit"
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/slot"
 )
@@ -12,16 +13,17 @@ const keptKeys = 64
 // request is the command being routed. It points into the client's read buffer.
 type request struct {
 	resp.Command
-	spec  *command.Spec
-	names [][]byte
-	keys  []*hotKey // for each name; nil if the detector isn't counting it
-	gated bool      // its key may be split, and it works on one that is
+	spec    *command.Spec
+	names   [][]byte
+	keys    []*hotKey  // for each name; nil if the detector isn't counting it
+	gated   bool       // its key may be split, and it works on one that is
+	charged *limit.Cap // or nil
 }
 
 // sample finds a command's keys, and shows them to the detector.
 func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
 	r := &c.current
-	r.Command, r.spec, r.gated = cmd, spec, false
+	r.Command, r.spec, r.gated, r.charged = cmd, spec, false, nil
 	r.names, r.keys = spec.Keys(r.names[:0], cmd.Args), r.keys[:0]
 	for _, name := range r.names {
 		key := c.proxy.detector.Observe(c.session.DB(), name, spec.Kind.Writes(), len(cmd.Frame)/len(r.names))
@@ -29,7 +31,9 @@ func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
 			state.usage.note(r, c.proxy.ticks.Load())
 		}
 		r.keys = append(r.keys, key)
-		c.offer(r, name, key)
+		if c.offer(r, name, key); c.proxy.exchange != nil {
+			c.proxy.exchange.Observe(c.session.DB(), name)
+		}
 	}
 	if spec.Kind.Changes() {
 		c.written.note(c.proxy.redis, c.slotOf(r))

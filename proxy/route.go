@@ -13,10 +13,10 @@ const maxSharedFrame = 1 << 20
 
 // route sends one command on its way.
 func (c *client) route(cmd resp.Command) {
-	if c.mayReread {
+	spec := c.proxy.commands.lookup(cmd.Args, c.admitted)
+	if c.mayReread || c.sentToReplica && !spec.Kind.Reads() {
 		c.barrier()
 	}
-	spec := c.proxy.commands.lookup(cmd.Args, c.admitted)
 	replaying := c.proxy.replay.Pending()
 	switch c.latest = spec; {
 	case c.barred != nil && c.turnAway(spec, cmd):
@@ -46,10 +46,13 @@ func (c *client) dispatch(spec *command.Spec, cmd resp.Command) {
 	case len(cmd.Frame) > maxSharedFrame || c.holdsState():
 	case r.cacheable() && c.readHot(r),
 		spec.Kind == command.MultiGet && c.readSomeHot(r),
-		spec.Kind == command.Increment && !r.gated && c.incrementHot(r):
+		spec.Kind == command.Increment && !r.gated && c.incrementHot(r),
+		c.overLimit(r), c.readReplica(r, false):
 		return
 	}
-	c.forward(r)
+	if !c.overLimit(r) {
+		c.forward(r)
+	}
 }
 
 // forward passes a command to Redis as it is.

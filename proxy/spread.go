@@ -122,6 +122,13 @@ func (c *client) scatter(spec *command.Spec, cmd resp.Command) bool {
 		return false
 	}
 
+	if spec.Kind.Writes() && c.proxy.rules.Load().limited != nil { // so that a limit refuses all of it or none
+		if c.overLimit(&request{names: spec.Keys(nil, cmd.Args)}) {
+			return true
+		}
+		c.prepaid = true
+		defer func() { c.prepaid = false }()
+	}
 	counted := c.routes
 	c.pipelining = true
 	c.outbox.gathering(g, func() {

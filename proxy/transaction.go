@@ -230,6 +230,11 @@ func (c *client) exec(spec *command.Spec, cmd resp.Command) {
 		return
 	}
 
+	if refusal := c.chargeQueued(t); refusal != nil {
+		c.endTransaction()
+		c.answer(report.Limited, refusal)
+		return
+	}
 	if failure := c.makeQueuedPlain(t); failure != nil {
 		c.endTransaction()
 		c.answer(report.Local, failure)

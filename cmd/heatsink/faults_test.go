@@ -34,7 +34,7 @@ func TestNoFaultLosesOrDoublesAnIncrement(t *testing.T) {
 	var injected, checked atomic.Int64
 	for end := time.Now().Add(duration); !t.Failed(); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			for name, deploy := range map[string]func(*testing.T, string, uint64) (*fleet, faults){
+			for name, deploy := range map[string]func(*testing.T, string, uint64) (*books, faults){
 				"standalone": standaloneFaults, "Cluster": clusterFaults, "Sentinel": sentinelFaults,
 			} {
 				t.Run(name, func(t *testing.T) {
@@ -81,7 +81,7 @@ func TestTheFaultSuiteCatchesAWrongFold(t *testing.T) {
 	}
 }
 
-func standaloneFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
+func standaloneFaults(t *testing.T, program string, seed uint64) (*books, faults) {
 	const timeout, moment = 500 * time.Millisecond, 200 * time.Millisecond
 	// With an append-only file, killing the server loses nothing that it has answered.
 	redis := redistest.Start(t, "--appendonly", "yes", "--appendfsync", "always", "--busy-reply-threshold", "50", "--loading-process-events-interval-bytes", "1024")
@@ -150,7 +150,7 @@ var saltSteps = map[string]string{
 }
 
 // killAfter kills every sidecar once Redis has run a step, and before they hear of it.
-func killAfter(f *fleet, relay *redistest.Relay, step string, widening bool) {
+func killAfter(f *books, relay *redistest.Relay, step string, widening bool) {
 	redis, key := f.shards[0], f.salted.key
 	pattern := regexp.MustCompile(strings.ReplaceAll(step, "KEY", regexp.QuoteMeta(key)))
 	if widening { // an expiry retires the parts, and they come back when it is removed
@@ -182,7 +182,7 @@ func killAfter(f *fleet, relay *redistest.Relay, step string, widening bool) {
 	f.awaitEveryRoute()
 }
 
-func reloadUnderLoad(f *fleet) {
+func reloadUnderLoad(f *books) {
 	for _, rules := range []string{"", fleetRules} {
 		f.configure(rules)
 		for _, s := range f.servers {
@@ -199,7 +199,7 @@ func reloadUnderLoad(f *fleet) {
 }
 
 // evictRecords may lose what wasn't folded. A deferred counter must own up to all of that.
-func evictRecords(f *fleet) {
+func evictRecords(f *books) {
 	lost := func() (sum int64) {
 		for _, s := range f.servers {
 			sum += int64(s.metric("lost_increments_total"))
@@ -219,7 +219,7 @@ func evictRecords(f *fleet) {
 	f.deferred.floor = new(f.deferred.acked.Load() - (lost() - lostBefore))
 }
 
-func expireBeforeReplay(f *fleet, relay *redistest.Relay) {
+func expireBeforeReplay(f *books, relay *redistest.Relay) {
 	relay.Cut()
 	f.linger(20 * time.Millisecond)
 	f.killAll()
@@ -237,7 +237,7 @@ func expireBeforeReplay(f *fleet, relay *redistest.Relay) {
 	}
 }
 
-func clusterFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
+func clusterFaults(t *testing.T, program string, seed uint64) (*books, faults) {
 	options := []string{"--repl-diskless-sync-delay", "0", "--cluster-allow-replica-migration", "no", "--cluster-node-timeout", "6000"}
 	cluster := redistest.StartCluster(t, 3, options...)
 	spare := cluster.AddNode(options...)
@@ -313,7 +313,7 @@ func clusterFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
 }
 
 // allowRollback lets the counters lose what the replica doesn't have yet.
-func allowRollback(f *fleet, replica *redistest.Server) {
+func allowRollback(f *books, replica *redistest.Server) {
 	f.mayRollBack.Store(true)
 	for _, c := range f.counters() {
 		c.floor = new(f.stored(c))
@@ -321,7 +321,7 @@ func allowRollback(f *fleet, replica *redistest.Server) {
 	replica.AwaitSync(f.shards[0])
 }
 
-func sentinelFaults(t *testing.T, program string, seed uint64) (*fleet, faults) {
+func sentinelFaults(t *testing.T, program string, seed uint64) (*books, faults) {
 	primary := redistest.Start(t, "--repl-diskless-sync-delay", "0")
 	replica := primary.StartReplica()
 	sentinel := primary.StartSentinel("main", "")

@@ -67,7 +67,7 @@ var workloads = map[string]fault{
 		id := rand.N(100_000)<<4 | 15
 		return []string{fmt.Sprint("GET b:", id%6, ":", id)}
 	}},
-	"a tenant": {code: "noisy_tenant", subject: "tenant:42:*", perSecond: 600,
+	"a tenant": {code: "noisy_tenant", subject: "tenant:42:*", rule: "limit:", perSecond: 600,
 		commands: each("GET tenant:%v:%d", mostly("42", 5, func(i int) any { return i }), anyID)},
 	"a large value": {code: "big_value", subject: "catalog", rule: "reads: cached", perSecond: 100, commands: func(i int) []string {
 		if i == 0 {

@@ -31,11 +31,12 @@ type settingFlags struct {
 	Salt    []string   `placeholder:"GLOB" sep:"none" help:"Spread the increments of matching hot keys over the shards; may be repeated."`
 	Defer   []string   `placeholder:"GLOB" sep:"none" help:"Answer the increments of matching hot keys at once, and add them up on a timer; may be repeated."`
 	Journal string     `placeholder:"DIR|none" help:"Where deferred increments are kept until Redis has them; none accepts that a crash loses one interval."`
+	Fleet   string     `placeholder:"NAME" help:"Pool what is seen, and take overrides, with the sidecars that have this name."`
 }
 
 func (f settingFlags) load() (*config.Config, error) {
 	return f.Where.load(config.Flags{
-		Listen: f.Listen, Admin: f.Admin, Mode: f.Mode, Journal: f.Journal,
+		Listen: f.Listen, Admin: f.Admin, Mode: f.Mode, Journal: f.Journal, Fleet: f.Fleet,
 		Salt: list(f.Salt, "HEATSINK_SALT"), Defer: list(f.Defer, "HEATSINK_DEFER"),
 	})
 }

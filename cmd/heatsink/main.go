@@ -27,7 +27,8 @@ type commandLine struct {
 	Top     topCommand     `cmd:"" help:"Watch a running sidecar's hot keys, shards and saving."`
 	Doctor  doctorCommand  `cmd:"" help:"Check a configuration against the live Redis, and say how to mend it."`
 	Analyze analyzeCommand `cmd:"" help:"Find hot keys and their causes in the output of MONITOR, or a list of keys."`
-	Unsalt  unsaltCommand  `cmd:"" help:"Make salted counters plain keys again."`
+	Unsalt  unsaltCommand  `cmd:"" help:"Make salted and split keys plain again."`
+	Fleet   fleetCommand   `cmd:"" help:"See and steer all the sidecars that share a name."`
 	Config  configCommand  `cmd:"" help:"Check, print or explain a configuration."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 

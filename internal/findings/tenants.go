@@ -1,9 +1,13 @@
 package findings
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
+
+	"github.com/heatsink/heatsink/internal/glob"
 
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/show"
@@ -62,11 +66,21 @@ func (d *diagnosis) noisyTenants() (found []report.Finding) {
 		prefix, words := tenants[0].by, wordsOf(tenants[0].samples[0].name)
 		if f, ok := d.noisy(alike(tenants, place, before)); ok {
 			f.Subject = show.Key(prefix, "") + "*"
-			return append(found, f)
+			return append(found, capped(f, cmp.Or(tenants[0].samples[0].glob, glob.Quote(prefix)+"*")))
 		}
 		samples, before = tenants[0].samples, words[:place+1]
 	}
 	return found
+}
+
+// capped hands over a limit of twice the next tenant's rate, which is short of this one's.
+func capped(f report.Finding, glob string) report.Finding {
+	rate := math.Ceil(rounded(2 * f.Evidence["next_per_second"]))
+	f.Fix.Advice += " The rate below is for each sidecar: divide it among them, or with a fleet name say per: fleet."
+	f.Fix.Rule = fmt.Sprintf("rules:\n  - match: %s\n    mode: active\n    limit: {rate: %.0f, per: sidecar}\n", yamlString(glob), rate)
+	f.Fix.SavesPerSecond = math.Round(f.Evidence["commands_per_second"] - rate)
+	f.Fix.Price = "Its commands past the limit get an error."
+	return f
 }
 
 // alike keeps the prefixes whose keys go on as the first one's do. If those could as well be

@@ -16,11 +16,13 @@ const (
 	Merged                // by an INCRBY that another increment began
 	Deferred              // at once, to be folded in later
 	Salted                // by a write to a part
+	Replica               // by a replica
+	Limited               // by a refusal, being past its rule's limit
 	Routes
 )
 
 func (r Route) String() string {
-	return [Routes]string{"passed", "local", "cached", "shared", "merged", "deferred", "salted"}[r]
+	return [Routes]string{"passed", "local", "cached", "shared", "merged", "deferred", "salted", "replica", "limited"}[r]
 }
 
 // Limit is one that a client can be dropped at.
@@ -50,6 +52,8 @@ type Stats struct {
 	Shards                []Shard
 	ConnectionFailures    uint64
 	Reloads               Reloads
+	Replicas              Replicas
+	Fleet                 *Fleet // nil without one
 }
 
 // Mode returns the setting of that name.

@@ -70,7 +70,11 @@ func (l *Link) handshake(socket *sock.Conn) error {
 		}
 	}
 	// One at a time: some servers drop the reply to an AUTH that fails in a pipeline.
-	for _, step := range setupCommands(credentials, l.identity) {
+	steps := setupCommands(credentials, l.identity)
+	if l.shard.isReplica && !l.identity.own && l.redis.Cluster() {
+		steps = append(steps, []string{"READONLY"})
+	}
+	for _, step := range steps {
 		reply, err := roundTrip(socket, step...)
 		if err != nil {
 			return err

@@ -127,7 +127,7 @@ func (l *Link) ended(cause error, established bool) []byte {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !refused && !l.closed && !errors.Is(cause, errClosed) {
+	if !refused && !l.closed && !l.shard.isReplica && !errors.Is(cause, errClosed) {
 		l.redis.failures.Add(1)
 		l.redis.refreshSoon()
 	}

@@ -27,6 +27,15 @@ func (r *Redis) Stats() []report.Shard {
 	return stats
 }
 
+// Replicas counts those that are being checked.
+func (r *Redis) Replicas() (counts report.Replicas) {
+	for _, shard := range r.Shards() {
+		known, usable := shard.replicaCounts()
+		counts.Known, counts.Usable = counts.Known+known, counts.Usable+usable
+	}
+	return counts
+}
+
 // ConnectionFailures counts the connections that were lost or couldn't be made.
 func (r *Redis) ConnectionFailures() uint64 { return r.failures.Load() }
 

@@ -27,6 +27,9 @@ type Shard struct {
 	network string
 	ip      atomic.Pointer[netip.Addr]
 
+	replicas  replicaSet
+	isReplica bool // and so is known only to its primary's replicas
+
 	ctx context.Context // of its connections
 	end context.CancelCauseFunc
 
@@ -58,7 +61,7 @@ func (s *Shard) available() bool {
 
 func (s *Shard) setReachable(log *slog.Logger, cause error) {
 	switch {
-	case errors.Is(cause, errClosed) || s.unreachable.Swap(cause != nil) == (cause != nil):
+	case s.isReplica, errors.Is(cause, errClosed) || s.unreachable.Swap(cause != nil) == (cause != nil):
 	case cause != nil:
 		s.outages.Add(1)
 		log.Warn("can't reach Redis", "shard", s.Addr, "error", cause)

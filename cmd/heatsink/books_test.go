@@ -28,8 +28,8 @@ salt: {fold_interval: 50ms, cooldown: 300ms}
 	fleetRules = `rules: [{match: "*deferred", increments: deferred}, {match: "*salted", salt: 3}, {match: "*own*", pin: true}]`
 )
 
-// fleet is sidecars in front of one deployment, and the books of what they were sent.
-type fleet struct {
+// books is sidecars in front of one deployment, and the books of what they were sent.
+type books struct {
 	t       *testing.T
 	random  *rand.Rand
 	program string
@@ -59,8 +59,8 @@ type counter struct {
 	floor *int64
 }
 
-func startFleet(t *testing.T, program string, seed uint64, url string, timeout time.Duration, shards ...*redistest.Server) *fleet {
-	f := &fleet{t: t, random: rand.New(rand.NewPCG(seed, 0)), program: program, url: url, timeout: timeout, shards: shards, dir: shortTempDir(t)}
+func startFleet(t *testing.T, program string, seed uint64, url string, timeout time.Duration, shards ...*redistest.Server) *books {
+	f := &books{t: t, random: rand.New(rand.NewPCG(seed, 0)), program: program, url: url, timeout: timeout, shards: shards, dir: shortTempDir(t)}
 	f.configure(fleetRules)
 	f.servers = make([]*server, 3)
 	for i := range f.servers {
@@ -69,55 +69,55 @@ func startFleet(t *testing.T, program string, seed uint64, url string, timeout t
 	return f
 }
 
-func (f *fleet) configure(rules string) {
+func (f *books) configure(rules string) {
 	if err := os.WriteFile(filepath.Join(f.dir, "settings"), fmt.Appendf(nil, "redis: {timeout: %v%s}%s%s", f.timeout, f.sentinelSetting(), fleetTiming, rules), 0o600); err != nil {
 		f.t.Fatal(err)
 	}
 }
 
 // sentinelSetting reads a url of the form sentinel://ADDR.
-func (f *fleet) sentinelSetting() string {
+func (f *books) sentinelSetting() string {
 	if addr, ok := strings.CutPrefix(f.url, "sentinel://"); ok {
 		return fmt.Sprintf(", sentinel: {master: main, addresses: %q}", addr)
 	}
 	return ""
 }
 
-func (f *fleet) where() []string {
+func (f *books) where() []string {
 	return []string{"--redis", strings.Replace(f.url, "sentinel:", "redis:", 1), "--config", filepath.Join(f.dir, "settings")}
 }
 
-func (f *fleet) socket(i int) string { return filepath.Join(f.dir, strconv.Itoa(i)) }
+func (f *books) socket(i int) string { return filepath.Join(f.dir, strconv.Itoa(i)) }
 
-func (f *fleet) start(i int) {
+func (f *books) start(i int) {
 	f.servers[i] = serveWith(f.t, f.program, append(f.where(), "--listen", "unix:"+f.socket(i), "--journal", f.socket(i)+".journal")...)
 }
 
-func (f *fleet) killAll() {
+func (f *books) killAll() {
 	for _, s := range f.servers {
 		s.kill()
 	}
 }
 
-func (f *fleet) startAll() {
+func (f *books) startAll() {
 	for i := range f.servers {
 		f.start(i)
 	}
 }
 
-func (f *fleet) counters() []*counter { return []*counter{f.merged, f.deferred, f.salted} }
+func (f *books) counters() []*counter { return []*counter{f.merged, f.deferred, f.salted} }
 
-func (f *fleet) violate(format string, args ...any) {
+func (f *books) violate(format string, args ...any) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.violations = append(f.violations, fmt.Sprintf(format, args...))
 }
 
 // linger lets a fault last for about d, so that it meets the sidecars at a random point.
-func (f *fleet) linger(d time.Duration) { time.Sleep(d + time.Duration(f.random.Int64N(int64(d/2)))) }
+func (f *books) linger(d time.Duration) { time.Sleep(d + time.Duration(f.random.Int64N(int64(d/2)))) }
 
 // round injects a fault under load on new counters, and checks them.
-func (f *fleet) round(name string, inject func()) {
+func (f *books) round(name string, inject func()) {
 	f.rounds++
 	f.mayRollBack.Store(false)
 	// The counters share a slot on the first shard, which the faults aim at.
@@ -143,7 +143,7 @@ func (f *fleet) round(name string, inject func()) {
 }
 
 // awaitEveryRoute returns once each sidecar is caching, merging, deferring and salting.
-func (f *fleet) awaitEveryRoute() {
+func (f *books) awaitEveryRoute() {
 	f.t.Helper()
 	for _, s := range f.servers {
 		for _, route := range []string{"cached", "merged", "deferred", "salted"} {
@@ -154,7 +154,7 @@ func (f *fleet) awaitEveryRoute() {
 	}
 }
 
-func (f *fleet) startLoad() {
+func (f *books) startLoad() {
 	var clients sync.WaitGroup
 	var stopped atomic.Bool
 	for i := range 2 * len(f.servers) {
@@ -177,7 +177,7 @@ func (f *fleet) startLoad() {
 
 // load runs until the connection ends. Its ECHO shows any reply that goes astray, and
 // its own key any that is stale or out of order.
-func (f *fleet) load(conn *redistest.Conn, random *rand.Rand, stopped *atomic.Bool) {
+func (f *books) load(conn *redistest.Conn, random *rand.Rand, stopped *atomic.Bool) {
 	own, certain := fmt.Sprint(f.tag, "own", random.Uint64()), true
 	for turn := 0; !stopped.Load(); turn++ {
 		value := strconv.Itoa(turn / 8)
@@ -213,14 +213,14 @@ func (f *fleet) load(conn *redistest.Conn, random *rand.Rand, stopped *atomic.Bo
 	}
 }
 
-func (f *fleet) wantNoErrors() {
+func (f *books) wantNoErrors() {
 	if n := f.errors.Load(); n > 0 {
 		f.violate("clients got %d errors, the first for %s", n, *f.firstError.Load())
 	}
 }
 
 // settle has every sidecar fold what it holds.
-func (f *fleet) settle() {
+func (f *books) settle() {
 	for i := range f.servers {
 		conn := redistest.Dial(f.t, f.socket(i))
 		for _, c := range f.counters() {
@@ -231,11 +231,11 @@ func (f *fleet) settle() {
 	f.unsalt(f.salted.key)
 }
 
-func (f *fleet) unsalt(what string) {
+func (f *books) unsalt(what string) {
 	redistest.Eventually(f.t, "unsalt to succeed", func() bool { return command(f.program, append([]string{"unsalt", what}, f.where()...)...).Run() == nil })
 }
 
-func (f *fleet) stored(c *counter) int64 {
+func (f *books) stored(c *counter) int64 {
 	var reply []byte
 	redistest.Eventually(f.t, "Redis to give "+c.key, func() bool {
 		reply = []byte(f.shards[0].Do("GET", c.key))
@@ -245,7 +245,7 @@ func (f *fleet) stored(c *counter) int64 {
 	return n
 }
 
-func (f *fleet) check() {
+func (f *books) check() {
 	f.settle()
 	for _, c := range f.counters() {
 		least, stored := c.acked.Load(), f.stored(c)
@@ -259,7 +259,7 @@ func (f *fleet) check() {
 }
 
 // finish checks that heatsink can be taken away, and fails the test for any violation.
-func (f *fleet) finish() {
+func (f *books) finish() {
 	for _, s := range f.servers {
 		s.stop()
 	}

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/fleet"
+	"github.com/heatsink/heatsink/internal/upstream"
+)
+
+const longestOverride = 7 * 24 * time.Hour
+
+type fleetCommand struct {
+	Where redisFlags `embed:""`
+	Fleet string     `placeholder:"NAME" help:"The fleet's name, if it isn't in the file."`
+
+	Status fleetStatusCommand `cmd:"" help:"Show the sidecars, the overrides, and the keys that are hot in sum."`
+	Set    fleetSetCommand    `cmd:"" help:"Give every sidecar a rule, ahead of its own, for a while."`
+	Clear  fleetClearCommand  `cmd:"" help:"End an override early, or all of them."`
+}
+
+// load takes the journal to be set, since whether an override needs one is for each sidecar to say.
+func (cmd *fleetCommand) load() (*config.Config, error) {
+	settings, err := cmd.Where.load(config.Flags{Fleet: cmd.Fleet, Journal: "none"})
+	if err == nil && settings.Fleet == "" {
+		return nil, usageError{errors.New("which fleet? give --fleet NAME, or a --config file that has fleet")}
+	}
+	return settings, err
+}
+
+func onBoard(c *console, settings *config.Config, do func(fleet.Board) (missed int, err error)) error {
+	redis, err := upstream.Open(settings.Redis, c.log)
+	if err != nil {
+		return err
+	}
+	defer redis.Close()
+	if err := redis.Err(); err != nil {
+		return err
+	}
+	missed, err := do(fleet.NewBoard(redis, settings))
+	if err == nil && missed > 0 {
+		c.log.Warn("some copies couldn't be written, so some sidecars may not hear of it; run this again when every shard is up", "copies", missed)
+	}
+	return err
+}
+
+type fleetSetCommand struct {
+	Glob   string        `arg:"" help:"The keys that it is for."`
+	Fields []string      `arg:"" name:"field=value" sep:"none" help:"Fields of a rule, such as max_stale=1s, limit.rate=2000 or mode=observe."`
+	For    time.Duration `required:"" placeholder:"D" help:"How long it lasts, such as 30m."`
+}
+
+func (cmd *fleetSetCommand) Run(c *console, parent *fleetCommand) error {
+	settings, err := parent.load()
+	if err != nil {
+		return err
+	}
+	if cmd.For <= 0 || cmd.For > longestOverride {
+		return usageError{fmt.Errorf("--for: expected a duration of up to %v; a rule that should stay belongs in the file", longestOverride)}
+	}
+	if as := settings.Redacted()([]byte(cmd.Glob)); as != "" && as != cmd.Glob {
+		return usageError{fmt.Errorf("that glob would be stored in the clear, and a rule redacts what it names; use %q", as)}
+	}
+	if _, err := settings.Overridden(cmd.Glob, cmd.Fields); err != nil {
+		return usageError{err}
+	}
+	return onBoard(c, settings, func(board fleet.Board) (missed int, err error) {
+		if missed, err = board.Set(c.ctx, cmd.Glob, cmd.Fields, cmd.For); err == nil {
+			fmt.Fprintf(c.out, "set %s for %v; heatsink fleet status shows any sidecar that can't honour it\n", fleet.Override{Glob: []byte(cmd.Glob), Fields: cmd.Fields}, cmd.For)
+		}
+		return missed, err
+	})
+}
+
+type fleetClearCommand struct {
+	Glob string `arg:"" optional:"" help:"As it was given to set."`
+}
+
+func (cmd *fleetClearCommand) Run(c *console, parent *fleetCommand) error {
+	settings, err := parent.load()
+	if err != nil {
+		return err
+	}
+	return onBoard(c, settings, func(board fleet.Board) (int, error) {
+		cleared, missed, err := board.Clear(c.ctx, cmd.Glob)
+		if err != nil {
+			return 0, err
+		}
+		for _, o := range cleared {
+			fmt.Fprintln(c.out, "cleared", o)
+		}
+		if cleared == nil {
+			fmt.Fprintln(c.out, "no such override is in force")
+		}
+		return missed, nil
+	})
+}
+
+type fleetStatusCommand struct{}
+
+func (fleetStatusCommand) Run(c *console, parent *fleetCommand) error {
+	settings, err := parent.load()
+	if err != nil {
+		return err
+	}
+	return onBoard(c, settings, func(board fleet.Board) (int, error) {
+		status, err := board.Status(c.ctx, settings.Hotkey.Threshold)
+		if err != nil {
+			return 0, err
+		}
+		return 0, printStatus(tabwriter.NewWriter(c.out, 0, 0, 2, ' ', 0), settings.Fleet, status)
+	})
+}
+
+func printStatus(w *tabwriter.Writer, name string, status fleet.Status) error {
+	rules, refusals := map[string]bool{}, map[string]int{}
+	for _, m := range status.Members {
+		rules[m.Rules] = true
+		for _, refusal := range m.Refused {
+			refusals[refusal]++
+		}
+	}
+	agreement := []string{"", ", with the same rules", fmt.Sprintf(", whose rules DIFFER: there are %d sets", len(rules))}[min(len(rules), 2)]
+	fmt.Fprintf(w, "Sidecars in %s: %d%s\n", name, len(status.Members), agreement)
+	slices.SortFunc(status.Members, func(a, b fleet.Member) int { return cmp.Or(cmp.Compare(a.Rules, b.Rules), cmp.Compare(a.Host, b.Host)) })
+	for _, m := range status.Members {
+		fmt.Fprintf(w, "  %s\t%s\t%s\trules %s\n", m.Host, m.ID, m.Version, m.Rules)
+	}
+	fmt.Fprintf(w, "\nOverrides: %d\n", len(status.Overrides))
+	for _, o := range status.Overrides {
+		fmt.Fprintf(w, "  %s\tfor another %v\n", o, (time.Duration(o.Until-status.Now) * time.Microsecond).Round(time.Second))
+	}
+	for _, refusal := range slices.Sorted(maps.Keys(refusals)) {
+		fmt.Fprintf(w, "  NOT honoured by %d: %s\n", refusals[refusal], refusal)
+	}
+	fmt.Fprintf(w, "\nKeys that are hot in sum: %d\n", len(status.HotKeys))
+	for _, key := range status.HotKeys {
+		fmt.Fprintf(w, "  %s\tdatabase %d\tabout %.0f a second\n", key.Name, key.DB, key.PerSecond)
+	}
+	return w.Flush()
+}

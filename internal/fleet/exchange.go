@@ -1,0 +1,336 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	_ "embed" // for the script
+	"errors"
+	"fmt"
+	"log/slog"
+	random "math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/limit"
+	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/release"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// What the whole fleet does each second has a bound. Past it, each sidecar does less.
+const (
+	pollEvery      = time.Second
+	pollsPerSecond = 2000
+	// A fifth of the sidecars report each second, within these.
+	minReports, maxReports = 2, 20
+	attendEvery            = 30 * time.Second
+	attendsPerSecond       = 20
+)
+
+var (
+	//go:embed attend.lua
+	attendLua    string
+	attendScript = redis.NewScript(attendLua)
+)
+
+// Member is what a sidecar says of itself.
+type Member struct {
+	versioned
+	ID      string `json:"id"`
+	Host    string `json:"host"`
+	Version string `json:"version"`
+	Rules   string `json:"rules"` // a hash, without overrides
+	// Refused has each override that it can't honour, with the reason.
+	Refused []string `json:"refused,omitempty"`
+}
+
+// Options tie an Exchange to its sidecar.
+type Options struct {
+	Log      *slog.Logger
+	Settings func() *config.Config
+	// Hot is given the keys that are hot in sum, whenever those may have changed.
+	Hot func([]HotKey)
+	// Steer puts overrides in force, the first ahead of the rest, in place of any earlier ones.
+	Steer func([]Override)
+	// Describe returns a hash of the sidecar's own rules, and what Member.Refused should say.
+	Describe func() (rules string, refused []string)
+	// Caps returns the limits that are per fleet.
+	Caps func() []*limit.Cap
+}
+
+// Exchange is one sidecar's part in its fleet.
+type Exchange struct {
+	Board
+	Options
+	tally    tally
+	id       string
+	latest   atomic.Pointer[report.Fleet]
+	steering chan steering
+
+	// The rest belongs to the goroutine that polls.
+	bulletin   bulletin
+	heardAt    mono.Time
+	place      int // picks the copy to read
+	lost       bool
+	attended   string // its entry in the members
+	attendAt   mono.Time
+	overrides  []Override
+	lastText   string
+	shares     map[*limit.Cap]*share
+	failures   uint64
+	mustReport bool
+}
+
+// steering is the overrides, and Redis's clock at a moment of ours.
+type steering struct {
+	list []Override
+	now  int64
+	at   mono.Time
+}
+
+// NewExchange returns one that does nothing until it is Run.
+func NewExchange(board Board, options Options) *Exchange {
+	e := &Exchange{Board: board, Options: options, id: rand.Text()[:8], place: random.N(1 << 20), steering: make(chan steering, 1)}
+	e.tally.counts = map[uint64]tallied{}
+	e.latest.Store(&report.Fleet{Name: board.name})
+	return e
+}
+
+// Observe is shown every key of every command.
+func (e *Exchange) Observe(db int, name []byte) { e.tally.observe(db, name) }
+
+// Stats returns the state as of the last poll.
+func (e *Exchange) Stats() report.Fleet { return *e.latest.Load() }
+
+func (e *Exchange) sidecars() int { return max(e.bulletin.Sidecars, 1) }
+
+// Run returns when ctx ends, having left the fleet.
+func (e *Exchange) Run(ctx context.Context) {
+	var steerer sync.WaitGroup
+	defer steerer.Wait()
+	steerer.Go(func() { e.steer(ctx) })
+	defer e.leave()
+	// The first poll is at once, so that a new sidecar has the overrides. The second spreads a fleet that started together.
+	for last, wait, failure := mono.Now().Add(-pollEvery), random.N(pollEvery), error(nil); ; wait = e.period()*9/10 + random.N(e.period()/5) {
+		now := mono.Now()
+		err := e.poll(ctx, max(now.Sub(last), pollEvery/10))
+		if last = now; ctx.Err() != nil {
+			return
+		}
+		e.publish(err, failure)
+		failure = err
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait - mono.Now().Sub(now)):
+		}
+	}
+}
+
+func (e *Exchange) period() time.Duration {
+	return max(pollEvery, time.Duration(e.sidecars())*time.Second/pollsPerSecond)
+}
+
+func (e *Exchange) publish(err, previous error) {
+	if mono.Now().Sub(e.heardAt) > bulletinLife {
+		e.bulletin.Keys = nil
+	}
+	hot := e.bulletin.hot(e.Settings().Hotkey.Threshold)
+	stats := report.Fleet{Name: e.name, Sidecars: e.sidecars(), HotKeys: []report.FleetKey{}}
+	for _, key := range hot {
+		stats.HotKeys = append(stats.HotKeys, report.FleetKey{Hash: key.Hash, Key: key.Name, DB: key.DB, PerSecond: key.PerSecond})
+	}
+	if err != nil {
+		if e.failures, stats.Problem = e.failures+1, err.Error(); previous == nil {
+			e.Log.Warn("can't exchange with the fleet; this sidecar carries on alone", "fleet", e.name, "error", err)
+		}
+	}
+	stats.Failures = e.failures
+	e.latest.Store(&stats)
+	e.Hot(hot)
+}
+
+func (e *Exchange) poll(ctx context.Context, elapsed time.Duration) error {
+	seen := e.tally.take(elapsed)
+	step := func(do func(context.Context) error) error {
+		ctx, cancel := context.WithTimeout(ctx, pollEvery/2) // so that a dead shard can't hold up the next copy's turn
+		defer cancel()
+		return do(ctx)
+	}
+	err := step(e.read)
+	if err != nil {
+		e.place, e.lost = random.N(1<<20), true
+		err = cmp.Or(step(e.read), err)
+	}
+	err = cmp.Or(err, step(e.attend), step(func(ctx context.Context) error { return e.shareOut(ctx, elapsed) }))
+	reports := min(max(float64(e.sidecars())/5, minReports), maxReports)
+	news := len(seen)+len(e.bulletin.Keys) > 0 || mono.Now().Sub(e.heardAt) > e.period()
+	if !e.lost && (e.mustReport || news && random.Float64() < reports*elapsed.Seconds()/float64(e.sidecars())) {
+		err = cmp.Or(err, step(func(ctx context.Context) error { return e.report(ctx, seen) }))
+	}
+	e.lost = false
+	return err
+}
+
+// read takes in one copy of the bulletin and the overrides. After a failure any copy will do, for its overrides.
+func (e *Exchange) read(ctx context.Context) error {
+	copyNumber := e.place % copiesFor(e.sidecars())
+	if e.lost {
+		copyNumber = e.place % maxCopies
+	}
+	texts, err := e.client().MGet(ctx, e.key(copyNumber, "bulletin"), e.key(copyNumber, "overrides")).Result()
+	if err != nil {
+		return fmt.Errorf("reading the bulletin: %w", err)
+	}
+	if text, ok := texts[1].(string); ok && text != e.lastText {
+		if err := e.takeOverrides(ctx, copyNumber, text); err != nil {
+			return err
+		}
+	}
+	text, ok := texts[0].(string)
+	if !ok {
+		return nil
+	}
+	found, err := decode[bulletin](text)
+	if err != nil {
+		return err
+	}
+	if found.CountedAt < e.bulletin.CountedAt {
+		found.Sidecars, found.CountedAt = e.bulletin.Sidecars, e.bulletin.CountedAt
+	}
+	e.bulletin, e.heardAt = found, mono.Now()
+	return nil
+}
+
+func (e *Exchange) takeOverrides(ctx context.Context, copyNumber int, text string) error {
+	found, err := decode[overrides](text)
+	if err != nil {
+		return err
+	}
+	at := mono.Now()
+	now, err := e.now(ctx, copyNumber)
+	if err != nil {
+		return fmt.Errorf("reading Redis's clock: %w", err)
+	}
+	e.overrides, e.lastText = merged(now, found.List, e.overrides), text
+	select {
+	case <-e.steering: // which hasn't been taken, and is out of date
+	default:
+	}
+	e.steering <- steering{e.overrides, now, at}
+	return nil
+}
+
+// steer has a goroutine to itself, so that an override lapses on time whatever Redis is doing.
+func (e *Exchange) steer(ctx context.Context) {
+	var s steering
+	var lapse <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case s = <-e.steering:
+		case <-lapse:
+		}
+		now := s.now + mono.Now().Sub(s.at).Microseconds()
+		list := inForce(s.list, now)
+		if lapse = nil; len(list) > 0 {
+			first := slices.MinFunc(list, func(a, b Override) int { return cmp.Compare(a.Until, b.Until) })
+			lapse = time.After(time.Duration(first.Until-now) * time.Microsecond)
+		}
+		e.Steer(list[:min(len(list), maxOverrides)])
+	}
+}
+
+// attend keeps the sidecar among the members, and counts them.
+func (e *Exchange) attend(ctx context.Context) error {
+	self := Member{versioned: versioned{format}, ID: e.id, Version: release.Version()}
+	self.Host, _ = os.Hostname() // only for show
+	self.Rules, self.Refused = e.Describe()
+	entry, replaced := encode(self), e.attended
+	if entry == replaced {
+		if replaced = ""; mono.Now() < e.attendAt {
+			return nil
+		}
+	}
+	period := max(attendEvery, time.Duration(e.sidecars())*time.Second/attendsPerSecond)
+	counted, err := attendScript.Run(ctx, e.client(), []string{e.key(maxCopies-1, "members")}, entry, replaced, (2 * period).Milliseconds()).Int64Slice()
+	if err != nil {
+		return fmt.Errorf("joining the fleet: %w", err)
+	}
+	e.attended, e.attendAt = entry, mono.Now().Add(period*3/4+random.N(period/2))
+	count := int(counted[0])
+	e.mustReport = 20*max(count-e.sidecars(), e.sidecars()-count) >= e.sidecars()
+	e.bulletin.Sidecars, e.bulletin.CountedAt = count, counted[1]
+	return nil
+}
+
+func (e *Exchange) report(ctx context.Context, seen []listed) error {
+	for i := range seen {
+		seen[i].Name, seen[i].By = e.Settings().ShowKey(seen[i].Name), e.id
+	}
+	e.bulletin.Format, e.mustReport = format, false
+	e.bulletin.mix(seen)
+	pipe, text := e.client().Pipeline(), encode(e.bulletin)
+	for i := range copiesFor(e.sidecars()) {
+		pipe.Set(ctx, e.key(i, "bulletin"), text, bulletinLife)
+	}
+	if _, err := pipe.Exec(ctx); err != nil {
+		return fmt.Errorf("writing the bulletin: %w", err)
+	}
+	return nil
+}
+
+func (e *Exchange) leave() {
+	ctx, cancel := context.WithTimeout(context.Background(), pollEvery/4)
+	defer cancel()
+	e.client().ZRem(ctx, e.key(maxCopies-1, "members"), e.attended) // or else it lapses
+}
+
+// Status is a fleet as its keys show it.
+type Status struct {
+	Members   []Member
+	Overrides []Override
+	Now       int64 // as an Override's times are
+	HotKeys   []HotKey
+}
+
+// Status reads it.
+func (b Board) Status(ctx context.Context, threshold int) (s Status, err error) {
+	list, now, err := b.survey(ctx)
+	if err != nil {
+		return s, err
+	}
+	s.Overrides, s.Now = inForce(list, now), now
+	entries, err := b.client().ZRangeArgs(ctx, redis.ZRangeArgs{Key: b.key(maxCopies-1, "members"), Start: now / 1000, Stop: "+inf", ByScore: true}).Result()
+	if err != nil {
+		return s, fmt.Errorf("reading the fleet's members: %w", err)
+	}
+	for _, entry := range entries {
+		m, err := decode[Member](entry)
+		if err != nil {
+			return s, err
+		}
+		m.ID, m.Host, m.Version, m.Rules = printable(m.ID), printable(m.Host), printable(m.Version), printable(m.Rules)
+		for i := range m.Refused {
+			m.Refused[i] = printable(m.Refused[i])
+		}
+		s.Members = append(s.Members, m)
+	}
+	text, err := b.client().Get(ctx, b.key(0, "bulletin")).Result()
+	if errors.Is(err, redis.Nil) {
+		return s, nil
+	} else if err != nil {
+		return s, fmt.Errorf("reading the bulletin: %w", err)
+	}
+	found, err := decode[bulletin](text)
+	s.HotKeys = found.hot(threshold)
+	return s, err
+}

@@ -108,9 +108,9 @@ func (p *Proxy) shed() {
 		if total <= limit {
 			return
 		}
-		p.dropped[report.LimitClientMemory].Add(1)
 		p.warnings.memory.warn(p.log, "dropped a client for its unread replies or its unfinished command", "client", h.socket.RemoteAddr().String(),
 			"bytes", h.held, "all_clients", total, "limits.client_memory", limit)
+		p.dropped[report.LimitClientMemory].Add(1)
 		h.drop()
 		total -= h.held
 	}

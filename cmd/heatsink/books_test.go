@@ -28,7 +28,7 @@ salt: {fold_interval: 50ms, cooldown: 300ms}
 	fleetRules = `rules: [{match: "*deferred", increments: deferred}, {match: "*salted", salt: 3}, {match: "*own*", pin: true}]`
 )
 
-// books is sidecars in front of one deployment, and the books of what they were sent.
+// books is sidecars in front of one deployment, and the account of what they were sent.
 type books struct {
 	t       *testing.T
 	random  *rand.Rand
@@ -90,7 +90,7 @@ func (f *books) where() []string {
 func (f *books) socket(i int) string { return filepath.Join(f.dir, strconv.Itoa(i)) }
 
 func (f *books) start(i int) {
-	f.servers[i] = serveWith(f.t, f.program, append(f.where(), "--listen", "unix:"+f.socket(i), "--journal", f.socket(i)+".journal")...)
+	f.servers[i] = serveWith(f.t, f.program, append(f.where(), "--fleet", "suite", "--listen", "unix:"+f.socket(i), "--journal", f.socket(i)+".journal")...)
 }
 
 func (f *books) killAll() {

@@ -41,7 +41,7 @@ var moveSteps = []struct {
 // rest, or does both at each if HEATSINK_TEST_FAULTS is set.
 func TestNoFaultInAMoveLosesAWrite(t *testing.T) {
 	t.Parallel()
-	const settings = "redis: {timeout: 800ms}\nsalt: {fold_interval: 30ms, cooldown: 1h}\nrules: [{match: 'c:*', pin: true, reads: direct, split: 3}]"
+	const settings = "fleet: suite\nredis: {timeout: 800ms}\nsalt: {fold_interval: 30ms, cooldown: 1h}\nrules: [{match: 'c:*', pin: true, reads: direct, split: 3}]"
 	redis := redistest.Start(t)
 	relay := redis.StartRelay()
 	relay.Poison("downstream", "latency", `"latency": 8`) // so that it is stopped before it hears of the step
@@ -96,7 +96,7 @@ func TestNoFaultInAMoveLosesAWrite(t *testing.T) {
 		t.Error(complaint)
 	}
 	for _, key := range redis.Keys() {
-		if redis.Do("TYPE", key) != "+hash\r\n" && !strings.Contains(key, ":hold:") || strings.Contains(key, ":split:") {
+		if redis.Do("TYPE", key) != "+hash\r\n" && redis.Do("TTL", key) == redistest.Int(-1) || strings.Contains(key, ":split:") {
 			t.Errorf("%s is left", key)
 		}
 	}

@@ -214,14 +214,14 @@ func TestEachFaultIsToldFromWhatLooksLikeIt(t *testing.T) {
 		want    string // code and subject
 		command func(i int) string
 	}{
-		{"noisy_tenant acme:*", func(i int) string {
+		{"noisy_tenant acme:*", func(int) string {
 			return fmt.Sprint("GET ", mostly("acme", "globex", "initech"), ":user:", random.IntN(9999))
 		}},
-		{"noisy_tenant app:tenant:42:*", func(i int) string {
+		{"noisy_tenant app:tenant:42:*", func(int) string {
 			return fmt.Sprint("GET app:tenant:", mostly("42", "7", "8", "9"), ":", random.IntN(9999))
 		}},
-		{"noisy_tenant user batch", func(i int) string { return fmt.Sprint(mostly("batch", "web", "api"), "@GET item:", random.IntN(9999)) }},
-		{"", func(i int) string {
+		{"noisy_tenant user batch", func(int) string { return fmt.Sprint(mostly("batch", "web", "api"), "@GET item:", random.IntN(9999)) }},
+		{"", func(int) string {
 			return fmt.Sprint("GET app:", mostly("user", "post", "cart"), ":", random.IntN(9999))
 		}},
 		{"moving_hotspot orders:*:lines", func(i int) string { return fmt.Sprint("LPUSH orders:", 998+i/1000, ":lines x") }},

@@ -9,17 +9,20 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/heatsink/heatsink/config"
 )
 
-// checks run, and are shown, in this order.
-var checks = []struct {
+type check struct {
 	name  string
 	needs func(*survey) bool // if it isn't met, an earlier check has failed
 	run   func(*survey) verdict
-}{
+}
+
+// checks run, and are shown, in this order.
+var checks = []check{
 	{"files", nothing, checkFiles},
 	{"reach", someServer, checkReach},
 	{"certificates", nothing, checkCertificates},
@@ -30,6 +33,20 @@ var checks = []struct {
 	{"tracking", somePrimary, checkTracking},
 	{"eviction", somePrimary, checkEviction},
 	{"journal", nothing, checkJournal},
+}
+
+// featureChecks follow the others. One whose feature isn't configured isn't mentioned.
+func featureChecks(ctx context.Context, s *survey) (wanted []check) {
+	if s.settings.Fleet != "" {
+		wanted = append(wanted, check{"fleet", somePrimary, func(s *survey) verdict { return checkFleet(ctx, s) }})
+	}
+	if len(s.rules.replicated) > 0 {
+		wanted = append(wanted, check{"replicas", somePrimary, func(s *survey) verdict { return checkReplicas(ctx, s) }})
+	}
+	if len(s.settings.RateLimits()) > 0 {
+		wanted = append(wanted, check{"limit", nothing, checkLimit})
+	}
+	return wanted
 }
 
 func nothing(*survey) bool         { return true }
@@ -49,7 +66,7 @@ func examineAt(ctx context.Context, settings *config.Config, now time.Time) (Rep
 	defer s.close()
 
 	var report Report
-	for _, check := range checks {
+	for _, check := range slices.Concat(checks, featureChecks(ctx, s)) {
 		if check.needs(s) {
 			report.results = append(report.results, result{check.name, check.run(s)})
 		} else {

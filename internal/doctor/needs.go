@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"crypto/rand"
 	"slices"
 	"strings"
@@ -43,7 +44,7 @@ var probes = map[string]string{
 const keyWord = "<key>"
 
 func probeFor(right, key string) []string {
-	args := strings.Fields(probes[right])
+	args := strings.Fields(cmp.Or(probes[right], fleetProbes[right]))
 	if i := slices.Index(args, keyWord); i >= 0 {
 		args[i] = key
 	}
@@ -91,6 +92,9 @@ func (s *survey) needs() []need {
 	if len(s.rules.salted)+len(s.rules.split) > 0 {
 		needs = append(needs, need{warn, "unsalt", "heatsink unsalt fails under these credentials", words("scan info"), nil})
 	}
+	if s.settings.Fleet != "" {
+		needs = append(needs, s.fleetNeed())
+	}
 	return needs
 }
 
@@ -123,6 +127,9 @@ func (s *survey) everyRight() []string {
 				rights = append(rights, "+"+command)
 			}
 		}
+	}
+	if len(s.rules.replicated) > 0 && !slices.Contains(rights, "+info") {
+		rights = append(rights, "+info")
 	}
 	if s.kind == cluster {
 		rights = append(rights, "+cluster|slots")

@@ -10,7 +10,7 @@ import (
 
 // rules are the globs of those that ask something of Redis. The mode is ignored,
 // so that a configuration can be proved while it only observes.
-type rules struct{ deferred, salted, saltAuto, split, splitAuto, pinned []string }
+type rules struct{ deferred, salted, saltAuto, split, splitAuto, pinned, replicated []string }
 
 func (r rules) fold() bool { return len(r.deferred)+len(r.salted) > 0 }
 
@@ -25,12 +25,13 @@ func (r rules) aclPattern(pattern string) string {
 
 func rulesOf(settings *config.Config) rules {
 	return rules{
-		deferred:  settings.Globs(func(p config.Policy) bool { return p.Increments == config.IncrementsDeferred }),
-		salted:    settings.Globs(func(p config.Policy) bool { return p.Salt != 0 }),
-		saltAuto:  settings.Globs(func(p config.Policy) bool { return p.Salt == config.SaltAuto }),
-		split:     settings.Globs(func(p config.Policy) bool { return p.Split != 0 }),
-		splitAuto: settings.Globs(func(p config.Policy) bool { return p.Split == config.SaltAuto }),
-		pinned:    settings.Globs(func(p config.Policy) bool { return p.Pin }),
+		deferred:   settings.Globs(func(p config.Policy) bool { return p.Increments == config.IncrementsDeferred }),
+		salted:     settings.Globs(func(p config.Policy) bool { return p.Salt != 0 }),
+		saltAuto:   settings.Globs(func(p config.Policy) bool { return p.Salt == config.SaltAuto }),
+		split:      settings.Globs(func(p config.Policy) bool { return p.Split != 0 }),
+		splitAuto:  settings.Globs(func(p config.Policy) bool { return p.Split == config.SaltAuto }),
+		pinned:     settings.Globs(func(p config.Policy) bool { return p.Pin }),
+		replicated: settings.Globs(func(p config.Policy) bool { return p.FromReplicas }),
 	}
 }
 

@@ -110,7 +110,7 @@ func (s *survey) onPrimaries(fine string, check func(*server) []problem) verdict
 	return v
 }
 
-func sideBySide[T []problem | opinion](servers []*server, ask func(*server) T) []T {
+func sideBySide[T []problem | *problem | opinion | []byte](servers []*server, ask func(*server) T) []T {
 	answers := make([]T, len(servers))
 	var asking sync.WaitGroup
 	for i, n := range servers {

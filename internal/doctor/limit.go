@@ -1,0 +1,28 @@
+package doctor
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// checkLimit is the one check that heeds the mode: a cap that only observes protects nobody.
+func checkLimit(s *survey) (v verdict) {
+	var caps []string
+	limits := s.settings.RateLimits()
+	for _, pattern := range slices.Sorted(maps.Keys(limits)) {
+		among := "each sidecar"
+		if limits[pattern].PerFleet {
+			among = fmt.Sprintf("the whole of fleet %q", s.settings.Fleet)
+		}
+		capped := fmt.Sprintf("%s to %s a second for %s", pattern, count(limits[pattern].Rate, "command", "commands"), among)
+		caps = append(caps, capped)
+		if s.settings.PolicyFor([]byte(keyMatching(pattern))).Observe {
+			v.add(problem{warn, "the mode is observe, so nothing caps " + capped, "commands on those keys reach Redis at any rate",
+				"set mode: active on that rule, and on any earlier one that has those keys observed"})
+		}
+	}
+	v.fine = "caps " + strings.Join(caps, "; ")
+	return v
+}

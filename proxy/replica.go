@@ -80,7 +80,10 @@ func (c *client) readReplica(r *request, cacheable bool) bool {
 	p := c.proxy
 	rules := p.rules.Load()
 	random := r.spec.Collection != nil && r.spec.Collection.Way == command.Random
-	if rules.replicated == nil || r.gated || !r.cacheable() && (!random || len(r.names) != 1) || c.scripts.Load() > 0 {
+	if rules.replicated == nil || r.gated || !r.cacheable() && (!random || len(r.names) != 1) {
+		return false
+	}
+	if c.scripts.Load() > 0 || c.holdsState() || len(r.Frame) > maxSharedFrame {
 		return false
 	}
 	maxStale := rules.replicated(r.names[0])

@@ -46,11 +46,10 @@ func (c *client) dispatch(spec *command.Spec, cmd resp.Command) {
 	case len(cmd.Frame) > maxSharedFrame || c.holdsState():
 	case r.cacheable() && c.readHot(r),
 		spec.Kind == command.MultiGet && c.readSomeHot(r),
-		spec.Kind == command.Increment && !r.gated && c.incrementHot(r),
-		c.overLimit(r), c.readReplica(r, false):
+		spec.Kind == command.Increment && !r.gated && c.incrementHot(r):
 		return
 	}
-	if !c.overLimit(r) {
+	if !c.overLimit(r) && !c.readReplica(r, false) {
 		c.forward(r)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // redisFlags say where Redis is.
@@ -20,6 +21,19 @@ func (f redisFlags) load(flags config.Flags) (*config.Config, error) {
 		return nil, usageError{err}
 	}
 	return settings, nil
+}
+
+// openRedis is for a command that can do nothing until Redis answers. The caller must Close it.
+func openRedis(c *console, settings *config.Config) (*upstream.Redis, error) {
+	redis, err := upstream.Open(settings.Redis, c.log)
+	if err != nil {
+		return nil, err
+	}
+	if err := redis.Err(); err != nil {
+		redis.Close()
+		return nil, err
+	}
+	return redis, nil
 }
 
 // settingFlags are all the flags that override the file.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/fleet"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 const longestOverride = 7 * 24 * time.Hour
@@ -35,14 +34,11 @@ func (cmd *fleetCommand) load() (*config.Config, error) {
 }
 
 func onBoard(c *console, settings *config.Config, do func(fleet.Board) (missed int, err error)) error {
-	redis, err := upstream.Open(settings.Redis, c.log)
+	redis, err := openRedis(c, settings)
 	if err != nil {
 		return err
 	}
 	defer redis.Close()
-	if err := redis.Err(); err != nil {
-		return err
-	}
 	missed, err := do(fleet.NewBoard(redis, settings))
 	if err == nil && missed > 0 {
 		c.log.Warn("some copies couldn't be written, so some sidecars may not hear of it; run this again when every shard is up", "copies", missed)

@@ -8,7 +8,6 @@ import (
 	"github.com/heatsink/heatsink/internal/ledger"
 	"github.com/heatsink/heatsink/internal/salt"
 	"github.com/heatsink/heatsink/internal/split"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 type unsaltCommand struct {
@@ -26,14 +25,11 @@ func (cmd *unsaltCommand) Run(c *console) error {
 	if err != nil {
 		return err
 	}
-	redis, err := upstream.Open(settings.Redis, c.log)
+	redis, err := openRedis(c, settings)
 	if err != nil {
 		return err
 	}
 	defer redis.Close()
-	if err := redis.Err(); err != nil {
-		return err
-	}
 
 	verb, count := "unsalted", 0
 	if cmd.DryRun {

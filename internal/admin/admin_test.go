@@ -49,13 +49,15 @@ func TestMetricsMatchTheGoldenFileAndTheConventions(t *testing.T) {
 	times.Observe(time.Millisecond, 9)
 	times.Observe(time.Second, 1)
 	source.stats = report.Stats{
-		Commands: [report.Routes]uint64{1, 2, 3, 4, 5, 6, 7}, Clients: 8, Dropped: [report.Limits]uint64{9}, HotKeys: 10,
+		Commands: [report.Routes]uint64{1, 2, 3, 4, 5, 6, 7, 35, 36}, Clients: 8, Dropped: [report.Limits]uint64{9}, HotKeys: 10,
 		Cache:    report.Cache{Entries: 11, Bytes: 12, Fetches: 13, Invalidations: 14, Evictions: 15},
 		Counters: report.Counters{Folds: 16, FoldFailures: 17, Pending: 18, Lost: 19, SaltedKeys: 20, Parts: 21, SaltedTogether: 5},
 		Splits:   report.Splits{Keys: 28, Parts: 29, Moving: 30, Commands: 31, Moves: 32, Withdrawn: 33, Copied: 34},
 		Shards:   []report.Shard{{Addr: "a:1", Commands: 22, Errors: 23, Latency: times.Counts()}},
 		Reloads:  report.Reloads{Succeeded: 24, Failed: 25, LastFailed: true},
 		Journal:  report.JournalOK, ClientMemory: 26, ConnectionFailures: 27,
+		Replicas: report.Replicas{Known: 38, Usable: 37, Fallbacks: 39},
+		Fleet:    &report.Fleet{Sidecars: 40, Failures: 41, HotKeys: make([]report.FleetKey, 4), Overrides: []report.Override{{}, {Refused: "no journal"}, {}}},
 	}
 	source.findings = []report.Finding{
 		{Code: "hot_key", Severity: report.Critical}, {Code: "hot_key", Severity: report.Warning}, {Code: "hot_key", Severity: report.Info},
@@ -149,6 +151,7 @@ func TestRoutes(t *testing.T) {
 		{"/readyz", false, 503, "draining"},
 		{"/metrics", true, 200, `heatsink_commands_total{route="cached"} 0`},
 		{"/metrics", true, 200, `heatsink_shard_latency_seconds{shard="a:1",quantile="0.99"} NaN`},
+		{"/metrics", true, 200, `heatsink_fleet_overrides{state="refused"} 0`},
 		{"/api/v1/hotkeys?limit=1", true, 200, `{"keys":[{"key":"likes:42","db":0,"slot":5460,"shard":"a:1","hot":true,` +
 			`"reads_per_second":2,"writes_per_second":1.5,"bytes_per_second":3,"actions":["cached","merged"],"width":1,` +
 			`"withheld":[{"action":"salted","because":"the key has an expiry"}],"handled":true}]}`},
@@ -170,6 +173,17 @@ func TestRoutes(t *testing.T) {
 		}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, test.path, nil))
 		if response.Code != test.status || !strings.Contains(response.Body.String(), test.body) {
 			t.Errorf("%s: got %d %s", test.path, response.Code, response.Body)
+		}
+	}
+}
+
+func TestTheOverviewHasAFleetOnlyIfTheSidecarDoes(t *testing.T) {
+	for fleet, want := range map[*report.Fleet]string{nil: "}\n", {Name: "shop", Sidecars: 4}: `,"fleet":{"name":"shop","sidecars":4,`} {
+		source := &fakeSource{stats: report.Stats{Fleet: fleet, Replicas: report.Replicas{Known: 3, Usable: 2, Fallbacks: 1}}}
+		response := httptest.NewRecorder()
+		New(source).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/api/v1/overview", nil))
+		if want = `"replicas":{"known":3,"usable":2,"fallbacks":1}` + want; !strings.Contains(response.Body.String(), want) {
+			t.Errorf("no %s in\n%s", want, response.Body)
 		}
 	}
 }

@@ -51,6 +51,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.cache(stats.Cache)
 	s.counters(&stats)
 	s.splits(stats.Splits)
+	s.fleet(stats.Fleet)
+	s.replicas(stats.Replicas)
 	s.shards(stats.Shards, c.recorder.latest().Shards)
 	s.findings(c.recorder.findings())
 }
@@ -108,6 +110,29 @@ func (s scrape) splits(splits report.Splits) {
 	s.counter("split_moves_total", moves, splits.Moves, labels{"result": "finished"})
 	s.counter("split_moves_total", moves, splits.Withdrawn, labels{"result": "withdrawn"})
 	s.counter("split_members_copied_total", "Members that this sidecar's moves have copied.", splits.Copied, nil)
+}
+
+// fleet gives zeros without one, so that no panel or alert has to allow for missing series.
+func (s scrape) fleet(fleet *report.Fleet) {
+	if fleet == nil {
+		fleet = &report.Fleet{}
+	}
+	var refused float64
+	for _, override := range fleet.Overrides {
+		refused += oneIf(override.Refused != "")
+	}
+	s.gauge("fleet_sidecars", "Sidecars in this one's fleet, or 0 if it has none.", float64(fleet.Sidecars), nil)
+	s.gauge("fleet_hot_keys", "Keys that are hot in sum over the fleet.", float64(len(fleet.HotKeys)), nil)
+	const overrides = "Rules from heatsink fleet set, by whether this sidecar honours them."
+	s.gauge("fleet_overrides", overrides, float64(len(fleet.Overrides))-refused, labels{"state": "in_force"})
+	s.gauge("fleet_overrides", overrides, refused, labels{"state": "refused"})
+	s.counter("fleet_exchange_failures_total", "Exchanges with the fleet that failed.", fleet.Failures, nil)
+}
+
+func (s scrape) replicas(replicas report.Replicas) {
+	s.gauge("replicas_known", "Replicas of the shards from which a rule has lately wanted to read.", float64(replicas.Known), nil)
+	s.gauge("replicas_usable", "Those that are fit to be read.", float64(replicas.Usable), nil)
+	s.counter("replica_fallbacks_total", "Reads that a replica failed or was late with, and the primary answered.", replicas.Fallbacks, nil)
 }
 
 // findings leaves out what heatsink already handles, so that above 0 means work for a person.

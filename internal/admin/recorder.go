@@ -51,7 +51,7 @@ func (r *recorder) read(at time.Time) {
 	r.overview = report.Overview{
 		Version: release.Version(), Mode: now.Mode(), Draining: !now.Ready, Clients: now.Clients, HotKeys: now.HotKeys,
 		Pending: now.Counters.Pending, Lost: now.Counters.Lost, Journal: now.Journal,
-		Load: r.load(), Keys: r.track(keys), Shards: r.shards(),
+		Load: r.load(), Keys: r.track(keys), Shards: r.shards(), Replicas: now.Replicas, Fleet: now.Fleet,
 	}
 }
 

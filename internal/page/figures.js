@@ -18,6 +18,10 @@ export function duration(seconds) {
   return seconds < 1 ? `${(1e3 * seconds).toFixed(seconds < 0.01 ? 2 : 0)} ms` : `${seconds.toFixed(1)} s`;
 }
 
+export function moment(time) {
+  return `${new Date(time).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+}
+
 // place is in the form that a map's search box takes.
 export function place({ latitude, longitude }) {
   return `${latitude.toFixed(3)}, ${longitude.toFixed(3)}`;

@@ -8,8 +8,8 @@ const tones = { critical: "bad", warning: "warn" };
 
 export function findings(o) {
   const all = o.findings ?? [];
-  if (all.length === 0) return card("findings", "Findings", "none", el("p.empty", {}, "When load is uneven, its cause and a fix show here."));
-  return card("findings", "Findings", `${count(all.length)} found`, all.map(finding));
+  if (all.length === 0) return card("findings", "Findings", "none in the last 30 seconds", el("p.empty", {}, "When load is uneven, its cause and a fix show here."));
+  return card("findings", "Findings", `${count(all.length)} in the last 30 seconds`, all.map(finding));
 }
 
 function finding({ severity, code, subject, summary, blame, fix }) {

@@ -3,13 +3,14 @@
 
 import { nodes, patch } from "./dom.js";
 import { findings } from "./findings.js";
+import { fleet } from "./fleet.js";
 import { hotKeys, saving, shards, status, toggleFold } from "./sections.js";
 import { lostNotices, notices, verdict } from "./verdict.js";
 
 const pollMilliseconds = 1000;
 const patienceMilliseconds = 3000;
 
-const sections = [saving, hotKeys, shards, findings];
+const sections = [saving, hotKeys, fleet, shards, findings];
 
 const state = {
   overview: null, // the latest, kept while the sidecar is away

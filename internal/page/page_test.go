@@ -20,6 +20,7 @@ import (
 // note is what testdata/probe.js saw after one poll.
 type note struct {
 	Verdict, Keys, Tags, Findings []string
+	Fleet, Diversions             []string
 	Shards                        [2]int // rows, folded and unfolded
 	Selected                      string
 	Broken                        bool
@@ -70,6 +71,9 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 	answers = append(answers, &diagnosed, &changed, &diagnosed)
 	notes := watch(t, answers...)
 	ofFindings := notes[len(answers)-3:]
+	of := func(name string) note {
+		return notes[3+slices.IndexFunc(scenes, func(s pagetest.Scene) bool { return s.Name == name })]
+	}
 
 	t.Run("a selected key outlasts a change of order and an outage", func(t *testing.T) {
 		for i, got := range notes[:4] {
@@ -117,8 +121,25 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 			t.Errorf("after the change: %q", got)
 		}
 	})
+	t.Run("a fleet, replica reads and limits show as text, where there are any", func(t *testing.T) {
+		for name, want := range map[string][]string{
+			"surge":   nil,
+			"joining": {"shop · 1 sidecar", "No key is known to be hot in sum."},
+			"steered": {
+				"Replica reads: 1,200 /s 2 of 3 usable; 7 fell back since the start", "Limited: 350 /s refused, being past a rule's limit",
+				"shop · 400 sidecars", "exchange failing <i>timeout</i>",
+				"lock:* reads=direct", "2026-01-02 03:30:00 UTC", "in force",
+				"views:* increments=deferred", "2026-01-02 03:30:00 UTC", "refused", "a deferred rule needs buffer.journal",
+				"flags", "8,000", "relieved", "<b>menu</b>", "db 2", "400", "withheld", "it seldom comes here",
+			},
+		} {
+			if got := slices.Concat(of(name).Diversions, of(name).Fleet); !slices.Equal(got, want) {
+				t.Errorf("%s: got %q\nwant %q", name, got, want)
+			}
+		}
+	})
 	t.Run("a split key shows its parts, and its move", func(t *testing.T) {
-		got := notes[3+slices.IndexFunc(scenes, func(s pagetest.Scene) bool { return s.Name == "splitting" })].Tags
+		got := of("splitting").Tags
 		if want := []string{"split over 3 → 6 parts", "split over 3 parts", "split over 1 → 2 parts", "not handled"}; !slices.Equal(got, want) {
 			t.Errorf("got %q", got)
 		}

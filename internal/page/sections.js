@@ -4,7 +4,7 @@ import { el, name } from "./dom.js";
 import { bar, loadChart, sparkline } from "./drawings.js";
 import { bytes, count, duration, percent } from "./figures.js";
 
-const foldedRows = 8;
+export const foldedRows = 8;
 const unfoldedTables = new Set();
 
 export function status(o, problem) {
@@ -20,7 +20,7 @@ export function status(o, problem) {
   ];
 }
 
-export function saving({ load }) {
+export function saving({ load, replicas }) {
   const figure = (kind, label, rate) => el(`div.${kind}`, {}, el("dt", {}, label), el("dd", {}, count(rate), el("small", {}, " /s")));
   const share = load.offered_per_second > 0 ? percent(load.saved_per_second / load.offered_per_second) : "–";
   return card("saving", "Saving", `${count(load.saved_total)} commands since the start`,
@@ -29,7 +29,18 @@ export function saving({ load }) {
         el("div.saved", {}, el("dt", {}, "Commands saved"), el("dd", {}, share)),
         figure("offered", "Offered by clients", load.offered_per_second),
         figure("sent", "Sent to Redis", load.sent_per_second)),
-      loadChart(load)));
+      loadChart(load)),
+    diversions(load.routes ?? {}, replicas));
+}
+
+// diversions are the commands that were kept from a primary without being saved.
+function diversions({ replica = 0, limited = 0 }, { known, usable, fallbacks } = {}) {
+  const line = (label, rate, note) => el("p.diversion", { "data-id": label }, `${label}: `, el("b", {}, count(rate)), " /s ", el("small", {}, note));
+  return [
+    (replica > 0 || known > 0) &&
+      line("Replica reads", replica, `${count(usable)} of ${count(known)} usable; ${count(fallbacks)} fell back since the start`),
+    limited > 0 && line("Limited", limited, "refused, being past a rule's limit"),
+  ];
 }
 
 export function hotKeys(o) {
@@ -89,7 +100,7 @@ export function card(id, title, note, ...body) {
 }
 
 // table shows its first few rows, and a button for the rest.
-function table(id, headings, rows, few) {
+export function table(id, headings, rows, few) {
   const unfolded = unfoldedTables.has(id);
   return [
     el("table", {},
@@ -104,6 +115,6 @@ export function toggleFold(id) {
   if (!unfoldedTables.delete(id)) unfoldedTables.add(id);
 }
 
-function number(label, content) {
+export function number(label, content) {
   return el("td.number", { "data-label": label }, content);
 }

@@ -22,9 +22,10 @@ export function notices(o) {
     down.length > 1 && notice("bad", `${count(down.length)} shards are unreachable, among them `, name(down[0].shard), "."),
     o.journal === "failing" && notice("bad", "The journal can't be written; see the sidecar's log."),
     o.draining && notice("warn", "The sidecar is draining, and will stop."),
-    hot.length > 0 ? keyNotice(hot[0]) : calmNotice(o.load),
+    hot.length > 0 ? keyNotice(hot[0]) : calmNotice(o),
     unhandled && unhandled !== hot[0] && keyNotice(unhandled),
     o.lost_increments > 0 && notice("bad", `Increments worth ${count(o.lost_increments)} have been lost since the start.`),
+    o.fleet?.problem && notice("warn", "The exchange with the fleet is failing, so this sidecar carries on alone."),
     o.mode === "observe" && notice("info", "The mode is observe, so heatsink only reports what it would do."),
   ].filter(Boolean);
 }
@@ -33,7 +34,9 @@ function notice(tone, ...words) {
   return { tone, words };
 }
 
-function calmNotice(load) {
+function calmNotice({ load, fleet }) {
+  const key = fleet?.hot_keys?.[0];
+  if (key) return notice("info", "No key is hot in this sidecar, but ", name(key.key), ` is hot in sum at ${count(key.commands_per_second)} a second.`);
   return notice("good", load.offered_per_second > 0 ? "No key is hot." : "No key is hot, and no commands are arriving.");
 }
 

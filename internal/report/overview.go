@@ -16,6 +16,8 @@ type Overview struct {
 	Keys     []TrackedKey `json:"keys"`
 	Shards   []ShardLoad  `json:"shards"`
 	Findings []Finding    `json:"findings"`
+	Replicas Replicas     `json:"replicas"`
+	Fleet    *Fleet       `json:"fleet,omitempty"` // nil without one
 }
 
 // Load compares what clients send with what Redis is sent.

@@ -8,6 +8,8 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
+const findingsHeading = "FINDINGS, last 30 seconds"
+
 func markOf(severity report.Severity) span {
 	switch severity {
 	case report.Critical:
@@ -21,7 +23,7 @@ func markOf(severity report.Severity) span {
 
 // briefFindings gives each a line, which the frame clips.
 func briefFindings(findings []report.Finding, width int) table {
-	t := table{heading: line{{"FINDINGS (--once gives the fixes)", faint}}}
+	t := table{heading: line{{findingsHeading + " (--once gives fixes)", faint}}}
 	for _, f := range findings {
 		subject := line{{f.Subject, strong}}.squeeze(max(width/3, 1))
 		t.rows = append(t.rows, []line{slices.Concat(line{markOf(f.Severity), {text: f.Code + " "}}, subject, line{{text: "  " + f.Summary}})})
@@ -32,7 +34,7 @@ func briefFindings(findings []report.Finding, width int) table {
 // fullFindings wraps all but the rules to width.
 func fullFindings(findings []report.Finding, width int) (lines []line) {
 	if len(findings) > 0 {
-		lines = []line{nil, {{"FINDINGS", faint}}}
+		lines = []line{nil, {{findingsHeading, faint}}}
 	}
 	for i, f := range findings {
 		if i > 0 {

@@ -40,7 +40,7 @@ i info big_value <b>menu</b>
   At 90 KB for each command it takes 9.0 MB a second.
   Fix:   Make it smaller.
 `
-	if _, got, _ := strings.Cut(once(t, pagetest.Diagnosed().Overview, false), "\nFINDINGS"); got != "\n"+want {
+	if _, got, _ := strings.Cut(once(t, pagetest.Diagnosed().Overview, false), "\nFINDINGS, last 30 seconds"); got != "\n"+want {
 		t.Errorf("got%s", got)
 	}
 }

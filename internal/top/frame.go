@@ -18,14 +18,18 @@ func (v view) frame(room size) []line {
 	}
 	if v.latest != nil {
 		lines = append(lines, saving(v.latest.Load, room.width)...)
+		lines = append(lines, diversions(v.latest.Load, v.latest.Replicas)...)
 
-		// The findings may have a third of what is left, and the shards half of the rest.
-		// Each also gets whatever those above it don't need.
+		// The findings may have a third of what is left, the fleet a third of the rest, and the
+		// shards half of what then remains. Each also gets whatever those above it don't need.
 		findings := briefFindings(v.latest.Findings, room.width)
-		height := room.height - len(findings.fit((room.height-len(lines))/3))
+		fleet := fleetTable(v.latest.Fleet, room.width)
+		aboveFindings := room.height - len(findings.fit((room.height-len(lines))/3))
+		height := aboveFindings - len(fleet.fit((aboveFindings-len(lines))/3))
 		keys, shards := hotKeys(v.latest.Keys, room.width), shardLoads(v.latest.Shards, room.width)
 		lines = append(lines, keys.fit(height-len(lines)-len(shards.fit((height-len(lines))/2)))...)
 		lines = append(lines, shards.fit(height-len(lines))...)
+		lines = append(lines, fleet.fit(aboveFindings-len(lines))...)
 		lines = append(lines, findings.fit(room.height-len(lines))...)
 	}
 	lines = lines[:min(len(lines), room.height)]
@@ -96,6 +100,20 @@ func saving(load report.Load, width int) []line {
 		history("OFFERED", load.OfferedPerSecond, load.OfferedHistory, accent),
 		history("SENT", load.SentPerSecond, load.SentHistory, plain),
 	}
+}
+
+// diversions are the commands that were kept from a primary without being saved.
+func diversions(load report.Load, replicas report.Replicas) (lines []line) {
+	add := func(label string, rate float64, note string) {
+		lines = append(lines, line{{fmt.Sprintf("%-8s", label), faint}, {text: fmt.Sprintf("%10s/s  ", count(rate))}, {note, faint}})
+	}
+	if rate := load.Routes[report.Replica.String()]; rate > 0 || replicas.Known > 0 {
+		add("REPLICAS", rate, count(replicas.Usable)+" of "+count(replicas.Known)+" usable; "+count(replicas.Fallbacks)+" fell back since the start")
+	}
+	if rate := load.Routes[report.Limited.String()]; rate > 0 {
+		add("LIMITED", rate, "refused, being past a rule's limit")
+	}
+	return lines
 }
 
 func hotKeys(keys []report.TrackedKey, width int) table {

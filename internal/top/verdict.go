@@ -43,6 +43,9 @@ func notices(o report.Overview) (all []notice) {
 		if i := slices.IndexFunc(hot, func(k report.TrackedKey) bool { return !k.Handled }); i > 0 {
 			all = append(all, keyNotice(hot[i].HotKey))
 		}
+	case o.Fleet != nil && len(o.Fleet.HotKeys) > 0:
+		key := o.Fleet.HotKeys[0]
+		all = append(all, say(markInfo, "No key is hot in this sidecar, but "+key.Key+" is hot in sum at "+count(key.PerSecond)+" a second."))
 	case o.Load.OfferedPerSecond > 0:
 		all = append(all, say(markGood, "No key is hot."))
 	default:
@@ -50,6 +53,9 @@ func notices(o report.Overview) (all []notice) {
 	}
 	if o.Lost > 0 {
 		all = append(all, say(markBad, "Increments worth "+count(o.Lost)+" have been lost since the start."))
+	}
+	if o.Fleet != nil && o.Fleet.Problem != "" {
+		all = append(all, say(markWarn, "The exchange with the fleet is failing, so this sidecar carries on alone."))
 	}
 	if o.Mode == "observe" {
 		all = append(all, say(markInfo, "The mode is observe, so heatsink only reports what it would do."))

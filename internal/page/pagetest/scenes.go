@@ -21,7 +21,7 @@ const shardA, shardB, shardC = "10.0.0.1:6379", "10.0.0.2:6379", "10.0.0.3:6379"
 
 // Scenes returns them all.
 func Scenes() []Scene {
-	return []Scene{Surge(), idle(), observing(), trouble(), wide(), splitting(), Diagnosed()}
+	return []Scene{Surge(), idle(), observing(), trouble(), wide(), splitting(), steered(), joining(), Diagnosed()}
 }
 
 // Surge is a sidecar at work.

@@ -26,6 +26,8 @@ window.fetch = (...args) => {
       keys: all("#keys tbody th > code").map((key) => key.textContent),
       tags: all("#keys .tag").map((tag) => tag.textContent),
       findings: all("#findings :is(h3, p, li, pre, .fix small)").map((part) => part.textContent),
+      fleet: all("#fleet :is(.title small, p, tbody th > *, .number, .treatment > *)").map((part) => part.textContent),
+      diversions: all(".diversion").map((line) => line.textContent),
       shards: [folded, all("#shards tbody tr").length],
       selected: getSelection().toString(),
       broken: /NaN|undefined|Infinity|null/.test(document.querySelector("main").outerHTML),

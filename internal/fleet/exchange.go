@@ -99,7 +99,7 @@ type steering struct {
 func NewExchange(board Board, options Options) *Exchange {
 	e := &Exchange{Board: board, Options: options, id: rand.Text()[:8], place: random.N(1 << 20), steering: make(chan steering, 1)}
 	e.tally.counts = map[uint64]tallied{}
-	e.latest.Store(&report.Fleet{Name: board.name})
+	e.latest.Store(&report.Fleet{Name: board.name, HotKeys: []report.FleetKey{}})
 	return e
 }
 

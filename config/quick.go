@@ -107,9 +107,13 @@ func (c *Config) Replicated() func(key []byte) time.Duration {
 		return nil
 	}
 	stale, salt, increments, observed := c.deciding("max_stale"), c.deciding("salt"), c.deciding("increments"), c.observed()
+	reads := c.deciding("reads")
 	return func(key []byte) time.Duration {
+		if !replicas(key) || observed(key) || reads.of(key).policy.Reads == ReadsShared {
+			return 0
+		}
 		// A replica knows nothing of increments that haven't been folded.
-		if !replicas(key) || observed(key) || salt.of(key).policy.Salt != 0 || increments.of(key).policy.Increments == IncrementsDeferred {
+		if salt.of(key).policy.Salt != 0 || increments.of(key).policy.Increments == IncrementsDeferred {
 			return 0
 		}
 		return stale.of(key).policy.MaxStale

@@ -14,7 +14,7 @@ import (
 
 // rules is those that apply to cold keys too, in a form that is quick to apply.
 type rules struct {
-	since      mono.Time                       // earlier writes may not have been noted for replicas
+	since      mono.Time                       // a write that was sent under other rules is over by then
 	replicated func(name []byte) time.Duration // or nil
 	limited    func(name []byte) (glob string) // or nil
 	caps       map[string]*limit.Cap           // by glob
@@ -22,7 +22,10 @@ type rules struct {
 
 // then returns the rules of new settings. A cap that is unchanged carries on.
 func (old *rules) then(settings *config.Config) *rules {
-	next := &rules{since: mono.Now(), replicated: settings.Replicated(), limited: settings.Limited(), caps: map[string]*limit.Cap{}}
+	next := &rules{since: old.since, replicated: settings.Replicated(), limited: settings.Limited(), caps: map[string]*limit.Cap{}}
+	if old.caps != nil {
+		next.since = mono.Now().Add(settings.Redis.Timeout)
+	}
 	for glob, l := range settings.RateLimits() {
 		if next.caps[glob] = old.caps[glob]; next.caps[glob] == nil || next.caps[glob].Rate != l.Rate || next.caps[glob].PerFleet != l.PerFleet {
 			next.caps[glob] = limit.New(glob, l.Rate, l.PerFleet)
@@ -35,16 +38,26 @@ func (p *Proxy) sharedCaps() []*limit.Cap {
 	return slices.DeleteFunc(slices.Collect(maps.Values(p.rules.Load().caps)), func(c *limit.Cap) bool { return !c.PerFleet })
 }
 
-// capOf returns the cap of the first key that has one, or nil.
-func (p *Proxy) capOf(names [][]byte) *limit.Cap {
-	if rules := p.rules.Load(); rules.limited != nil {
-		for _, name := range names {
-			if glob := rules.limited(name); glob != "" {
-				return rules.caps[glob]
-			}
+// charge counts a command against the cap of each of its keys, and returns those. It
+// stops at one that refuses, unless that is among admitted.
+func (p *Proxy) charge(names [][]byte, admitted []*limit.Cap) (charged []*limit.Cap, refusal []byte) {
+	rules := p.rules.Load()
+	if rules.limited == nil {
+		return nil, nil
+	}
+	for _, name := range names {
+		switch c := rules.caps[rules.limited(name)]; {
+		case c == nil || slices.Contains(charged, c):
+		case slices.Contains(admitted, c):
+			c.Charge()
+			charged = append(charged, c)
+		case c.Take():
+			charged = append(charged, c)
+		default:
+			return nil, c.Refusal
 		}
 	}
-	return nil
+	return charged, nil
 }
 
 // overLimit charges a command that is about to go to Redis, once, or else refuses it.
@@ -52,17 +65,17 @@ func (c *client) overLimit(r *request) bool {
 	if r.charged != nil || c.prepaid {
 		return false
 	}
-	if r.charged = c.proxy.capOf(r.names); r.charged == nil || r.charged.Take() {
-		return false
+	var refusal []byte
+	if r.charged, refusal = c.proxy.charge(r.names, nil); refusal != nil {
+		c.answer(report.Limited, refusal)
 	}
-	c.answer(report.Limited, r.charged.Refusal)
-	return true
+	return refusal != nil
 }
 
 // count notes a command's route, and refunds one that needed no command of its own.
 func (c *client) count(r *request, route report.Route) {
 	if c.routes[route]++; r.charged != nil && route != report.Passed && route != report.Salted {
-		r.charged.Refund()
+		r.charged[0].Refund() // it has one key
 	}
 }
 
@@ -73,15 +86,11 @@ func (c *client) chargeQueued(t *transaction) (refusal []byte) {
 	}
 	var admitted []*limit.Cap
 	for _, q := range t.commands {
-		switch charged := c.proxy.capOf(q.spec.Keys(nil, resp.Parse(t.frames[q.start:]).Args)); {
-		case charged == nil:
-		case slices.Contains(admitted, charged):
-			charged.Charge()
-		case charged.Take():
-			admitted = append(admitted, charged)
-		default:
-			return charged.Refusal
+		charged, refusal := c.proxy.charge(q.spec.Keys(nil, resp.Parse(t.frames[q.start:]).Args), admitted)
+		if refusal != nil {
+			return refusal
 		}
+		admitted = append(slices.DeleteFunc(admitted, func(c *limit.Cap) bool { return slices.Contains(charged, c) }), charged...)
 	}
 	return nil
 }

@@ -37,8 +37,8 @@ rules: [{match: "t:1:flags", pin: true}, {match: "t:1:*", limit: {rate: 200}}]`)
 func TestALimitRefusesAllOfATransactionOrAnMSETOrNone(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, 2)
-	conn := startHeatsink(t, cluster[0].URL(), `rules: [{match: "a*", limit: {rate: 1}}, {match: "b*", limit: {rate: 1}}]`).dial()
-	for _, commands := range [][]string{{"MSET a1 v a2 v a3 v", "MSET a4 v a5 v a6 v"}, {"MULTI", "SET b{1}1 v", "SET b{1}2 v", "SET b{1}3 v", "EXEC", "MULTI", "SET b{1}4 v", "EXEC"}} {
+	conn := startHeatsink(t, cluster[0].URL(), `rules: [{match: roomy, limit: {rate: 999}}, {match: "a*", limit: {rate: 1}}, {match: "b*", limit: {rate: 1}}]`).dial()
+	for _, commands := range [][]string{{"MSET a1 v a2 v a3 v", "MSET roomy v a4 v a5 v"}, {"MULTI", "SET b{1}1 v", "SET b{1}2 v", "SET b{1}3 v", "EXEC", "MULTI", "SET b{1}4 v", "EXEC"}} {
 		if replies := conn.Pipeline(commands...); !strings.Contains(replies[len(replies)-1], "rate limit") {
 			t.Errorf("%q", replies)
 		}

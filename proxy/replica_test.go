@@ -75,6 +75,19 @@ func TestReplicasTakeReadsThatCannotBeCached(t *testing.T) {
 	}
 }
 
+func TestANewRuleWaitsOutTheWritesThatItDidNotSee(t *testing.T) {
+	t.Parallel()
+	primary := redistest.Start(t, "--repl-diskless-sync-delay", "0")
+	primary.StartReplica()
+	const timeout = "redis: {timeout: 700ms}\n"
+	h := startHeatsink(t, primary.URL(), timeout)
+	began := time.Now()
+	h.reload(primary.URL(), timeout+fromReplicas)
+	if h.awaitReplicas(h.dial(), 1); time.Since(began) < 700*time.Millisecond {
+		t.Error("a replica was read while such a write could still be in flight")
+	}
+}
+
 func TestAReplicaNeverMakesAReadFailOrGoStale(t *testing.T) {
 	t.Parallel()
 	primary := redistest.Start(t, "--repl-diskless-sync-delay", "0")

@@ -15,9 +15,9 @@ type request struct {
 	resp.Command
 	spec    *command.Spec
 	names   [][]byte
-	keys    []*hotKey  // for each name; nil if the detector isn't counting it
-	gated   bool       // its key may be split, and it works on one that is
-	charged *limit.Cap // or nil
+	keys    []*hotKey // for each name; nil if the detector isn't counting it
+	gated   bool      // its key may be split, and it works on one that is
+	charged []*limit.Cap
 }
 
 // sample finds a command's keys, and shows them to the detector.

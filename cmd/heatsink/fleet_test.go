@@ -87,6 +87,8 @@ func TestAnOverrideReachesEverySidecarAndLapsesWithoutRedis(t *testing.T) {
 	if sidecars[0].metric("observing") != 1 || stranger.metric("observing") != 0 {
 		t.Error("a reload has ended it, or it has reached another fleet")
 	}
+	redis.Do("FLUSHALL")
+	redistest.Eventually(t, "the overrides to be put back", func() bool { return strings.Contains(fleet("status"), "Overrides: 2") })
 	fleet("clear")
 	awaitObserving(0)
 

@@ -56,6 +56,7 @@ func (b *bulletin) mix(report []listed) {
 		}
 		l := &b.Keys[i]
 		l.Mean, l.Confirmed, l.By = l.Mean+weight*seen.Mean, l.Confirmed || l.By != seen.By, seen.By
+		l.Name = seen.Name // which a rule may have begun to redact
 	}
 	for i := range b.Keys {
 		b.Keys[i].Mean = math.Round(100*b.Keys[i].Mean) / 100

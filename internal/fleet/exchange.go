@@ -189,7 +189,7 @@ func (e *Exchange) read(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reading the bulletin: %w", err)
 	}
-	if text, ok := texts[1].(string); ok && text != e.lastText {
+	if text, _ := texts[1].(string); text != e.lastText {
 		if err := e.takeOverrides(ctx, copyNumber, text); err != nil {
 			return err
 		}
@@ -209,8 +209,10 @@ func (e *Exchange) read(ctx context.Context) error {
 	return nil
 }
 
+// takeOverrides also puts back any that the copy lacks, as after a flush. Otherwise they
+// would be in force here, and nobody could see or clear them.
 func (e *Exchange) takeOverrides(ctx context.Context, copyNumber int, text string) error {
-	found, err := decode[overrides](text)
+	found, err := decode[overrides](cmp.Or(text, encode(overrides{versioned: versioned{format}})))
 	if err != nil {
 		return err
 	}
@@ -219,13 +221,18 @@ func (e *Exchange) takeOverrides(ctx context.Context, copyNumber int, text strin
 	if err != nil {
 		return fmt.Errorf("reading Redis's clock: %w", err)
 	}
-	e.overrides, e.lastText = merged(now, found.List, e.overrides), text
+	e.overrides = merged(now, found.List, e.overrides)
 	select {
 	case <-e.steering: // which hasn't been taken, and is out of date
 	default:
 	}
 	e.steering <- steering{e.overrides, now, at}
-	return nil
+	if slices.EqualFunc(e.overrides, merged(now, found.List), func(a, b Override) bool { return a.SetAt == b.SetAt }) {
+		e.lastText = text
+		return nil
+	}
+	e.lastText = "incomplete"
+	return e.mergeInto(ctx, copyNumber, now, e.overrides)
 }
 
 // steer has a goroutine to itself, so that an override lapses on time whatever Redis is doing.

@@ -147,25 +147,23 @@ func (b Board) Clear(ctx context.Context, glob string) (cleared []Override, miss
 }
 
 func (b Board) publish(ctx context.Context, now int64, list []Override) (missed int, err error) {
-	missed, err = eachCopy(func(i int) error {
-		for replaced := false; !replaced; {
-			old, theirs, err := b.readOverrides(ctx, i)
-			if err != nil {
-				return err
-			}
+	return eachCopy(func(i int) error { return b.mergeInto(ctx, i, now, list) })
+}
+
+func (b Board) mergeInto(ctx context.Context, copyNumber int, now int64, list []Override) error {
+	for replaced := false; !replaced; {
+		old, theirs, err := b.readOverrides(ctx, copyNumber)
+		if err == nil {
 			next, last := merged(now, list, theirs), now
 			for _, o := range next {
 				last = max(last, o.Until, o.Masks)
 			}
 			text, life := encode(overrides{versioned{format}, next}), (last-now)/1000+1
-			if replaced, err = replaceScript.Run(ctx, b.client(), []string{b.key(i, "overrides")}, old, text, life).Bool(); err != nil {
-				return err
-			}
+			replaced, err = replaceScript.Run(ctx, b.client(), []string{b.key(copyNumber, "overrides")}, old, text, life).Bool()
 		}
-		return nil
-	})
-	if err != nil {
-		return missed, fmt.Errorf("writing the fleet's overrides: %w", err)
+		if err != nil {
+			return fmt.Errorf("writing the fleet's overrides: %w", err)
+		}
 	}
-	return missed, nil
+	return nil
 }

@@ -58,7 +58,8 @@ func TestGoInstallGivesAProgramThatRunsTheDemo(t *testing.T) {
 		run(t, "..", "git", append([]string{"--git-dir", repository, "--work-tree", "."}, strings.Fields(step)...)...)
 	}
 
-	run(t, bin, "go", "install", module+"/cmd/heatsink@latest")
+	// Its own packages can't come from the build cache, and compile sooner unoptimized.
+	run(t, bin, "go", "install", "-gcflags", module+"/...=-N -l", module+"/cmd/heatsink@latest")
 	wantWorking(t, filepath.Join(bin, "heatsink"), "v1.2.3")
 }
 

@@ -134,4 +134,5 @@ func TestAReplicaNeverMakesAReadFailOrGoStale(t *testing.T) {
 		wantReplies(t, h.dial().Pipeline(variedReads(i, 1)[0], fmt.Sprint("SET feed ", i))[1:], redistest.OK)
 		conn.Want(variedReads(100+i, 1)[0], redistest.BulkInt(i))
 	}
+	relay.Heal() // or toxiproxy leaves a goroutine with what it was delaying
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -113,9 +114,18 @@ func (load surge) check(ctx context.Context, replies []int64) (verdict string, e
 		verdict = "a GET through each sidecar gave " + commas(want) + " at once"
 	}
 	for _, target := range load.targets {
-		if got, err := target.Get(ctx, load.key).Int64(); err != nil || got != want {
+		got, err := target.Get(ctx, load.key).Int64()
+		// Of several sidecars, one that hasn't yet read a new layout sees the key as of the last fold.
+		for end := time.Now().Add(foldPatience); err == nil && got < want && len(load.targets) > 1 && time.Now().Before(end); {
+			time.Sleep(foldPatience / 100)
+			got, err = target.Get(ctx, load.key).Int64()
+			verdict = "a GET through each sidecar gave " + commas(want) + " after a fold"
+		}
+		if err != nil || got != want {
 			return "", errors.Join(fmt.Errorf("a GET gave %d, not %d", got, want), err)
 		}
 	}
 	return verdict, nil
 }
+
+const foldPatience = 10 * time.Second

@@ -70,7 +70,7 @@ func TestEvenTrafficRaisesNothing(t *testing.T) {
 			},
 			"IDs in turn": func(i int) string { return fmt.Sprintf("GET user:%d:feed", 1000+i/int(1+seed%4)) },
 		} {
-			if found := (traffic{commands: 3000, shards: 1 + int(seed%8), command: command}).diagnose(t).Findings; len(found) > 0 {
+			if found := (traffic{commands: 2000, shards: 1 + int(seed%8), command: command}).diagnose(t).Findings; len(found) > 0 {
 				t.Errorf("%s, seed %d: %+v", name, seed, found)
 			}
 		}

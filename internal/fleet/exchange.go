@@ -26,8 +26,8 @@ import (
 
 // What the whole fleet does each second has a bound. Past it, each sidecar does less.
 const (
-	pollEvery      = time.Second
-	pollsPerSecond = 2000
+	pollEvery     = time.Second
+	pollsPerShard = 240
 	// A fifth of the sidecars report each second, within these.
 	minReports, maxReports = 2, 20
 	attendEvery            = 30 * time.Second
@@ -135,7 +135,7 @@ func (e *Exchange) Run(ctx context.Context) {
 }
 
 func (e *Exchange) period() time.Duration {
-	return max(pollEvery, time.Duration(e.sidecars())*time.Second/pollsPerSecond)
+	return max(pollEvery, time.Duration(e.sidecars())*time.Second/time.Duration(pollsPerShard*min(len(e.redis.Shards()), maxCopies)))
 }
 
 func (e *Exchange) publish(err, previous error) {

@@ -137,6 +137,8 @@ func (d *splitTwins) word(word string) string {
 		return number(-8, 12)
 	case "R":
 		return pick(number(-6, 6), number(-500, 500), "-1")
+	case "O": // never negative, since servers disagree about that
+		return pick(number(0, 6), number(0, 500))
 	case "F":
 		return pick(number(-20, 20), number(-20, 20), number(0, 9)+".1", pick("inf", "-inf", "1e3", "3"))
 	case "B":

@@ -5,12 +5,10 @@ import (
 	"context"
 	"crypto/rand"
 	_ "embed" // for the script
-	"errors"
 	"fmt"
 	"log/slog"
 	random "math/rand/v2"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -86,13 +84,6 @@ type Exchange struct {
 	shares     map[*limit.Cap]*share
 	failures   uint64
 	mustReport bool
-}
-
-// steering is the overrides, and Redis's clock at a moment of ours.
-type steering struct {
-	list []Override
-	now  int64
-	at   mono.Time
 }
 
 // NewExchange returns one that does nothing until it is Run.
@@ -209,53 +200,6 @@ func (e *Exchange) read(ctx context.Context) error {
 	return nil
 }
 
-// takeOverrides also puts back any that the copy lacks, as after a flush. Otherwise they
-// would be in force here, and nobody could see or clear them.
-func (e *Exchange) takeOverrides(ctx context.Context, copyNumber int, text string) error {
-	found, err := decode[overrides](cmp.Or(text, encode(overrides{versioned: versioned{format}})))
-	if err != nil {
-		return err
-	}
-	at := mono.Now()
-	now, err := e.now(ctx, copyNumber)
-	if err != nil {
-		return fmt.Errorf("reading Redis's clock: %w", err)
-	}
-	e.overrides = merged(now, found.List, e.overrides)
-	select {
-	case <-e.steering: // which hasn't been taken, and is out of date
-	default:
-	}
-	e.steering <- steering{e.overrides, now, at}
-	if slices.EqualFunc(e.overrides, merged(now, found.List), func(a, b Override) bool { return a.SetAt == b.SetAt }) {
-		e.lastText = text
-		return nil
-	}
-	e.lastText = "incomplete"
-	return e.mergeInto(ctx, copyNumber, now, e.overrides)
-}
-
-// steer has a goroutine to itself, so that an override lapses on time whatever Redis is doing.
-func (e *Exchange) steer(ctx context.Context) {
-	var s steering
-	var lapse <-chan time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case s = <-e.steering:
-		case <-lapse:
-		}
-		now := s.now + mono.Now().Sub(s.at).Microseconds()
-		list := inForce(s.list, now)
-		if lapse = nil; len(list) > 0 {
-			first := slices.MinFunc(list, func(a, b Override) int { return cmp.Compare(a.Until, b.Until) })
-			lapse = time.After(time.Duration(first.Until-now) * time.Microsecond)
-		}
-		e.Steer(list[:min(len(list), maxOverrides)])
-	}
-}
-
 // attend keeps the sidecar among the members, and counts them.
 func (e *Exchange) attend(ctx context.Context) error {
 	self := Member{versioned: versioned{format}, ID: e.id, Version: release.Version()}
@@ -299,45 +243,4 @@ func (e *Exchange) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), pollEvery/4)
 	defer cancel()
 	e.client().ZRem(ctx, e.key(maxCopies-1, "members"), e.attended) // or else it lapses
-}
-
-// Status is a fleet as its keys show it.
-type Status struct {
-	Members   []Member
-	Overrides []Override
-	Now       int64 // as an Override's times are
-	HotKeys   []HotKey
-}
-
-// Status reads it.
-func (b Board) Status(ctx context.Context, threshold int) (s Status, err error) {
-	list, now, err := b.survey(ctx)
-	if err != nil {
-		return s, err
-	}
-	s.Overrides, s.Now = inForce(list, now), now
-	entries, err := b.client().ZRangeArgs(ctx, redis.ZRangeArgs{Key: b.key(maxCopies-1, "members"), Start: now / 1000, Stop: "+inf", ByScore: true}).Result()
-	if err != nil {
-		return s, fmt.Errorf("reading the fleet's members: %w", err)
-	}
-	for _, entry := range entries {
-		m, err := decode[Member](entry)
-		if err != nil {
-			return s, err
-		}
-		m.ID, m.Host, m.Version, m.Rules = printable(m.ID), printable(m.Host), printable(m.Version), printable(m.Rules)
-		for i := range m.Refused {
-			m.Refused[i] = printable(m.Refused[i])
-		}
-		s.Members = append(s.Members, m)
-	}
-	text, err := b.client().Get(ctx, b.key(0, "bulletin")).Result()
-	if errors.Is(err, redis.Nil) {
-		return s, nil
-	} else if err != nil {
-		return s, fmt.Errorf("reading the bulletin: %w", err)
-	}
-	found, err := decode[bulletin](text)
-	s.HotKeys = found.hot(threshold)
-	return s, err
 }

@@ -37,7 +37,7 @@ type template struct{ text, compared string }
 func splitAs(width string) string {
 	return fmt.Sprintf(`
 cache: {max_age: 200ms}
-salt: {fold_interval: 10ms, cooldown: 60ms}
+salt: {fold_interval: 50ms, cooldown: 1500ms}
 rules: [{match: "c:*", pin: true, reads: shared, split: %s}]`, width)
 }
 
@@ -53,6 +53,7 @@ func TestRandomCommandsOnSplitKeysGetTheRepliesThatRedisWouldGive(t *testing.T) 
 						h.reload(d.cluster[0].URL(), splitAs(strconv.Itoa(width)))
 					}
 					redistest.Eventually(t, fmt.Sprint("a width of ", width), func() bool {
+						d.lift() // on a starved machine, a key may have cooled
 						for range 150 {
 							d.step(d.usual)
 						}
@@ -68,7 +69,6 @@ func TestRandomCommandsOnSplitKeysGetTheRepliesThatRedisWouldGive(t *testing.T) 
 					d.step(d.usual)
 				}
 				d.fill()
-				d.lift()
 			}
 			redistest.Eventually(t, "the idle keys to be released", func() bool { return len(keysWith(":split:", d.cluster.Keys())) == 0 })
 			for _, key := range splitKeys {
@@ -121,7 +121,7 @@ func (d *splitTwins) fill() {
 // lift ends the holds, which would outlast the test, once no sidecar relies on them.
 func (d *splitTwins) lift() {
 	for _, key := range keysWith(":hold:", d.cluster.Keys()) {
-		d.cluster.Home(key).Do("PEXPIRE", key, "300")
+		d.cluster.Home(key).Do("PEXPIRE", key, "300", "LT")
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/redistest"
 	"github.com/heatsink/heatsink/internal/report"
@@ -42,7 +43,7 @@ func scores(key string, n int) string {
 func TestWidthFollowsTheWholeFleetsLoad(t *testing.T) {
 	t.Parallel()
 	const settings = `
-salt: {rate_per_part: 100, fold_interval: 30ms, cooldown: 150ms}
+salt: {rate_per_part: 100, fold_interval: 30ms, cooldown: 1h}
 rules: [{match: "c:*", split: auto}]`
 	cluster := redistest.StartCluster(t, 3)
 	a, b := startHeatsink(t, cluster[0].URL(), settings), startHeatsink(t, cluster[0].URL(), settings)
@@ -61,8 +62,26 @@ rules: [{match: "c:*", split: auto}]`
 	quiet.Want("KEYS c:b*", array(redistest.Bulk("c:busy")))
 	redistest.Dial(t, cluster.Home("c:busy").Addr).WantError("SCARD c:busy", "WRONGTYPE")
 
+	a.reload(cluster[0].URL(), strings.Replace(settings, "1h", "150ms", 1))
 	redistest.Eventually(t, "the key to be released", func() bool { return len(keysWith(":split:", cluster.Keys())) == 0 })
 	redistest.Dial(t, cluster.Home("c:busy").Addr).Want("SCARD c:busy", redistest.Int(4))
+}
+
+func TestALullDoesNotReleaseAKeyThatIsDueToNarrow(t *testing.T) {
+	t.Parallel()
+	const settings = "salt: {fold_interval: 10ms, cooldown: 3s}\nrules: [{match: 'c:*', pin: true, split: %d}]"
+	server, h := standalone(t, fmt.Sprintf(settings, 4))
+	conn := h.dial()
+	h.splitUp(conn, "SADD c:set x", 4)
+	h.reload(server.URL(), fmt.Sprintf(settings, 2))
+	redistest.Eventually(t, "the width to change", func() bool {
+		conn.Do("SADD", "c:set", "x")
+		time.Sleep(400 * time.Millisecond) // so that most looks find no traffic
+		return h.hotKey("c:set").Width < 4
+	})
+	if strings.Contains(h.log(), "released") {
+		t.Error("it was released, though never idle for a cooldown")
+	}
 }
 
 func TestAGatheredReadIsCachedUntilAnyPartChanges(t *testing.T) {

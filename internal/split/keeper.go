@@ -41,7 +41,8 @@ type keeper struct {
 	store  *store
 	parts  group     // as last seen
 	usedAt mono.Time // by this process
-	fullAt mono.Time // when the rate last called for all of its width
+	busyAt mono.Time // when the rate last called for more than one part
+	fullAt mono.Time // and for all of its width
 	restAt mono.Time // after a failed move, none is tried before this
 }
 
@@ -53,7 +54,8 @@ func (k *key) keep() {
 	}
 	k.kept, ks.keepers = true, ks.keepers+1
 	ks.goroutines.Go(func() {
-		kp := keeper{key: k, store: ks.store(k.keyID), usedAt: mono.Now(), fullAt: mono.Now()}
+		now := mono.Now()
+		kp := keeper{key: k, store: ks.store(k.keyID), usedAt: now, busyAt: now, fullAt: now}
 		kp.run(ks.ctx)
 		ks.mu.Lock()
 		defer ks.mu.Unlock()
@@ -132,6 +134,9 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 
 	wanted, enough, err := kp.widths(policy, sent)
 	width := len(seen.Parts.Slots)
+	if enough >= 2 {
+		kp.busyAt = now
+	}
 	if enough >= max(width, 2) {
 		kp.fullAt = now
 	}
@@ -141,7 +146,9 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 	case !seen.split():
 		withheld, err = kp.begin(ctx, seen, policy, wanted)
 	case cooled && enough < 2:
-		err = kp.release(ctx, "it has cooled")
+		if now.Sub(kp.busyAt) >= settings.Salt.Cooldown { // or else it is only a lull
+			err = kp.release(ctx, "it has cooled")
+		}
 	case policy.Observe || now < kp.restAt:
 	case wanted > width:
 		err = kp.widen(ctx, seen, wanted)

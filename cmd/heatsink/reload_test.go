@@ -108,12 +108,17 @@ func TestOnAFullDiskClientsGoOnAndNothingIsLost(t *testing.T) {
 	}
 	sent := sidecar.incrementUntil("deferred", conn, "views")
 	limitFiles(10)
+	// This one is deferred, so its reply is an estimate. It waits for Redis in the journal's place.
+	if reply := conn.Do("INCR", "views"); reply[0] != ':' {
+		t.Fatalf("INCR views = %q", reply)
+	}
+	sent++
+	if stored := redis.Do("GET", "views"); stored != redistest.BulkInt(sent) {
+		t.Errorf("with no journal Redis holds %q of %d", stored, sent)
+	}
 	for range 50 {
 		sent++
 		conn.Want("INCR views", redistest.Int(sent))
-	}
-	if stored := redis.Do("GET", "views"); stored != redistest.BulkInt(sent) {
-		t.Errorf("with no journal Redis holds %q of %d", stored, sent)
 	}
 	limitFiles(unix.RLIM_INFINITY)
 	sent += sidecar.incrementUntil("deferred", conn, "views")

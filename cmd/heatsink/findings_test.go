@@ -208,7 +208,9 @@ func TestALiveSidecarFindsWhatNoCaptureShows(t *testing.T) {
 		conn.Pipeline(slices.Repeat([]string{"GET page"}, 20)...)
 		return strings.Contains(sidecar.get("/api/v1/hotkeys"), `["cached"]`)
 	})
-	if f := await("storage_skew", "GET page"); f.Subject != cluster.Home("{blob}").Addr || len(f.Blame) != 2 || f.Blame[0].Name != "{blob}:*" {
+	// The page may be blamed between the two, if it is among the keys picked at random.
+	if f := await("storage_skew", "GET page"); f.Subject != cluster.Home("{blob}").Addr ||
+		len(f.Blame) < 2 || f.Blame[0].Name != "{blob}:*" || f.Blame[len(f.Blame)-1].Name != "slot 3392" {
 		t.Errorf("%+v", f)
 	}
 	if f := await("big_value", "GET page"); f.Subject != "page" || f.Severity != report.Info {

@@ -102,7 +102,10 @@ func BenchmarkBystander(b *testing.B) {
 	for i := range 1000 {
 		redis.Do("ZADD", "leaders", fmt.Sprint(1000+float64(i)/8), fmt.Sprint("player:", i))
 	}
-	surge := bench.Load{Clients: 50, PerSecond: 30_000, For: surging, Request: bench.Same("ZRANGE", "leaders", "0", "99", "REV", "WITHSCORES")}
+	top100 := []string{"ZRANGE", "leaders", "0", "99", "REV", "WITHSCORES"}
+	surge := bench.Load{Clients: 50, PerSecond: 30_000, For: surging, Request: bench.Same(top100...)}
+	// A surge that never reaches the shard shows what sharing the machine with it costs.
+	canned := bench.StartCanned(b, []byte(redis.Do(top100...)))
 
 	bystanders := table(b, "The celebrity is read")
 	watch := func(row string, surgeAddr, bystanderAddr string) (p99s []time.Duration) {
@@ -141,6 +144,7 @@ func BenchmarkBystander(b *testing.B) {
 			{Name: "with heatsink", Colour: "#1d4ed8", Latencies: watch("Through heatsink", apart.addr, redis.Addr)},
 		})
 		watch("Through the bystander's own sidecar", shared.addr, shared.addr)
+		watch("From a canned server", canned, redis.Addr)
 		apart.stop()
 		shared.stop()
 	}

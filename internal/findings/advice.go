@@ -138,6 +138,7 @@ func yamlString(glob string) string {
 func (d *diagnosis) advised(f report.Finding, t *tally, glob string) report.Finding {
 	latest := t.samples[len(t.samples)-1]
 	fix := d.advise(t, glob)
+	fix.SavesPerSecond = math.Round(fix.SavesPerSecond * d.mostReaching(t))
 	if d.Handled != nil && d.Handled(latest.db, cmp.Or(latest.real, latest.name), t.reads < t.load/2) {
 		f.Severity, fix = report.Info, report.Fix{Advice: "heatsink is already relieving it."}
 	}
@@ -147,4 +148,17 @@ func (d *diagnosis) advised(f report.Finding, t *tally, glob string) report.Find
 	fix.Advice = strings.TrimSpace(fix.Advice + " " + f.Fix.Advice)
 	f.Fix = fix
 	return f
+}
+
+// mostReaching bounds the share of some commands that reach Redis. Live, merging may be saving many already.
+func (d *diagnosis) mostReaching(t *tally) float64 {
+	var reaching float64
+	for _, shard := range groupBy(t.samples, func(s *sample) (int, bool) { return d.ShardOf(s.slot), true }) {
+		load := d.Shards[shard.by].Load
+		if load == nil {
+			return 1
+		}
+		reaching += min(d.rate(shard.load), load.CommandsPerSecond)
+	}
+	return reaching / d.rate(t.load)
 }

@@ -255,6 +255,21 @@ func TestAWideGapBetweenP50AndP99MakesAShardHot(t *testing.T) {
 	}
 }
 
+func TestARuleSavesNoMoreThanReachesTheShard(t *testing.T) {
+	sampler, args := NewSampler(2000), bytes.Fields([]byte("INCR n"))
+	for range 1000 {
+		sampler.Add(Command{At: began, Key: args[1], Spec: command.Lookup(args), Args: args})
+	}
+	settings, _ := config.Parse("defaults", nil, config.Flags{})
+	for reaching, want := range map[float64]float64{5000: 940, 1000: 940, 100: 94} { // merging makes it less than 1,000
+		shards := []Shard{{Load: &report.ShardLoad{CommandsPerSecond: reaching}}, {Load: &report.ShardLoad{CommandsPerSecond: 9000}}}
+		found := sampler.Diagnose(Scene{To: began.Add(time.Second), Settings: settings, Shards: shards, ShardOf: func(int) int { return 0 }}).with("hot_key")
+		if saves := found[0].Fix.SavesPerSecond; saves != want {
+			t.Errorf("with %v a second reaching the shard, the rule saves %v, want %v", reaching, saves, want)
+		}
+	}
+}
+
 func TestARuleMatchesItsKeyWhateverTheBytes(t *testing.T) {
 	for _, key := range []string{"plain", `a*b?[c]\d"e'#`, "caf\xc3\xa9\xff\x00\x7f\n", "🔥", strings.Repeat("long", 100)} {
 		found := traffic{commands: 1000, command: func(int) string { return "INCR " + key }}.diagnose(t).with("hot_key")

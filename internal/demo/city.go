@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 
 	"github.com/redis/go-redis/v9"
@@ -67,10 +68,16 @@ func (c *city) moveOne(ctx context.Context, to redis.Cmdable, client int) (added
 }
 
 // nearest returns the drivers closest to the middle of the dense cell, in order.
-func (c *city) nearest(ctx context.Context, to redis.Cmdable) ([]string, error) {
-	return to.GeoSearch(ctx, c.denseCell, &redis.GeoSearchQuery{
-		Longitude: -73.985, Latitude: 40.755, Radius: 200, RadiusUnit: "m", Sort: "ASC", Count: 10,
-	}).Result()
+func (c *city) nearest(ctx context.Context, to redis.Cmdable) ([]redis.GeoLocation, error) {
+	query := redis.GeoSearchQuery{Longitude: -73.985, Latitude: 40.755, Radius: 200, RadiusUnit: "m", Sort: "ASC", Count: 10}
+	return to.GeoSearchLocation(ctx, c.denseCell, &redis.GeoSearchLocationQuery{GeoSearchQuery: query, WithDist: true}).Result()
+}
+
+// sameSearch lets drivers that are equally far change places. That has to be to within
+// a tolerance, since miniredis puts each one 8 mm north of where Redis and heatsink do.
+func sameSearch(a, b []redis.GeoLocation) bool {
+	const tolerance = 0.02 // metres
+	return slices.EqualFunc(a, b, func(p, q redis.GeoLocation) bool { return math.Abs(p.Dist-q.Dist) <= tolerance })
 }
 
 // check finds any driver of the dense cell that isn't where it last moved to.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -23,8 +22,8 @@ const splitWithin = 5 * time.Second
 type splitRun struct {
 	measurement
 	keys, parts int
-	withheld    string   // why the dense cell wasn't split
-	nearest     []string // by a search of the parts
+	withheld    string              // why the dense cell wasn't split
+	nearest     []redis.GeoLocation // by a search of the parts
 }
 
 func (s *stage) playSplitting(ctx context.Context) error {
@@ -43,8 +42,8 @@ func (s *stage) playSplitting(ctx context.Context) error {
 		return err
 	}
 	nearest, err := town.nearest(ctx, direct)
-	if err != nil || !slices.Equal(nearest, with.nearest) {
-		return errors.Join(fmt.Errorf("a search of the parts found %q, and one of the whole key %q", with.nearest, nearest), err)
+	if err != nil || !sameSearch(nearest, with.nearest) {
+		return errors.Join(fmt.Errorf("a search of the parts found %v, and one of the whole key %v", with.nearest, nearest), err)
 	}
 	if err := town.check(ctx, direct); err != nil {
 		return err

@@ -15,8 +15,12 @@ import (
 
 var splitting = scene{title: "Splitting", sidecars: 1, clients: cityClients}
 
-// splitWithin bounds the wait for a split, which a server's eviction policy may forbid.
-const splitWithin = 5 * time.Second
+const (
+	// splitWithin bounds the wait for a split to begin, which a server's eviction policy may forbid.
+	splitWithin = 5 * time.Second
+	// moveWithin bounds the wait for one that has begun.
+	moveWithin = time.Minute
+)
 
 // splitRun is what came of the surge through a sidecar.
 type splitRun struct {
@@ -71,7 +75,7 @@ func (s *stage) whileSplit(ctx context.Context, town *city, load surge) (run spl
 		rule, width = "3", 3
 	}
 	settings, err := s.configure(`
-salt: {rate_per_part: 200, max_width: 3, fold_interval: 100ms}
+salt: {rate_per_part: 30, max_width: 3, fold_interval: 100ms}
 rules: [{match: %q, split: %s}]`, glob.Quote(s.prefix)+"cell:*", rule)
 	if err != nil {
 		return run, err
@@ -113,12 +117,15 @@ rules: [{match: %q, split: %s}]`, glob.Quote(s.prefix)+"cell:*", rule)
 // warmUp drives short surges until the sidecar has made so many parts.
 func (s *stage) warmUp(ctx context.Context, load surge, running *sidecar.Sidecar, parts int) error {
 	load.label, load.requests = "until the cell is split", 5*load.clients
-	for deadline := time.Now().Add(splitWithin); time.Now().Before(deadline); {
+	for began, patience := time.Now(), splitWithin; time.Since(began) < patience; {
 		if _, err := s.drive(ctx, load); err != nil {
 			return err
 		}
-		if splits := running.Stats().Splits; splits.Parts >= parts && splits.Moving == 0 {
-			break
+		switch splits := running.Stats().Splits; {
+		case splits.Parts >= parts && splits.Moving == 0:
+			return nil
+		case splits.Keys > 0:
+			patience = moveWithin
 		}
 	}
 	return nil

@@ -22,17 +22,21 @@ type surge struct {
 	request    func(ctx context.Context, to redis.Cmdable, client int) (int64, error)
 }
 
+// fewestRequests is how many a surge sends before its time can run out. With fewer,
+// the counts would show little but the opening of connections.
+const fewestRequests = 1000
+
 // drive runs a surge, and returns every reply.
 func (s *stage) drive(ctx context.Context, load surge) ([]int64, error) {
 	share := s.Duration / time.Duration(2*sceneCount)
 	if load.requests > 0 {
-		share *= 3 // only a limit, so that the demo ends on the slowest machine
+		share *= 3 // only a limit, so that the demo ends on a slow machine
 	}
 	deadline := time.Now().Add(share)
 	var begun atomic.Int64
 	more := func() bool {
 		n := begun.Add(1)
-		return n == 1 || time.Now().Before(deadline) && (load.requests == 0 || n <= int64(load.requests))
+		return (n <= fewestRequests || time.Now().Before(deadline)) && (load.requests == 0 || n <= int64(load.requests))
 	}
 	defer s.showProgress(load.title+", "+load.label, &begun)()
 

@@ -154,11 +154,7 @@ func (d *diagnosis) advised(f report.Finding, t *tally, glob string) report.Find
 func (d *diagnosis) mostReaching(t *tally) float64 {
 	var reaching float64
 	for _, shard := range groupBy(t.samples, func(s *sample) (int, bool) { return d.ShardOf(s.slot), true }) {
-		load := d.Shards[shard.by].Load
-		if load == nil {
-			return 1
-		}
-		reaching += min(d.rate(shard.load), load.CommandsPerSecond)
+		reaching += min(d.rate(shard.load), d.reaching(shard.by))
 	}
 	return reaching / d.rate(t.load)
 }

@@ -35,12 +35,18 @@ func peersMean(loads []float64, i int) (mean float64) {
 	return mean
 }
 
+// reaching is the commands a second that get to a shard. In a capture, all do.
+func (d *diagnosis) reaching(shard int) float64 {
+	if load := d.Shards[shard].Load; load != nil {
+		return load.CommandsPerSecond
+	}
+	return d.rate(d.shards[shard].load)
+}
+
 func (d *diagnosis) hotShards() (found []report.Finding) {
 	rates := make([]float64, len(d.Shards))
-	for i, shard := range d.Shards {
-		if rates[i] = d.rate(d.shards[i].load); shard.Load != nil {
-			rates[i] = shard.Load.CommandsPerSecond
-		}
+	for i := range rates {
+		rates[i] = d.reaching(i)
 	}
 	for i, shard := range d.Shards {
 		t, peers := &d.shards[i], peersMean(rates, i)

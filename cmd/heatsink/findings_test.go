@@ -192,7 +192,8 @@ func (f fault) saving(t *testing.T, rule string) float64 {
 func TestALiveSidecarFindsWhatNoCaptureShows(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, 3)
-	cluster.Home("{blob}").Do("EVAL", "for i = 1, 2500 do redis.call('SET', '{blob}:' .. i, string.rep('v', 10000)) end", "1", "{blob}")
+	// The tag is not on the page's shard, where the page could be picked at random and blamed too.
+	cluster.Home("{heap}").Do("EVAL", "for i = 1, 2500 do redis.call('SET', '{heap}:' .. i, string.rep('v', 10000)) end", "1", "{heap}")
 	cluster.Home("page").Do("SET", "page", strings.Repeat("v", 100<<10))
 	sidecar := serve(t, cluster[0].URL())
 	conn := redistest.Dial(t, sidecar.addr)
@@ -208,9 +209,8 @@ func TestALiveSidecarFindsWhatNoCaptureShows(t *testing.T) {
 		conn.Pipeline(slices.Repeat([]string{"GET page"}, 20)...)
 		return strings.Contains(sidecar.get("/api/v1/hotkeys"), `["cached"]`)
 	})
-	// The page may be blamed between the two, if it is among the keys picked at random.
-	if f := await("storage_skew", "GET page"); f.Subject != cluster.Home("{blob}").Addr ||
-		len(f.Blame) < 2 || f.Blame[0].Name != "{blob}:*" || f.Blame[len(f.Blame)-1].Name != "slot 3392" {
+	if f := await("storage_skew", "GET page"); f.Subject != cluster.Home("{heap}").Addr ||
+		len(f.Blame) != 2 || f.Blame[0].Name != "{heap}:*" || f.Blame[1].Name != "slot 10758" {
 		t.Errorf("%+v", f)
 	}
 	if f := await("big_value", "GET page"); f.Subject != "page" || f.Severity != report.Info {

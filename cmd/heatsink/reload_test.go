@@ -113,13 +113,13 @@ func TestOnAFullDiskClientsGoOnAndNothingIsLost(t *testing.T) {
 		t.Fatalf("INCR views = %q", reply)
 	}
 	sent++
-	if stored := redis.Do("GET", "views"); stored != redistest.BulkInt(sent) {
-		t.Errorf("with no journal Redis holds %q of %d", stored, sent)
-	}
+	direct := redistest.Dial(t, redis.Addr)
+	direct.Want("GET views", redistest.BulkInt(sent))
 	for range 50 {
 		sent++
 		conn.Want("INCR views", redistest.Int(sent))
 	}
+	direct.Want("GET views", redistest.BulkInt(sent))
 	limitFiles(unix.RLIM_INFINITY)
 	sent += sidecar.incrementUntil("deferred", conn, "views")
 	sidecar.kill()

@@ -77,7 +77,11 @@ func (c *city) nearest(ctx context.Context, to redis.Cmdable) ([]redis.GeoLocati
 // a tolerance, since miniredis puts each one 8 mm north of where Redis and heatsink do.
 func sameSearch(a, b []redis.GeoLocation) bool {
 	const tolerance = 0.02 // metres
-	return slices.EqualFunc(a, b, func(p, q redis.GeoLocation) bool { return math.Abs(p.Dist-q.Dist) <= tolerance })
+	tied := func(p, q redis.GeoLocation) bool { return math.Abs(p.Dist-q.Dist) <= tolerance }
+	return slices.EqualFunc(a, b, func(p, q redis.GeoLocation) bool {
+		// A driver may be missing from b only by losing a tie for its last place.
+		return tied(p, q) && (slices.Contains(b, p) || tied(p, b[len(b)-1]))
+	})
 }
 
 // check finds any driver of the dense cell that isn't where it last moved to.

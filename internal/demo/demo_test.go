@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/heatsink/heatsink/internal/redistest"
 )
 
@@ -25,6 +27,28 @@ func TestTheDemoNeedsNoRedis(t *testing.T) {
 	var without, with int
 	if _, err := fmt.Sscanf(shares, "%d%% to %d%%, once 1 of the 101 cells was split into 3 parts", &without, &with); err != nil || without < 90 || with > 50 {
 		t.Errorf("splitting didn't spread the dense cell alone (%v):\n%s", err, printed)
+	}
+}
+
+func TestSearchesMayDifferOnlyByTies(t *testing.T) {
+	type found = []redis.GeoLocation
+	at := func(name string, metres float64) redis.GeoLocation {
+		return redis.GeoLocation{Name: name, Dist: metres}
+	}
+	a, b, c := at("a", 1), at("b", 1.008), at("c", 5)
+	for _, other := range []struct {
+		found
+		same bool
+	}{
+		{found{b, a, c}, true},
+		{found{a, b, at("d", 5.008)}, true},
+		{found{a, c, b}, false},
+		{found{at("d", 1), b, c}, false},
+		{found{a, b}, false},
+	} {
+		if sameSearch(other.found, found{a, b, c}) != other.same {
+			t.Errorf("%v: want %v", other.found, other.same)
+		}
 	}
 }
 

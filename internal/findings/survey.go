@@ -41,9 +41,7 @@ func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[strin
 	var bytes []float64
 	_ = cluster.EachShard(ctx, 0, func(ctx context.Context, shard *redis.Client) error {
 		memory, keys := shard.Info(ctx, "memory"), shard.DBSize(ctx)
-		_, rest, _ := strings.Cut(memory.Val(), "used_memory_dataset:")
-		line, _, _ := strings.Cut(rest, "\r")
-		used, err := strconv.ParseFloat(line, 64)
+		used, err := datasetBytes(memory.Val())
 		if mu.Lock(); err == nil {
 			shards, bytes = append(shards, shard), append(bytes, used)
 			s.latest[shard.Options().Addr] = &Storage{Bytes: used, Keys: float64(keys.Val())}
@@ -57,6 +55,15 @@ func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[strin
 		}
 	}
 	return s.latest
+}
+
+// datasetBytes reads INFO memory. Redis subtracts an estimate of its overhead, unsigned, so on
+// a shard that holds little the figure can wrap below zero.
+func datasetBytes(info string) (float64, error) {
+	_, rest, _ := strings.Cut(info, "used_memory_dataset:")
+	line, _, _ := strings.Cut(rest, "\r")
+	used, err := strconv.ParseUint(line, 10, 64)
+	return float64(max(int64(used), 0)), err
 }
 
 // pickKeys leaves out any that it fails to size.

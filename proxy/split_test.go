@@ -67,6 +67,19 @@ rules: [{match: "c:*", split: auto}]`
 	redistest.Dial(t, cluster.Home("c:busy").Addr).Want("SCARD c:busy", redistest.Int(4))
 }
 
+func TestASidecarDoesNotTakeItsOwnFadingRateForAnothers(t *testing.T) {
+	t.Parallel()
+	// At so low a rate for each part, the fleet's rate takes far longer than the cooldown to fade.
+	const settings = "salt: {rate_per_part: 1, fold_interval: 50ms, cooldown: %s}\nrules: [{match: 'c:*', pin: true, split: auto}]"
+	cluster := redistest.StartCluster(t, 2)
+	h := startHeatsink(t, cluster[0].URL(), fmt.Sprintf(settings, "1h"))
+	conn := h.dial()
+	h.splitUp(conn, "SADD c:set x", 2)
+	conn.Pipeline(slices.Repeat([]string{"SADD c:set x"}, 2000)...)
+	h.reload(cluster[0].URL(), fmt.Sprintf(settings, "100ms"))
+	redistest.Eventually(t, "the key to be released", func() bool { return len(keysWith(":split:", cluster.Keys())) == 0 })
+}
+
 func TestALullDoesNotReleaseAKeyThatIsDueToNarrow(t *testing.T) {
 	t.Parallel()
 	const settings = "salt: {fold_interval: 10ms, cooldown: 3s}\nrules: [{match: 'c:*', pin: true, split: %d}]"

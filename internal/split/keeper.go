@@ -17,8 +17,12 @@ import (
 	"github.com/heatsink/heatsink/internal/mono"
 )
 
-// firstLook is how soon a key that has turned hot is considered.
-const firstLook = 100 * time.Millisecond
+const (
+	// firstLook is how soon a key that has turned hot is considered.
+	firstLook = 100 * time.Millisecond
+	// The fleet's rate fades with a time constant of rateMemory fold intervals, and is gone after rateLife.
+	rateMemory, rateLife = 2, 32
+)
 
 // traffic is what this process has sent to a key since its keeper last looked.
 type traffic struct {
@@ -111,10 +115,12 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 	sent := kp.traffic
 	kp.traffic = traffic{}
 	kp.keys.mu.Unlock()
+	// Until its own count has left the fleet's rate, it can't tell whether others use the key.
+	unused := now.Sub(kp.usedAt) > max(settings.Salt.Cooldown+2*settings.Salt.FoldInterval, rateLife*settings.Salt.FoldInterval)
 	if sent != (traffic{}) {
-		kp.usedAt = now
+		unused = false
+		defer func() { kp.usedAt = mono.Now() }() // once Redis has the count
 	}
-	unused := now.Sub(kp.usedAt) > settings.Salt.Cooldown+2*settings.Salt.FoldInterval
 
 	seen, err := kp.look()
 	switch {
@@ -167,7 +173,8 @@ func (kp *keeper) widths(policy config.Policy, sent traffic) (wanted, enough int
 	if policy.Split != config.SaltAuto {
 		count += sent.gathers
 	}
-	reply, err := s.eval(s.slot, meterLua, []string{s.name(s.slot, "rate")}, string(digits(count)), milliseconds(2*settings.FoldInterval))
+	reply, err := s.eval(s.slot, meterLua, []string{s.name(s.slot, "rate")}, string(digits(count)),
+		milliseconds(rateMemory*settings.FoldInterval), milliseconds(rateLife*settings.FoldInterval))
 	rate := int(integer(reply))
 	switch {
 	case policy.Split == config.SaltAuto:

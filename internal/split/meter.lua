@@ -1,7 +1,7 @@
 -- Adds a sidecar's count of commands to a key's rate, which fades exponentially.
 --
 -- KEYS    the rate
--- ARGV    the count, and the time constant in ms
+-- ARGV    the count, then in ms the time constant and how long to keep the rate
 -- Result  the fleet's commands a second
 
 local time = redis.call('TIME')
@@ -11,6 +11,6 @@ local added = ARGV[1] * 1000 / memory
 local rate = (old[1] or 0) * math.exp(math.min((old[2] or now) - now, 0) / memory) + added
 if added > 0 then
   redis.call('HSET', KEYS[1], 'format', '1', 'rate', rate, 'at', now)
-  redis.call('PEXPIRE', KEYS[1], 16 * memory)
+  redis.call('PEXPIRE', KEYS[1], ARGV[3])
 end
 return math.floor(rate - added / 2 + 0.5) -- halfway up the step

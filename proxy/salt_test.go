@@ -68,7 +68,9 @@ func TestPartsLandOnEveryShardWhateverTheKeyLooksLike(t *testing.T) {
 func TestSidecarsShareOneLayoutAndRetireItWhenTheRateFalls(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, 3)
-	a, b := startHeatsink(t, cluster[0].URL(), saltQuickly), startHeatsink(t, cluster[1].URL(), saltQuickly)
+	// Writes are counted 32 at a time, so on a slow machine a shorter cooldown would pass under load.
+	settings := strings.Replace(saltQuickly, "200ms", "2s", 1)
+	a, b := startHeatsink(t, cluster[0].URL(), settings), startHeatsink(t, cluster[1].URL(), settings)
 	total := 0
 	for range 2 {
 		stop := incrementing(t, "likes", a, b)

@@ -80,6 +80,20 @@ func TestASidecarDoesNotTakeItsOwnFadingRateForAnothers(t *testing.T) {
 	redistest.Eventually(t, "the key to be released", func() bool { return len(keysWith(":split:", cluster.Keys())) == 0 })
 }
 
+func TestAnIdleKeyIsReleasedAfterAnOutage(t *testing.T) {
+	t.Parallel()
+	const settings = "salt: {fold_interval: 10ms, cooldown: %s}\nrules: [{match: 'c:*', pin: true, split: 2}]"
+	server := redistest.Start(t)
+	relay := server.StartRelay()
+	h := startHeatsink(t, relay.URL(), fmt.Sprintf(settings, "1h"))
+	h.splitUp(h.dial(), "SADD c:set x", 2)
+	relay.Cut()
+	h.reload(relay.URL(), fmt.Sprintf(settings, "50ms"))
+	time.Sleep(time.Second) // for the key to count as unused while every look fails
+	relay.Connect()
+	redistest.Eventually(t, "the key to be released", func() bool { return server.Do("SCARD", "c:set") == redistest.Int(1) })
+}
+
 func TestALullDoesNotReleaseAKeyThatIsDueToNarrow(t *testing.T) {
 	t.Parallel()
 	const settings = "salt: {fold_interval: 10ms, cooldown: 3s}\nrules: [{match: 'c:*', pin: true, split: %d}]"

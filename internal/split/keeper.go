@@ -112,7 +112,7 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 	settings, now := kp.keys.rules.Load(), mono.Now()
 	policy := settings.PolicyFor([]byte(kp.name))
 	kp.keys.mu.Lock()
-	sent := kp.traffic
+	sent, wasSplit := kp.traffic, kp.latest.split()
 	kp.traffic = traffic{}
 	kp.keys.mu.Unlock()
 	// Until its own count has left the fleet's rate, it can't tell whether others use the key.
@@ -124,8 +124,8 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 
 	seen, err := kp.look()
 	switch {
-	case err != nil:
-		return "", unused, err
+	case err != nil: // no other sidecar may be left to release a split key
+		return "", unused && (!wasSplit || errors.Is(err, errFormat)), err
 	case !seen.split() && (!sent.hot || policy.Split == 0):
 		return "", true, nil
 	case !seen.split() && policy.Observe:
@@ -147,8 +147,7 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 		kp.fullAt = now
 	}
 	switch cooled := now.Sub(kp.fullAt) >= settings.Salt.Cooldown; {
-	case err != nil:
-		return "", unused, err
+	case err != nil: // only a hot or split key gets here, and either needs its keeper
 	case !seen.split():
 		withheld, err = kp.begin(ctx, seen, policy, wanted)
 	case cooled && enough < 2:

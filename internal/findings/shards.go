@@ -135,6 +135,23 @@ type Storage struct {
 	Bytes, Keys float64
 	// Picked is the sizes of keys picked at random, if it holds far more than its peers.
 	Picked []Stored
+
+	lopsided bool
+	doubted  bool // until a second survey agrees
+}
+
+// weigh returns the bytes that a picked key stands for.
+func (s *Storage) weigh(key Stored) float64 {
+	return float64(key.Bytes) * s.Keys / float64(len(s.Picked))
+}
+
+// explained reports whether keys like those picked account for much of the shard.
+func (s *Storage) explained() bool {
+	var bytes float64
+	for _, key := range s.Picked {
+		bytes += s.weigh(key)
+	}
+	return bytes >= s.Bytes/3
 }
 
 // Stored is one key.
@@ -157,7 +174,7 @@ func (d *diagnosis) storageSkews() (found []report.Finding) {
 		bytes = append(bytes, shard.Storage.Bytes)
 	}
 	for i, shard := range d.Shards {
-		if !lopsidedAt(bytes, i) {
+		if !lopsidedAt(bytes, i) || shard.Storage.doubted {
 			continue
 		}
 		f := report.Finding{
@@ -175,7 +192,7 @@ func (d *diagnosis) blameStorage(f report.Finding, storage *Storage) report.Find
 	redacted := d.Settings.Redacted()
 	for _, stored := range storage.Picked {
 		s := &sample{keyID: idOf(0, []byte(stored.Key)), spec: command.Unknown, slot: slot.Of([]byte(stored.Key))}
-		s.weight = float64(stored.Bytes) * storage.Keys / float64(len(storage.Picked))
+		s.weight = storage.weigh(stored)
 		s.redactAs = redacted([]byte(stored.Key))
 		s.redact(redacted)
 		picked.add(s)
@@ -183,8 +200,10 @@ func (d *diagnosis) blameStorage(f report.Finding, storage *Storage) report.Find
 	total := max(picked.load, storage.Bytes)
 	f.Blame = blameFamilies(picked.samples, total, func(t *tally) float64 { return t.load })
 	switch slots := groupBy(picked.samples, func(s *sample) (int, bool) { return s.slot, true }); {
-	case picked.load < storage.Bytes/3:
-		f.Fix.Advice = "Keys picked at random don't account for it, so a few must be very large. Find them with redis-cli --memkeys, and break them up."
+	case len(storage.Picked) == 0 && storage.Keys > 0:
+		f.Fix.Advice = "Its keys couldn't be sampled: it was too slow, or heatsink's user lacks +randomkey or +memory|usage. Look with redis-cli --memkeys."
+	case !storage.explained():
+		f.Fix.Advice = "Keys picked at random don't account for it. Look for a few very large ones with redis-cli --memkeys, and break them up. If there are none, look in CLIENT LIST for large buffers."
 	case slots[0].load >= total/3:
 		f.Blame = append(f.Blame, report.Culprit{Name: fmt.Sprint("slot ", slots[0].by), Share: rounded(slots[0].load / total)})
 		f.Fix.Advice = "One slot holds much of it, and a slot can't be divided. Use a finer hash tag, or break up its largest keys."

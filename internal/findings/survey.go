@@ -18,6 +18,8 @@ const (
 	surveyEvery = 10 * time.Minute
 	surveyLimit = time.Second
 	keysPicked  = 200
+	// recheckAfter is long enough for Redis to have counted every client's buffers again.
+	recheckAfter = 2 * time.Second
 )
 
 // Survey finds what each shard of a Cluster holds. It isn't safe for concurrent use.
@@ -27,11 +29,12 @@ type Survey struct {
 }
 
 // Storage returns the last survey by shard, after making another if that is due. It lacks a
-// shard that didn't answer, or doesn't let heatsink's user run INFO.
+// shard that didn't answer, or doesn't let heatsink's user run INFO and DBSIZE.
 func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[string]*Storage {
 	if time.Now().Before(s.due) || len(cluster.Shards()) == 1 {
 		return s.latest
 	}
+	previous := s.latest
 	s.due, s.latest = time.Now().Add(surveyEvery*3/4+rand.N(surveyEvery/2)), map[string]*Storage{}
 	ctx, cancel := context.WithTimeout(ctx, surveyLimit)
 	defer cancel()
@@ -42,7 +45,7 @@ func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[strin
 	_ = cluster.EachShard(ctx, 0, func(ctx context.Context, shard *redis.Client) error {
 		memory, keys := shard.Info(ctx, "memory"), shard.DBSize(ctx)
 		used, err := datasetBytes(memory.Val())
-		if mu.Lock(); err == nil {
+		if mu.Lock(); err == nil && keys.Err() == nil {
 			shards, bytes = append(shards, shard), append(bytes, used)
 			s.latest[shard.Options().Addr] = &Storage{Bytes: used, Keys: float64(keys.Val())}
 		}
@@ -50,8 +53,14 @@ func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[strin
 		return nil
 	})
 	for i, shard := range shards {
-		if lopsidedAt(bytes, i) {
-			s.latest[shard.Options().Addr].Picked = pickKeys(ctx, shard)
+		if !lopsidedAt(bytes, i) {
+			continue
+		}
+		storage, earlier := s.latest[shard.Options().Addr], previous[shard.Options().Addr]
+		storage.lopsided, storage.Picked = true, pickKeys(ctx, shard)
+		// For a moment, Redis counts a client's newly grown buffer as data.
+		if !storage.explained() && (earlier == nil || !earlier.lopsided) {
+			storage.doubted, s.due = true, time.Now().Add(recheckAfter)
 		}
 	}
 	return s.latest

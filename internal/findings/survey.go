@@ -4,7 +4,6 @@ import (
 	"context"
 	"math/rand/v2"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -43,8 +42,8 @@ func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[strin
 	var shards []*redis.Client
 	var bytes []float64
 	_ = cluster.EachShard(ctx, 0, func(ctx context.Context, shard *redis.Client) error {
-		memory, keys := shard.Info(ctx, "memory"), shard.DBSize(ctx)
-		used, err := datasetBytes(memory.Val())
+		memory, keys := shard.InfoMap(ctx, "memory"), shard.DBSize(ctx)
+		used, err := datasetBytes(memory.Item("Memory", "used_memory_dataset"))
 		if mu.Lock(); err == nil && keys.Err() == nil {
 			shards, bytes = append(shards, shard), append(bytes, used)
 			s.latest[shard.Options().Addr] = &Storage{Bytes: used, Keys: float64(keys.Val())}
@@ -66,12 +65,10 @@ func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[strin
 	return s.latest
 }
 
-// datasetBytes reads INFO memory. Redis subtracts an estimate of its overhead, unsigned, so on
-// a shard that holds little the figure can wrap below zero.
-func datasetBytes(info string) (float64, error) {
-	_, rest, _ := strings.Cut(info, "used_memory_dataset:")
-	line, _, _ := strings.Cut(rest, "\r")
-	used, err := strconv.ParseUint(line, 10, 64)
+// datasetBytes reads used_memory_dataset. Redis subtracts an estimate of its overhead, unsigned,
+// so on a shard that holds little the figure can wrap below zero.
+func datasetBytes(figure string) (float64, error) {
+	used, err := strconv.ParseUint(figure, 10, 64)
 	return float64(max(int64(used), 0)), err
 }
 

@@ -4,8 +4,7 @@ import "testing"
 
 func TestADatasetThatWrappedBelowZeroIsEmpty(t *testing.T) {
 	for figure, want := range map[string]float64{"26111776": 26111776, "18446744073708243112": 0} {
-		info := "# Memory\r\nused_memory_dataset:" + figure + "\r\nused_memory_dataset_perc:1.00%\r\n"
-		if got, err := datasetBytes(info); got != want || err != nil {
+		if got, err := datasetBytes(figure); got != want || err != nil {
 			t.Errorf("%s: got %v, %v; want %v", figure, got, err, want)
 		}
 	}

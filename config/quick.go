@@ -55,17 +55,6 @@ func (c *Config) Splittable() func(key []byte) bool {
 	return c.quickTest("split", func(p Policy) bool { return p.Split != 0 })
 }
 
-// Redacted returns a way to find the glob that stands for a key, if a rule redacts it.
-func (c *Config) Redacted() func(key []byte) (glob string) {
-	d := c.deciding("redact")
-	return func(key []byte) string {
-		if r := d.of(key); r.policy.redact {
-			return r.match
-		}
-		return ""
-	}
-}
-
 func (c *Config) observed() func(key []byte) bool {
 	d := c.deciding("mode")
 	return func(key []byte) bool {

@@ -9,7 +9,6 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/heatsink/heatsink/internal/glob"
-	"github.com/heatsink/heatsink/internal/show"
 )
 
 // Reads says how a hot key's reads are served.
@@ -75,6 +74,13 @@ func (c *Config) PolicyFor(key []byte) Policy {
 	return policy
 }
 
+// ChoosesIncrements reports whether a rule says how key's increments are sent. Such a
+// rule holds even where it costs keyspace events; the default doesn't.
+func (c *Config) ChoosesIncrements(key []byte) bool {
+	policy, decided := c.resolve(key)
+	return policy.Salt != 0 || decided["increments"] != nil
+}
+
 // resolve also returns the rule that decided each field.
 func (c *Config) resolve(key []byte) (Policy, map[string]*rule) {
 	policy := Policy{Observe: c.observe, Threshold: c.Hotkey.Threshold}
@@ -115,15 +121,6 @@ func (r *rule) problem() string {
 
 // conflicts reports whether p both salts increments and sends them another way.
 func (p *Policy) conflicts() bool { return p.Salt != 0 && p.Increments != IncrementsMerged }
-
-// ShowKey returns key as text for people: escaped, cut if long, and reduced to a
-// glob and a hash if a rule redacts it.
-func (c *Config) ShowKey(key string) string {
-	if policy, decided := c.resolve([]byte(key)); policy.redact {
-		return show.Key(key, decided["redact"].match)
-	}
-	return show.Key(key, "")
-}
 
 // Globs lists the rules for which wanted is true of the fields that they set.
 func (c *Config) Globs(wanted func(Policy) bool) (globs []string) {

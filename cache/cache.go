@@ -8,6 +8,8 @@
 //  3. It is served only while no write to the key through this process has begun
 //     since then, the key hasn't expired, and the entry is younger than its
 //     lifetime: cache.max_age, or just max_stale once a push has come.
+//  4. Unless a rule says reads: cached, it is served only after a check has shown
+//     that no push is on its way; see check.go.
 //
 // Nothing visits entries to invalidate them. Each remembers the key's clocks, and
 // is void when they have moved on.
@@ -28,6 +30,9 @@ import (
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
+// checksPerTimeout makes a read give up on its check after this part of redis.timeout.
+const checksPerTimeout = 10
+
 // Cache holds the replies for all hot keys.
 type Cache struct {
 	redis   *upstream.Redis
@@ -36,11 +41,13 @@ type Cache struct {
 	entries *store
 	flights singleflight.Group
 
+	fieldBytes atomic.Int64 // of all keys' wantedFields
+
 	mu       sync.Mutex
 	trackers map[trackerID]*tracker
 
-	warnUntracked, warnUnarmed sync.Once
-	invalidations, fetches     atomic.Uint64
+	warnUntracked, warnUnarmed     sync.Once
+	invalidations, fetches, checks atomic.Uint64
 }
 
 // New returns an empty cache.
@@ -56,8 +63,8 @@ func (c *Cache) Configure(settings config.Cache) {
 	c.entries.resize(settings.Size)
 }
 
-// Tick frees old entries and keeps the tracking connections alive. Call it a few
-// times a second.
+// Tick frees old entries, keeps the tracking connections alive, and ends the wait for
+// checks that are overdue. Call it a few times a second.
 func (c *Cache) Tick() {
 	now := mono.Now()
 	c.entries.sweep(now.Add(-time.Duration(c.maxAge.Load())))
@@ -70,6 +77,7 @@ func (c *Cache) Tick() {
 			delete(c.trackers, id)
 		} else {
 			t.keepAlive(now)
+			t.checks.giveUpIfOverdue(now, c.redis.Timeout()/checksPerTimeout)
 		}
 	}
 }
@@ -78,6 +86,7 @@ func (c *Cache) Tick() {
 func (c *Cache) Stats() report.Cache {
 	stats := c.entries.stats()
 	stats.Invalidations, stats.Fetches = c.invalidations.Load(), c.fetches.Load()
+	stats.Checks = c.checks.Load()
 	return stats
 }
 

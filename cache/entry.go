@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/upstream"
@@ -22,6 +23,8 @@ type entry struct {
 	size    int       // guarded by the store
 	gate    Gate      // or nil
 	parts   []string  // that were watched
+	spec    *command.Spec
+	work    int // set before reply; see Hit.Work
 
 	refreshPoint float64
 	refreshing   atomic.Bool
@@ -40,7 +43,7 @@ func (e *entry) lifetime(now mono.Time) time.Duration {
 		maxAge /= 2
 	}
 	switch {
-	case !k.writes.Unchanged(e.writes):
+	case !k.unchangedSince(e.writes):
 		return 0
 	case e.expiryKnown && now >= mono.Time(k.expiresAt.Load()):
 		return 0
@@ -64,7 +67,9 @@ func (e *entry) wait(to upstream.Receiver) bool {
 func (e *entry) Receive(reply upstream.Reply) {
 	k, store := e.id.key, e.id.key.cache.entries
 	fits := store.fits(len(reply.Frame))
+	e.work = workOf(e.spec, reply.Frame)
 	k.oversized.Store(!fits)
+	k.small.Store(e.work == 1)
 	watched := e.gate == nil || slices.Equal(e.parts, e.gate.PartsOf(k.db, k.name))
 
 	e.mu.Lock()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/epoch"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/resp"
@@ -13,39 +14,40 @@ import (
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
-// maxWasted bounds the backoff of a key that changes faster than it is read: it
-// is still armed for one fetch in 2^maxWasted, to see whether that has changed.
-const maxWasted = 6
-
 // Key is what the cache knows of one hot key.
 type Key struct {
 	cache            *Cache
 	db               int
 	name             string
 	slot             int
-	shareOnly        bool
+	exact            bool // its entries are served only after a Check
 	maxAge, maxStale time.Duration
 	fingerprint      uint64
+	pttlFrame        []byte
 
 	// writes moves for what no max_stale excuses: a write through this process, an
 	// expiry, a lost tracking connection. pushes counts what others have written.
-	writes    *epoch.Clock
-	pushes    atomic.Uint64
-	expiresAt atomic.Int64
-	used      atomic.Bool // a read was saved since the last arming
-	oversized atomic.Bool
+	writes           *epoch.Clock
+	pushes           atomic.Uint64
+	expiresAt        atomic.Int64          // the key's, or that of the first watched field to expire
+	used             atomic.Bool           // an entry has saved Redis some work since the last arming
+	oversized, small atomic.Bool           // the last reply
+	checkedIn        atomic.Pointer[batch] // the latest that names the key
 
-	mu      sync.Mutex
-	armed   view     // as of the last PTTL that succeeded
-	tracker *tracker // the one that lists this key
-	arming  bool
-	wasted  int // armings in a row that saved no read
-	skip    int // fetches to let by before the next
-	problem string
-	closed  bool
-	lines   map[lineID]*upstream.Line[upstream.Receiver]
-	parts   []*Key // of a split key; see parts.go
-	whole   *Key   // of a part
+	mu          sync.Mutex
+	armed       view     // as of the last arming that succeeded
+	armedFields fieldSet // whose expiries that arming learned
+	wanted      wantedFields
+	tracker     *tracker // the one that lists this key
+	arming      bool
+	wasted      int // armings in a row that saved nothing
+	skip        int // fetches to let by before the next
+	rechecks    int // armings that pushes may yet cause under max_stale
+	problem     string
+	closed      bool
+	lines       map[lineID]*upstream.Line[upstream.Receiver]
+	parts       []*Key // of a split key; see parts.go
+	whole       *Key   // of a part
 }
 
 // view is the state of a key at one moment.
@@ -61,39 +63,51 @@ type view struct {
 // Key starts serving a key under a policy. The caller must tell writes of every
 // write to it that goes through this process.
 func (c *Cache) Key(db int, name string, policy config.Policy, writes *epoch.Clock) *Key {
-	maxAge := time.Duration(c.maxAge.Load())
 	k := &Key{
 		cache: c, db: db, name: name, slot: slot.Of([]byte(name)), writes: writes,
-		fingerprint: upstream.Fingerprint(0, []byte(name)), maxAge: maxAge,
-		shareOnly: policy.Reads == config.ReadsShared,
+		fingerprint: upstream.Fingerprint(0, []byte(name)),
+		pttlFrame:   resp.Frame("PTTL", name),
+		maxAge:      time.Duration(c.maxAge.Load()),
+		exact:       policy.Reads != config.ReadsCached,
+		wanted:      wantedFields{total: &c.fieldBytes},
+		rechecks:    maxRechecks,
+		lines:       map[lineID]*upstream.Line[upstream.Receiver]{},
+	}
+	if !k.exact {
 		// Past max_age a client's rights must be checked again, whatever the rule.
-		maxStale: min(policy.MaxStale, maxAge),
-		lines:    map[lineID]*upstream.Line[upstream.Receiver]{},
+		k.maxStale = min(policy.MaxStale, k.maxAge)
 	}
 	k.expiresAt.Store(int64(mono.Never))
 	return k
 }
 
-// Close stops tracking the key.
+// Exact reports whether the key's reads go by Find and a Check, and not by Get.
+func (k *Key) Exact() bool { return k.exact }
+
+// Close stops tracking the key, and voids its entries.
 func (k *Key) Close() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.closed = true
+	k.writes.Bump()
+	k.wanted.close()
 	k.listWith(nil)
 	k.watchParts(nil)
 }
 
-// Withheld says why the key's replies aren't being cached, if they aren't.
+// Withheld says why the key's replies aren't being kept, if they aren't.
 func (k *Key) Withheld() string {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	switch {
-	case k.shareOnly:
-		return "the rule says reads: shared"
 	case k.problem != "":
 		return k.problem
+	case k.exact && k.armed.tracker != nil && !k.armed.tracker.tracking.Load():
+		return "Redis refuses CLIENT TRACKING, so heatsink wouldn't hear of a write"
 	case k.oversized.Load():
 		return "the reply is too large for cache.size"
+	case k.wasted >= maxWasted/2 && k.exact:
+		return "the key changes before a kept reply has saved anything"
 	case k.wasted >= maxWasted/2:
 		return "the key changes faster than it is read"
 	}
@@ -106,22 +120,44 @@ func (k *Key) markUsed() {
 	}
 }
 
-// look returns the key's state for a fetch that is about to be sent, and arms the
-// key for the next one if need be.
-func (k *Key) look() view {
+// stamp reads the key's clock. An exact key ignores the writes in flight, since a
+// Check finds any that Redis has run, and one that Redis refuses must cost nothing.
+func (k *Key) stamp() epoch.Stamp {
+	if k.exact {
+		return k.writes.Finished()
+	}
+	return k.writes.Stamp()
+}
+
+func (k *Key) unchangedSince(earlier epoch.Stamp) bool {
+	return earlier.Quiet() && k.stamp() == earlier
+}
+
+// look returns the key's state for a fetch of some fields that is about to be sent, and
+// arms the key for the next one if need be.
+func (k *Key) look(fields command.Fields) view {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.noticeExpiry()
-	v := view{writes: k.writes.Stamp(), pushes: k.pushes.Load(), tracker: k.armed.tracker}
+	v := view{writes: k.stamp(), pushes: k.pushes.Load(), tracker: k.armed.tracker}
 	v.expiryKnown = v.tracker != nil && v.writes == k.armed.writes
 	v.registered = v.expiryKnown && v.pushes == k.armed.pushes
-	v.storable = v.registered || v.expiryKnown && k.maxStale > 0
+	tracked := v.registered && v.tracker.tracking.Load()
+	if k.exact {
+		v.storable = tracked
+	} else {
+		v.storable = v.registered || v.expiryKnown && k.maxStale > 0
+	}
 
-	// Without tracking, only asking again can tell of a new expiry.
-	if !v.registered || !v.tracker.tracking.Load() {
-		if k.skip--; k.skip < 0 {
-			k.arm(false)
-		}
+	needsArming := !tracked // without tracking, only asking again can tell of a new expiry
+	if v.tracker == nil || v.tracker.fieldsMayExpire() {
+		watchable := k.wanted.add(fields, k.maxAge)
+		watched := k.armedFields.covers(fields)
+		v.storable = v.storable && watchable && watched
+		needsArming = needsArming || watchable && !watched
+	}
+	if needsArming {
+		k.armUnlessWasteful()
 	}
 	return v
 }
@@ -135,66 +171,17 @@ func (k *Key) noticeExpiry() {
 	}
 }
 
-// arm registers the key and asks for its expiry. No client waits for this. If
-// insist is set and a write gets in the way, it tries once more.
-func (k *Key) arm(insist bool) {
-	if k.arming || k.closed {
-		return
-	}
-	if k.used.Swap(false) || k.maxStale > 0 && k.problem == "" {
-		k.wasted = 0
-	} else if k.tracker != nil {
-		k.wasted = min(k.wasted+1, maxWasted)
-	}
-	k.arming, k.skip = true, 1<<k.wasted-1
-	k.listWith(k.cache.trackerFor(k.cache.redis.Owner(k.slot), k.db))
-
-	t, writes, sentAt := k.tracker, k.writes.Stamp(), mono.Now()
-	t.link.Send(&upstream.Request{Frame: resp.Frame("PTTL", k.name), To: upstream.ReceiverFunc(func(reply upstream.Reply) {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.arming = false
-		pttl, ok := resp.Int(reply.Frame)
-		switch {
-		case !ok:
-			k.failedToArm(reply.Frame)
-		case k.writes.Unchanged(writes):
-			k.noticeExpiry()
-			k.expiresAt.Store(int64(sentAt.Expiry(pttl)))
-			// Pushes come in order with this reply, so those counted so far are older.
-			k.armed, k.problem = view{writes: writes, pushes: k.pushes.Load(), tracker: t}, ""
-		case insist:
-			k.markUsed()
-			k.arm(false)
-		}
-	})})
-}
-
-func (k *Key) failedToArm(reply []byte) {
-	k.armed = view{}
-	k.writes.Bump()
-	k.problem = "heatsink can't watch the key just now"
-	if resp.HasError(reply, "NOAUTH", "NOPERM", "WRONGPASS", "NOPROTO") {
-		k.problem = "Redis doesn't let heatsink's own user watch the key"
-		k.cache.warnUnarmed.Do(func() {
-			k.cache.log.Warn("hot reads are shared but not cached: heatsink's own user needs HELLO 3 and PTTL; see redis.url and redis.username")
-		})
-	}
-}
-
-// changed notes a push. A key that has been worth caching is armed again at once,
-// so that the next fetch can be stored.
+// changed notes a push.
 func (k *Key) changed() {
-	if k.pushes.Add(1); k.whole != nil {
+	k.pushes.Add(1)
+	if k.whole != nil {
 		k.whole.changed()
 	} else {
 		k.cache.invalidations.Add(1)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.maxStale == 0 && k.used.Load() {
-		k.arm(true)
-	}
+	k.armAfterPush()
 }
 
 func (k *Key) listWith(t *tracker) {
@@ -204,7 +191,8 @@ func (k *Key) listWith(t *tracker) {
 	if k.tracker != nil {
 		k.tracker.remove(k)
 	}
-	if k.tracker = t; t != nil {
+	k.tracker = t
+	if t != nil {
 		t.add(k)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/command"
 )
 
 // lookAtParts adds a split key's parts to a view that was just taken of it. Each is armed
@@ -18,7 +19,7 @@ func (k *Key) lookAtParts(v view, names []string) view {
 	}
 	for _, part := range parts {
 		part.markUsed() // the whole has decided that
-		if seen := part.look(); !seen.registered {
+		if seen := part.look(command.Fields{}); !seen.registered {
 			v.registered, v.storable = false, v.storable && k.maxStale > 0
 		}
 	}
@@ -39,7 +40,7 @@ func (k *Key) watchParts(names []string) {
 	k.parts = nil
 	k.pushes.Add(1) // for the entries that relied on them
 	for _, name := range names {
-		part := k.cache.Key(k.db, name, config.Policy{}, k.writes)
+		part := k.cache.Key(k.db, name, config.Policy{Reads: config.ReadsCached}, k.writes)
 		part.whole, k.parts = k, append(k.parts, part)
 	}
 }

@@ -7,8 +7,10 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
@@ -19,6 +21,8 @@ type Read struct {
 	// After is when the client's last script was answered. A script may write
 	// keys that it doesn't declare, and its own client must see that.
 	After mono.Time
+	// Alone is set if no other command came with it.
+	Alone bool
 	// Gate is nil unless the key may be split.
 	Gate Gate
 }
@@ -34,11 +38,8 @@ func (k *Key) entryID(read Read) entryID {
 	return entryID{key: k, pool: read.Session.Pool(), command: xxhash.Sum64(read.Frame)}
 }
 
-// Get returns the cached reply, which mustn't be changed, or nil.
+// Get returns the cached reply of a key that isn't Exact, which mustn't be changed, or nil.
 func (k *Key) Get(read Read) []byte {
-	if k.shareOnly {
-		return nil
-	}
 	e, due := k.usable(k.entryID(read), read)
 	if e == nil {
 		return nil
@@ -61,7 +62,7 @@ func (k *Key) usable(id entryID, read Read) (e *entry, due bool) {
 		return nil, false
 	}
 	// The order matters: pushes that preceded the tracker's answer must count below.
-	covered := e.sentAt > read.After || e.registered && e.tracker.syncedSince(read.After) && k.pushes.Load() == e.pushes
+	covered := k.exact || e.sentAt > read.After || e.registered && e.tracker.syncedSince(read.After) && k.pushes.Load() == e.pushes
 	now := mono.Now()
 	age, lifetime := now.Sub(e.sentAt), e.lifetime(now)
 	if !covered || age >= lifetime {
@@ -70,16 +71,17 @@ func (k *Key) usable(id entryID, read Read) (e *entry, due bool) {
 	return e, age >= time.Duration(float64(lifetime)*e.refreshPoint)
 }
 
-// Fetch gets the reply that Get lacked, sharing a fetch with other clients where
+// Fetch gets the reply that Get or Find lacked, sharing a fetch with other clients where
 // that can't make it stale. It doesn't wait for Redis.
 func (k *Key) Fetch(read Read, to upstream.Receiver) report.Route {
-	read.Session.Release()
-	// A fetch that races with a write may see it or not, so none can be joined.
+	// A fetch in flight may miss a write that came after it was sent. So it can't be joined by
+	// an exact read, nor by any while this process has a write in flight.
 	stamp := k.writes.Stamp()
-	if k.shareOnly || !stamp.Quiet() {
+	if k.exact || !stamp.Quiet() {
 		return k.share(read, to)
 	}
 
+	read.Session.Release()
 	// Of the clients that miss together, one sends the fetch. The others wait here
 	// only until it is queued, which keeps it ahead of their later commands.
 	id, sent := k.entryID(read), false
@@ -109,15 +111,23 @@ func (k *Key) Fetch(read Read, to upstream.Receiver) report.Route {
 
 // Prefetch starts the fetch that Get lacked, if its reply could be stored.
 func (k *Key) Prefetch(read Read) {
-	if !k.shareOnly && k.look().storable {
+	if k.look(command.Fields{}).storable {
 		k.Fetch(read, upstream.ReceiverFunc(func(upstream.Reply) {}))
 	}
 }
 
 func (k *Key) newEntry(id entryID, read Read) *entry {
-	e := &entry{id: id, view: k.look(), sentAt: mono.Now(), refreshPoint: refreshPoint(), gate: read.Gate}
+	args := resp.Parse(read.Frame).Args
+	spec := command.Lookup(args)
+	e := &entry{id: id, sentAt: mono.Now(), refreshPoint: refreshPoint(), gate: read.Gate, spec: spec}
 	if read.Gate != nil {
 		e.parts = read.Gate.PartsOf(k.db, k.name)
+	}
+	// A check covers one shard, so a split key's exact reads only share their fetches.
+	if !k.exact || e.parts == nil {
+		e.view = k.look(spec.Fields(args))
+	}
+	if !k.exact && read.Gate != nil {
 		e.view = k.lookAtParts(e.view, e.parts)
 	}
 	e.request = upstream.Request{Frame: bytes.Clone(read.Frame), Slot: k.slot, Keys: k.fingerprint, To: e, Gate: read.Gate}

@@ -1,6 +1,8 @@
 package cache
 
 import (
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
@@ -29,20 +31,30 @@ func (k *Key) line(read Read) *upstream.Line[upstream.Receiver] {
 		return line
 	}
 	id := lineID{read.Session.Pool(), string(read.Frame)}
-	frame, gate := []byte(id.frame), read.Gate
+	read.Frame = []byte(id.frame) // the caller's is about to be reused
 	line = upstream.NewLine(func(batch upstream.Batch[upstream.Receiver]) {
 		k.cache.fetches.Add(1)
-		batch.Send(id.pool, &upstream.Request{Frame: frame, Slot: k.slot, Keys: k.fingerprint, Gate: gate, To: upstream.ReceiverFunc(func(reply upstream.Reply) {
+		batch.Send(id.pool, k.sharedFetch(id.pool, read, upstream.ReceiverFunc(func(reply upstream.Reply) {
 			if idle := line.Done(); idle {
 				k.forgetLine(id) // one that a client has just picked up still works
 			}
 			for _, to := range batch.Members {
 				to.Receive(reply)
 			}
-		})})
+		})))
 	})
 	k.lines[id] = line
 	return line
+}
+
+// sharedFetch returns the request for a batch. It is how an exact key's entries are made.
+func (k *Key) sharedFetch(pool *upstream.Pool, read Read, to upstream.Receiver) *upstream.Request {
+	if !k.exact {
+		return &upstream.Request{Frame: read.Frame, Slot: k.slot, Keys: k.fingerprint, Gate: read.Gate, To: to}
+	}
+	e := k.newEntry(entryID{key: k, pool: pool, command: xxhash.Sum64(read.Frame)}, read)
+	e.waiters = []upstream.Receiver{to}
+	return &e.request
 }
 
 func (k *Key) forgetLine(id lineID) {

@@ -34,6 +34,9 @@ type tracker struct {
 	syncedAt atomic.Int64
 	pingedAt mono.Time // by keepAlive
 
+	hpttl  atomic.Uint32 // see fields.go
+	checks checks
+
 	mu   sync.Mutex
 	keys map[string]*Key
 }
@@ -64,9 +67,11 @@ func (t *tracker) remove(k *Key) {
 
 // Connected implements upstream.Watcher.
 func (t *tracker) Connected(refusal string) {
-	if t.tracking.Store(refusal == ""); refusal != "" {
+	t.hpttl.Store(hpttlUntried) // the server may have been upgraded
+	t.tracking.Store(refusal == "")
+	if refusal != "" {
 		t.cache.warnUntracked.Do(func() {
-			t.cache.log.Warn("Redis refuses CLIENT TRACKING, so others' writes may show as late as cache.max_age", "error", refusal)
+			t.cache.log.Warn("Redis refuses CLIENT TRACKING, so exact reads only share their fetches, and under reads: cached others' writes may show as late as cache.max_age", "error", refusal)
 		})
 	}
 }

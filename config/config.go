@@ -14,16 +14,17 @@ import (
 
 // Config is every setting. Get one from Load or Parse.
 type Config struct {
-	Listen string // host:port, or unix:PATH
-	Admin  string // the same, or empty for off
-	Fleet  string // a name, or empty for none
-	TLS    TLS
-	Redis  Redis
-	Hotkey Hotkey
-	Cache  Cache
-	Buffer Buffer
-	Salt   Salt
-	Limits Limits
+	Listen  string // host:port, or unix:PATH
+	Admin   string // the same, or empty for off
+	Fleet   string // a name, or empty for none
+	TLS     TLS
+	Redis   Redis
+	Hotkey  Hotkey
+	Cache   Cache
+	Buffer  Buffer
+	Salt    Salt
+	Scripts Scripts
+	Limits  Limits
 
 	observe bool
 	rules   []rule
@@ -89,6 +90,13 @@ type Salt struct {
 	Cooldown     time.Duration
 }
 
+// Scripts is what heatsink may assume of clients' scripts.
+type Scripts struct {
+	// DeclaredKeysOnly spares a script the wait for other clients' deferred and salted
+	// increments on keys that it doesn't name.
+	DeclaredKeysOnly bool
+}
+
 // Limits bounds what clients can make heatsink hold.
 type Limits struct {
 	Clients      int
@@ -112,7 +120,7 @@ func defaults() *Config {
 // file's. An empty one is unset.
 type Flags struct {
 	Listen, Admin, Mode, Journal, Fleet string
-	Redis, Salt, Defer                  []string
+	Redis, Cache, Salt, Defer           []string
 }
 
 // Load reads the file at path, if path isn't empty, and applies flags.
@@ -157,6 +165,9 @@ func (c *Config) applyFlags(flags Flags) error {
 	apply("redis", settings.find("redis.url"), flags.Redis...)
 
 	var first []rule
+	for _, glob := range nonEmpty(flags.Cache) {
+		first = append(first, rule{origin: "--cache", match: glob, sets: []string{"reads"}, policy: Policy{Reads: ReadsCached}})
+	}
 	for _, glob := range nonEmpty(flags.Salt) {
 		first = append(first, rule{origin: "--salt", match: glob, sets: []string{"salt"}, policy: Policy{Salt: SaltAuto}})
 	}

@@ -31,7 +31,7 @@ func TestAMistakeIsRefusedWithItsLineAndWhatWasExpected(t *testing.T) {
 		"listen: 'redis://u:hunter2@h:1'":                          `listen: expected host:port`,
 		"rules:\n  - reads: direct":                                `line 2: a rule needs a glob`,
 		"rules:\n  - match: [ab]":                                  `quote it`,
-		"rules:\n  - match: a\n    reads: maybe":                   `line 3: reads: expected cached, shared or direct, not "maybe"`,
+		"rules:\n  - match: a\n    reads: maybe":                   `line 3: reads: expected shared, cached or direct, not "maybe"`,
 		"rules:\n  - {match: a, salt: auto, increments: deferred}": `line 2: salt and increments: deferred can't be in one rule`,
 		"rules:\n  - {match: a, increments: deferred}":             `line 2: deferring increments needs --journal or buffer.journal`,
 		"rules:\n  - {match: a, salt: 64}":                         `above salt.max_width`,

@@ -98,7 +98,10 @@ func (c *Config) Replicated() func(key []byte) time.Duration {
 	stale, salt, increments, observed := c.deciding("max_stale"), c.deciding("salt"), c.deciding("increments"), c.observed()
 	reads := c.deciding("reads")
 	return func(key []byte) time.Duration {
-		if !replicas(key) || observed(key) || reads.of(key).policy.Reads == ReadsShared {
+		if !replicas(key) || observed(key) {
+			return 0
+		}
+		if r := reads.of(key); r != noRule && r.policy.Reads == ReadsShared {
 			return 0
 		}
 		// A replica knows nothing of increments that haven't been folded.

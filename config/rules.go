@@ -16,8 +16,8 @@ type Reads uint8
 
 // The values of a rule's reads field.
 const (
-	ReadsCached Reads = iota
-	ReadsShared
+	ReadsShared Reads = iota // exact: concurrent reads share one round trip
+	ReadsCached              // no round trip, so others' writes show a moment late
 	ReadsDirect
 )
 
@@ -60,6 +60,13 @@ type RateLimit struct {
 // keeping the key cached would cost Redis about as much as reading it.
 const FavouredThreshold = 4
 
+// RelievesTrickle reports whether p saves Redis anything on a key that each sidecar sees only
+// a few times a second. Such commands seldom meet, so sharing and merging save nothing, and
+// deferring would cost more folds than it saved.
+func (p Policy) RelievesTrickle() bool {
+	return p.Increments != IncrementsDeferred && (p.Reads == ReadsCached || p.Salt != 0 || p.Split != 0)
+}
+
 type rule struct {
 	origin string // a flag, or a file and line
 	match  string
@@ -100,6 +107,10 @@ func (c *Config) resolve(key []byte) (Policy, map[string]*rule) {
 				policy, decided[field] = tried, r
 			}
 		}
+	}
+	if decided["reads"] == nil && policy.MaxStale > 0 { // whoever allows staleness wants the cache
+		policy.Reads = ReadsCached
+		decided["reads"] = decided["max_stale"]
 	}
 	return policy, decided
 }

@@ -83,6 +83,7 @@ func (c *Config) settings() settings {
 		{"salt.max_width", count(&c.Salt.MaxWidth, maxWidth)},
 		{"salt.fold_interval", duration(&c.Salt.FoldInterval, time.Millisecond)},
 		{"salt.cooldown", duration(&c.Salt.Cooldown, time.Millisecond)},
+		{"scripts.declared_keys_only", boolean(&c.Scripts.DeclaredKeysOnly)},
 		{"limits.clients", count(&c.Limits.Clients, million)},
 		{"limits.client_memory", size(&c.Limits.ClientMemory)},
 	}
@@ -93,7 +94,7 @@ func (p *Policy) settings() settings {
 		{"mode", mode(&p.Observe)},
 		{"threshold", count(&p.Threshold, 1000*million)},
 		{"pin", boolean(&p.Pin)},
-		{"reads", choice(&p.Reads, "cached", "shared", "direct")},
+		{"reads", choice(&p.Reads, "shared", "cached", "direct")},
 		{"max_stale", duration(&p.MaxStale, 0)},
 		{"increments", choice(&p.Increments, "merged", "deferred", "direct")},
 		{"salt", width(&p.Salt)},

@@ -47,6 +47,9 @@ salt:
   fold_interval: 1s
   cooldown: 1m
 
+scripts:
+  declared_keys_only: false
+
 limits:
   clients: 20000
   client_memory: 192mb

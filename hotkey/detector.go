@@ -134,10 +134,10 @@ func (d *Detector[S]) Favour(hashes []uint64) {
 	}
 }
 
-// follow gives a key what the rules say of it. Deferring a trickle would cost more folds than it saved.
+// follow gives a key what the rules say of it.
 func (d *Detector[S]) follow(k *Key[S]) {
 	policy := d.options.Config.PolicyFor([]byte(k.name))
-	if d.tuning.Load().favoured[k.hash] && policy.Increments != config.IncrementsDeferred {
+	if d.tuning.Load().favoured[k.hash] && policy.RelievesTrickle() {
 		policy.Threshold = min(policy.Threshold, config.FavouredThreshold)
 	}
 	k.threshold = uint64(policy.Threshold)

@@ -20,8 +20,8 @@ func TestAClientGetsOnlyWhatItsOwnUserMay(t *testing.T) {
 		return conn
 	}
 	insider := as("s3cret")
-	h.repeatUntil(report.Cached, insider, "GET k")
-	h.repeatUntil(report.Cached, insider, "MGET k")
+	h.repeatUntilKept(insider, "GET k")
+	h.repeatUntilKept(insider, "MGET k")
 	total := h.repeatUntil(report.Deferred, insider, "INCR views")
 
 	anonymous, outsider, incr, incrby := h.dial(), as("outsider pw"), as("incr pw"), as("incrby pw")
@@ -52,7 +52,7 @@ func TestARevokedRightLapses(t *testing.T) {
 	conn := h.dial()
 	conn.Want("AUTH app pw", redistest.OK)
 	h.repeatUntil(report.Deferred, conn, "INCR views")
-	h.repeatUntil(report.Cached, conn, "GET k")
+	h.repeatUntilKept(conn, "GET k")
 	server.Do("ACL", "SETUSER", "app", "resetkeys")
 	for _, command := range []string{"GET k", "INCR views"} {
 		redistest.Eventually(t, command+" to be refused", func() bool { return strings.HasPrefix(conn.Pipeline(command)[0], "-NOPERM") })
@@ -74,7 +74,7 @@ rules: [{match: "*", pin: true}, {match: views, increments: deferred}, {match: l
 	conn := h.dial()
 	conn.Want("SELECT 1", redistest.OK)
 	conn.WantError("NOSUCHCOMMAND", "unknown command")
-	h.repeatUntil(report.Cached, conn, "GET k")
+	h.repeatUntilKept(conn, "GET k")
 	h.repeatUntil(report.Deferred, conn, "INCR views")
 	h.repeatUntil(report.Salted, conn, "INCR likes")
 	conn.Want("EXPIRE likes 3600", redistest.Int(1))
@@ -89,7 +89,7 @@ func TestANewPasswordKeepsOutNewClientsOnly(t *testing.T) {
 	t.Parallel()
 	_, h := standalone(t, allHot)
 	old := h.dial()
-	h.repeatUntil(report.Cached, old, "GET k")
+	h.repeatUntilKept(old, "GET k")
 	old.Want("CONFIG SET requirepass s3cret", redistest.OK)
 	h.dial().WantError("GET k", "NOAUTH")
 	wantReplies(t, old.Pipeline("GET k", "RESET"), redistest.Nil, "+RESET\r\n")
@@ -102,7 +102,7 @@ func TestAStrangerIsAnsweredAsByRedisAndDisturbsNothing(t *testing.T) {
 	h := startHeatsink(t, "redis://:s3cret@"+server.Addr, allHot)
 	insider := h.dial()
 	insider.Want("AUTH s3cret", redistest.OK)
-	h.repeatUntil(report.Cached, insider, "GET k")
+	h.repeatUntilKept(insider, "GET k")
 	fetches := h.Proxy.Stats().Cache.Fetches
 	for _, input := range []string{
 		"FLUSHALL\r\nSET k v\r\nGET\r\nNOSUCH a\r\nMULTI\r\nCLIENT ID\r\nCONFIG NOSUCH\r\nHELLO 3\r\nSELECT 1\r\nRESET\r\n",

@@ -24,6 +24,10 @@ type blocked struct {
 func (c *client) block(spec *command.Spec, cmd resp.Command) {
 	c.barrier()
 	r := c.sample(spec, cmd)
+	if c.spansSlots(r) {
+		c.answer(report.Local, replyCrossSlot)
+		return
+	}
 	if c.overLimit(r) {
 		return
 	}

@@ -15,9 +15,9 @@ import (
 
 func TestAThousandMissesMakeOneFetch(t *testing.T) {
 	t.Parallel()
-	server, h := standalone(t, "redis: {timeout: 1m}"+allHot)
+	server, h := standalone(t, "redis: {timeout: 1m}"+allCached)
 	first := h.dial()
-	h.repeatUntil(report.Cached, first, "GET k")
+	h.repeatUntilKept(first, "GET k")
 	first.Want("SET k new", redistest.OK)
 	redistest.Eventually(t, "the write's invalidation", func() bool { return h.Proxy.Stats().Cache.Invalidations > 0 })
 
@@ -44,7 +44,7 @@ func TestAWriteIsSeenAtOnceByEveryConnection(t *testing.T) {
 	t.Parallel()
 	// Without tracking, nothing but the proxy's own knowledge of the write can help.
 	server := redistest.Start(t, "--user", "default", "on", "nopass", "~*", "+@all", "-client|tracking")
-	h := startHeatsink(t, server.URL(), allHot)
+	h := startHeatsink(t, server.URL(), allCached)
 	writer, reader, resp3 := h.dial(), h.dial(), h.dial()
 	resp3.Do("HELLO", "3")
 	for _, write := range [][]string{
@@ -53,7 +53,7 @@ func TestAWriteIsSeenAtOnceByEveryConnection(t *testing.T) {
 		{"SELECT 1", "SET k 9", "COPY k k DB 0 REPLACE", "SET k 10", "SELECT 0"}, {"SWAPDB 0 1"}, {"FLUSHALL", "SET j 1", "COPY j k"},
 	} {
 		for _, conn := range []*redistest.Conn{writer, reader, resp3} {
-			h.repeatUntil(report.Cached, conn, "GET k")
+			h.repeatUntilKept(conn, "GET k")
 		}
 		old := server.Do("GET", "k")
 		pipelined := writer.Pipeline(append(write, "GET k")...)[len(write)]
@@ -67,13 +67,13 @@ func TestAWriteIsSeenAtOnceByEveryConnection(t *testing.T) {
 
 func TestAScriptsUndeclaredWriteIsSeenOnItsOwnConnection(t *testing.T) {
 	t.Parallel()
-	for name, yaml := range map[string]string{"by default": allHot, "under max_stale": "cache: {max_age: 1h}\nrules: [{match: k, pin: true, max_stale: 1h}]"} {
+	for name, yaml := range map[string]string{"by default": allHot, "cached": allCached, "under max_stale": "cache: {max_age: 1h}\nrules: [{match: k, pin: true, max_stale: 1h}]"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			_, h := standalone(t, yaml)
 			conn := h.dial()
 			for i := range 100 {
-				h.repeatUntil(report.Cached, conn, "GET k")
+				h.repeatUntilKept(conn, "GET k")
 				script := fmt.Sprintf("EVAL return(redis.call('set','k',%d)) 0", i)
 				if i%2 == 0 {
 					wantReplies(t, conn.Pipeline(script, "GET k"), redistest.OK, redistest.BulkInt(i))
@@ -87,48 +87,51 @@ func TestAScriptsUndeclaredWriteIsSeenOnItsOwnConnection(t *testing.T) {
 }
 
 func TestAWriteMadeDirectlyInvalidates(t *testing.T) {
-	t.Parallel()
-	server, h := standalone(t, allHot)
-	conn := h.dial()
-	for _, write := range [][]string{{"SET", "k", "1"}, {"INCR", "k"}, {"FLUSHALL"}, {"SET", "k", "3"}, {"DEL", "k"}} {
-		h.repeatUntil(report.Cached, conn, "GET k")
-		server.Do(write...)
-		current := server.Do("GET", "k")
-		redistest.Eventually(t, fmt.Sprint(write, " to show"), func() bool { return conn.Do("GET", "k") == current })
-	}
+	eachReadMode(t, func(t *testing.T, yaml string) {
+		server, h := standalone(t, yaml)
+		conn := h.dial()
+		for _, write := range [][]string{{"SET", "k", "1"}, {"INCR", "k"}, {"FLUSHALL"}, {"SET", "k", "3"}, {"DEL", "k"}} {
+			h.repeatUntilKept(conn, "GET k")
+			server.Do(write...)
+			current := server.Do("GET", "k")
+			redistest.Eventually(t, fmt.Sprint(write, " to show"), func() bool { return conn.Do("GET", "k") == current })
+		}
+	})
 }
 
 func TestNothingIsServedPastItsExpiry(t *testing.T) {
-	t.Parallel()
-	server, h := standalone(t, allHot)
-	server.Do("DEBUG", "SET-ACTIVE-EXPIRE", "0") // so that Redis announces nothing
-	conn := h.dial()
-	for h.count(report.Cached) == 0 {
-		server.Do("SET", "k", "v", "PX", "300")
-		expired := time.Now().Add(302 * time.Millisecond)
-		for time.Now().Before(expired.Add(-100 * time.Millisecond)) {
-			conn.Do("GET", "k")
+	eachReadMode(t, func(t *testing.T, yaml string) {
+		server, h := standalone(t, yaml)
+		server.Do("DEBUG", "SET-ACTIVE-EXPIRE", "0") // so that Redis announces nothing
+		conn := h.dial()
+		for h.count(report.Cached) == 0 && h.Proxy.Stats().Cache.Checks == 0 {
+			server.Do("SET", "k", "v", "PX", "300")
+			expired := time.Now().Add(302 * time.Millisecond)
+			for time.Now().Before(expired.Add(-100 * time.Millisecond)) {
+				conn.Do("GET", "k")
+			}
+			time.Sleep(time.Until(expired))
+			conn.Want("GET k", redistest.Nil)
 		}
-		time.Sleep(time.Until(expired))
-		conn.Want("GET k", redistest.Nil)
-	}
+	})
 }
 
 func TestNothingIsServedAfterTheTrackingConnectionIsLost(t *testing.T) {
-	t.Parallel()
-	server, h := standalone(t, allHot)
-	conn := h.dial()
-	h.repeatUntil(report.Cached, conn, "GET k")
-	var tracker string
-	for line := range strings.Lines(string(resp.Text([]byte(server.Do("CLIENT", "LIST"))))) {
-		if strings.Contains(line, " flags=t ") {
-			tracker = strings.TrimPrefix(strings.Fields(line)[0], "id=")
+	eachReadMode(t, func(t *testing.T, yaml string) {
+		server, h := standalone(t, yaml)
+		conn := h.dial()
+		h.repeatUntilKept(conn, "GET k")
+		var tracker string
+		for line := range strings.Lines(string(resp.Text([]byte(server.Do("CLIENT", "LIST"))))) {
+			if strings.Contains(line, " flags=t ") {
+				tracker = strings.TrimPrefix(strings.Fields(line)[0], "id=")
+			}
 		}
-	}
-	redistest.Dial(t, server.Addr).Pipeline("CLIENT KILL ID "+tracker, "SET k unannounced")
-	redistest.Eventually(t, "the loss to be noticed", func() bool { return h.Proxy.Stats().ConnectionFailures > 0 })
-	conn.Want("GET k", redistest.Bulk("unannounced"))
-	h.repeatUntil(report.Cached, conn, "GET k")
+		redistest.Dial(t, server.Addr).Pipeline("CLIENT KILL ID "+tracker, "SET k unannounced")
+		redistest.Eventually(t, "the loss to be noticed", func() bool { return h.Proxy.Stats().ConnectionFailures > 0 })
+		conn.Want("GET k", redistest.Bulk("unannounced"))
+		h.repeatUntilKept(conn, "GET k")
+	})
 }
 
 func TestMaxAgeBoundsAChangeThatRedisNeverAnnounces(t *testing.T) {
@@ -136,7 +139,7 @@ func TestMaxAgeBoundsAChangeThatRedisNeverAnnounces(t *testing.T) {
 	server, h := standalone(t, "cache: {max_age: 200ms}\nrules: [{match: k, pin: true}]")
 	conn := h.dial()
 	conn.Want("SET k old", redistest.OK)
-	h.repeatUntil(report.Cached, conn, "GET k")
+	h.repeatUntilKept(conn, "GET k")
 	server.Do("SWAPDB", "0", "1")
 	time.Sleep(200 * time.Millisecond)
 	conn.Want("GET k", redistest.Nil)
@@ -147,7 +150,7 @@ func TestMaxStaleRidesOutOthersWritesButNotItsOwn(t *testing.T) {
 	server, h := standalone(t, "cache: {max_age: 1h}\nrules: [{match: k, pin: true, max_stale: 1h}]")
 	conn := h.dial()
 	conn.Want("SET k 0", redistest.OK)
-	h.repeatUntil(report.Cached, conn, "GET k")
+	h.repeatUntilKept(conn, "GET k")
 	before := h.Proxy.Stats().Cache.Invalidations
 	server.Do("SET", "k", "1")
 	redistest.Eventually(t, "the push", func() bool { return h.Proxy.Stats().Cache.Invalidations > before })
@@ -192,7 +195,7 @@ rules:
 	}
 	for _, want := range [][3]string{
 		{"direct", "cached", "reads: direct"}, {"direct", "merged", "increments: direct"},
-		{"observed", "cached", "observe"}, {"observed", "merged", "observe"}, {"observed", "salted", "observe"},
+		{"observed", "shared", "observe"}, {"observed", "merged", "observe"}, {"observed", "salted", "observe"},
 		{"list", "merged", "LPUSH isn't an increment"}, {"clock", "cached", "TTL"},
 	} {
 		if key := h.hotKey(want[0]); !h.withheld(want[0], want[1], want[2]) || len(key.Actions) > 0 {
@@ -203,10 +206,10 @@ rules:
 
 func TestMGETTakesItsHotKeysFromTheCache(t *testing.T) {
 	t.Parallel()
-	server, h := standalone(t, allCold+"\ncache: {max_age: 1h}\nrules: [{match: hot*, pin: true}]")
+	server, h := standalone(t, allCold+"\ncache: {max_age: 1h}\nrules: [{match: hot*, pin: true, reads: cached}]")
 	conn := h.dial()
 	conn.Want("MSET hot1 a cold b", redistest.OK)
-	h.repeatUntil(report.Cached, conn, "MGET hot1 hot2")
+	h.repeatUntilKept(conn, "MGET hot1 hot2")
 	server.Do("CONFIG", "RESETSTAT")
 	conn.Want("MGET hot1 cold hot2 hot1", array(redistest.Bulk("a"), redistest.Bulk("b"), redistest.Nil, redistest.Bulk("a")))
 	if hits, misses := server.Info("keyspace_hits"), server.Info("keyspace_misses"); hits != "1" || misses != "0" {
@@ -233,7 +236,7 @@ func TestTheCacheStaysWithinItsSize(t *testing.T) {
 	conn, value := h.dial(), strings.Repeat("v", 4000)
 	for i := range 40 {
 		conn.Do("SET", strconv.Itoa(i), value)
-		h.repeatUntil(report.Cached, conn, "GET "+strconv.Itoa(i))
+		h.repeatUntilKept(conn, "GET "+strconv.Itoa(i))
 	}
 	if stats := h.Proxy.Stats().Cache; stats.Bytes > 64<<10 || stats.Entries < 10 || stats.Evictions == 0 {
 		t.Errorf("cache = %+v", stats)
@@ -244,16 +247,16 @@ func TestAKeyCoolsAndIsForgotten(t *testing.T) {
 	t.Parallel()
 	_, h := standalone(t, "hotkey: {threshold: 10, cooldown: 1ms}")
 	conn := h.dial()
-	h.repeatUntil(report.Cached, conn, "GET k")
+	h.repeatUntilKept(conn, "GET k")
 	redistest.Eventually(t, "the key to be forgotten", func() bool { return len(h.Proxy.HotKeys(1)) == 0 })
 	conn.Want("SET k v", redistest.OK)
-	h.repeatUntil(report.Cached, conn, "GET k")
+	h.repeatUntilKept(conn, "GET k")
 	conn.Want("GET k", redistest.Bulk("v"))
 }
 
 func TestAReadAfterAPartlyCachedMGETNeverGoesBack(t *testing.T) {
 	t.Parallel()
-	_, h := standalone(t, "hotkey: {threshold: 1000000000}\ncache: {max_age: 1h}\nrules: [{match: hot, pin: true}]")
+	_, h := standalone(t, "hotkey: {threshold: 1000000000}\ncache: {max_age: 1h}\nrules: [{match: hot, pin: true, reads: cached}]")
 	h.dial().Want("SET hot 0", redistest.OK)
 	var done atomic.Bool
 	h.together(2, func(i int, conn *redistest.Conn) {

@@ -6,6 +6,7 @@ import (
 	"github.com/heatsink/heatsink/internal/epoch"
 	"github.com/heatsink/heatsink/internal/findings"
 	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
@@ -31,6 +32,8 @@ type call struct {
 
 	// inOrder is set if nothing that Redis sends after the reply can overtake it.
 	inOrder bool
+	// held is set for an exact read while it is in heldReads. Only the client's goroutine uses it.
+	held bool
 
 	// Guarded by the outbox.
 	treatment
@@ -116,7 +119,7 @@ func (call *call) conclude(reply upstream.Reply, hangUp bool) {
 	if hangUp {
 		c.hangUp()
 	}
-	call.end() // first, so that whoever hears of a write finds it over
+	call.end(call.wasRefused(reply)) // first, so that whoever hears of a write finds it over
 	if len(call.name) > 0 {
 		c.proxy.detector.ObserveReply(call.key, call.db, call.name, len(reply.Frame))
 		if len(reply.Frame) >= findings.Large {
@@ -128,9 +131,32 @@ func (call *call) conclude(reply upstream.Reply, hangUp bool) {
 	}
 }
 
-func (call *call) end() {
+// wasRefused reports whether Redis turned the command, or the whole transaction, away unrun.
+func (call *call) wasRefused(reply upstream.Reply) bool {
+	if len(call.writing) == 0 {
+		return false
+	}
+	last := reply.Frame
+	if call.request.Extra > 0 {
+		for frame := range resp.All(reply.Frame) {
+			last = frame
+		}
+	}
+	return len(last) > 0 && resp.HasError(last, refusals...)
+}
+
+// refusals begin the errors that Redis gives before it runs a command. A script's own
+// command that is refused gives another.
+var refusals = []string{"NOPERM", "NOAUTH", "EXECABORT", "ERR unknown command", "ERR unknown subcommand", "ERR wrong number of arguments"}
+
+// end undoes what the call has begun. One that never ran leaves no trace on the clocks.
+func (call *call) end(neverRan bool) {
 	for _, clock := range call.writing {
-		clock.End()
+		if neverRan {
+			clock.Cancel()
+		} else {
+			clock.End()
+		}
 	}
 	if call.script {
 		call.client.scriptAt.Store(int64(mono.Now()))
@@ -143,7 +169,7 @@ func (call *call) end() {
 
 // fail answers a call that couldn't be prepared.
 func (c *client) fail(call *call, err error) {
-	call.end()
+	call.end(true)
 	recycle(call)
 	c.refuse(err.Error())
 }

@@ -67,6 +67,9 @@ type client struct {
 	debts         debts
 	unwritten     unwritten
 
+	held          *heldReads // or nil
+	interruptions int        // the checks that this batch has waited for between other commands
+
 	// Unanswered commands that later ones mustn't slip past by skipping Redis.
 	scripts  atomic.Int32
 	scriptAt atomic.Int64 // when the last was answered, as a mono.Time
@@ -160,6 +163,7 @@ func (c *client) handle(data []byte) (used int, err error) {
 			c.skipped()
 		}
 		if c.outbox.crowded && c.blocked.Load() == nil {
+			c.finishReads(false)
 			c.session.Release()
 			c.commit()
 			c.outbox.awaitRoom()
@@ -169,6 +173,8 @@ func (c *client) handle(data []byte) (used int, err error) {
 }
 
 func (c *client) endBatch(unparsed int) {
+	c.finishReads(false)
+	c.interruptions = 0
 	c.rehearse()
 	if unparsed > 0 && !c.outbox.lagging {
 		c.share.moved()
@@ -212,6 +218,7 @@ func (c *client) abandon() {
 
 // barrier waits until all of the client's earlier commands have been answered.
 func (c *client) barrier() {
+	c.finishReads(false)
 	c.session.Release()
 	c.commit()
 	c.outbox.awaitEmpty()

@@ -35,9 +35,9 @@ func TestCommandsAreRoutedBySlot(t *testing.T) {
 			t.Errorf("%s has %d keys, and redirected: %s", shard.Addr, len(shard.Keys()), redirects)
 		}
 	}
-	h.repeatUntil(report.Cached, conn, "MGET k1")
-	h.repeatUntil(report.Cached, conn, "MGET k2")
-	h.repeatUntil(report.Cached, conn, "MGET k1 k2")
+	h.repeatUntilKept(conn, "MGET k1")
+	h.repeatUntilKept(conn, "MGET k2")
+	h.repeatUntilKept(conn, "MGET k1 k2")
 	conn.Want("SELECT 1", cluster[0].Do("SELECT", "1"))
 }
 
@@ -47,7 +47,7 @@ func TestRedirectsAreFollowed(t *testing.T) {
 	h := startHeatsink(t, cluster[0].URL(), allHot)
 	conn, from := h.dial(), cluster.Home("t")
 	conn.Want("MSET {t}a 1 {t}b 2", redistest.OK)
-	h.repeatUntil(report.Cached, conn, "GET {t}missing")
+	h.repeatUntilKept(conn, "GET {t}missing")
 
 	migration := cluster.BeginMigration("t", from, another(cluster, from))
 	migration.Move("{t}a")

@@ -38,7 +38,7 @@ func TestABlockedClientThatHasGoneTakesNothing(t *testing.T) {
 		gone, conn := h.dial(), h.dial()
 		gone.Send("BLPOP queue 0", "SET ran yes")
 		awaitBlocked(t, shards.Home("queue"), 1)
-		h.repeatUntil(report.Cached, conn, "LLEN queue")
+		h.repeatUntilKept(conn, "LLEN queue")
 		gone.Close()
 		awaitBlocked(t, shards.Home("queue"), 0)
 		wantReplies(t, conn.Pipeline("RPUSH queue job", "LLEN queue", "GET ran"), redistest.Int(1), redistest.Int(1), redistest.Nil)

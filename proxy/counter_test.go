@@ -245,7 +245,7 @@ func TestUnderMaxStaleAGetNeedsNoFold(t *testing.T) {
 	_, h := standalone(t, strings.Replace(deferred, "pin: true", "pin: true, max_stale: 1h", 1))
 	conn := h.dial()
 	value := addPending(h, conn)
-	h.repeatUntil(report.Cached, conn, "GET views")
+	h.repeatUntilKept(conn, "GET views")
 	folds := h.Proxy.Stats().Counters.Folds
 	for i := 1; i <= 100 && !t.Failed(); i++ {
 		wantReplies(t, conn.Pipeline("INCR views", "GET views"), redistest.Int(value+i), redistest.BulkInt(value+i))

@@ -18,7 +18,7 @@ func exercise(h *heatsink, conn *redistest.Conn) {
 	h.t.Helper()
 	big := strings.Repeat("x", 300<<10)
 	wantReplies(h.t, []string{conn.Do("SET", "big", big), conn.Do("GET", "big")}, redistest.OK, redistest.Bulk(big))
-	h.repeatUntil(report.Cached, conn, "GET k")
+	h.repeatUntilKept(conn, "GET k")
 	wantReplies(h.t, conn.Pipeline("BLPOP none 0.01", "WATCH k", "MULTI", "EXEC", "SUBSCRIBE c", "RESET", "MGET a b"),
 		"*-1\r\n", redistest.OK, redistest.OK, array(), array(redistest.Bulk("subscribe"), redistest.Bulk("c"), redistest.Int(1)), "+RESET\r\n", array(redistest.Nil, redistest.Nil))
 }
@@ -135,7 +135,7 @@ func TestAHostNameThatMovesIsFollowed(t *testing.T) {
 	h := startHeatsink(t, "redis://"+net.JoinHostPort("primary.test", old.Port()), allHot)
 	conn := h.dial()
 	conn.Want("SET k old", redistest.OK)
-	h.repeatUntil(report.Cached, conn, "GET k")
+	h.repeatUntilKept(conn, "GET k")
 
 	next.Do("SET", "k", "new")
 	point("127.0.0.2")
@@ -166,7 +166,7 @@ func TestAManagedServiceMayBlockCommandsAndRotatePasswords(t *testing.T) {
 	h := startHeatsink(t, server.URL(), fmt.Sprintf("redis: {username: heatsink, password_file: %q}\ncache: {max_age: 200ms}\nrules: [{match: k, pin: true}]", file))
 	conn := h.dial()
 	conn.Want("AUTH app token1", redistest.OK)
-	h.repeatUntil(report.Cached, conn, "GET k")
+	h.repeatUntilKept(conn, "GET k")
 	admin.Want("SET k 1", redistest.OK)
 	redistest.Eventually(t, "the write to show without tracking", func() bool { return conn.Do("GET", "k") == redistest.BulkInt(1) })
 
@@ -180,7 +180,7 @@ func TestAManagedServiceMayBlockCommandsAndRotatePasswords(t *testing.T) {
 	admin.Do("CLIENT", "KILL", "USER", "heatsink")
 	conn = h.dial()
 	conn.Want("AUTH app token2", redistest.OK)
-	h.repeatUntil(report.Cached, conn, "GET k")
+	h.repeatUntilKept(conn, "GET k")
 }
 
 func TestHeatsinksCertificateIsNeverLentAsAUser(t *testing.T) {

@@ -30,7 +30,7 @@ func TestRandomSessionsGetTheRepliesAndLeaveTheDataThatRedisWould(t *testing.T) 
 		name, yaml string
 		shards     int
 	}{
-		{"cold", allCold, 0}, {"hot", allHot, 0}, {"shared", `rules: [{match: "*", pin: true, reads: shared}]`, 0},
+		{"cold", allCold, 0}, {"hot", allHot, 0}, {"cached", allCached, 0},
 		{"observe", "mode: observe" + allHot, 0}, {"cold/Cluster", allCold, 3}, {"hot/Cluster", allHot, 3},
 	} {
 		for _, protocol := range []string{"2", "3"} {

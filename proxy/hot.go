@@ -65,6 +65,9 @@ func (p *Proxy) newState(db int, name string, hot func() bool, earlier *epoch.Cl
 	case policy.Increments == config.IncrementsMerged:
 		s.counter = buffer.Merging(s.book, nil)
 	}
+	if s.kept {
+		p.kept.add(s)
+	}
 	return s
 }
 
@@ -88,15 +91,21 @@ func (s *hotState) beginWrite() bool {
 
 // release gives up the state of a key that has cooled, if nothing needs it. No
 // write may be in flight, because the key's next state wouldn't know of it.
-func (s *hotState) release() bool {
+func (p *Proxy) release(s *hotState) bool {
 	s.retired.Store(true)
 	if !s.book.Clocks.Writes.Stamp().Quiet() || s.kept && !s.book.Release() {
 		s.retired.Store(false)
 		return false
 	}
 	s.book.Clocks.Writes.Begin() // for good, in case a read still holds the state
+	p.forget(s)
+	return true
+}
+
+// forget drops what the proxy holds for a state that has been retired.
+func (p *Proxy) forget(s *hotState) {
+	p.kept.remove(s)
 	if s.cache != nil {
 		s.cache.Close()
 	}
-	return true
 }

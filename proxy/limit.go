@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/limit"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/report"
@@ -58,6 +59,15 @@ func (p *Proxy) charge(names [][]byte, admitted []*limit.Cap) (charged []*limit.
 		}
 	}
 	return charged, nil
+}
+
+// chargeFrame is charge for a command whose request is no longer at hand.
+func (p *Proxy) chargeFrame(frame []byte) (charged []*limit.Cap, refusal []byte) {
+	if p.rules.Load().limited == nil {
+		return nil, nil
+	}
+	args := resp.Parse(frame).Args
+	return p.charge(command.Lookup(args).Keys(nil, args), nil)
 }
 
 // overLimit charges a command that is about to go to Redis, once, or else refuses it.

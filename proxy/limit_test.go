@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redistest"
-	"github.com/heatsink/heatsink/internal/report"
 )
 
 func TestALimitHoldsItsTenantAndNobodyElse(t *testing.T) {
@@ -16,9 +15,9 @@ func TestALimitHoldsItsTenantAndNobodyElse(t *testing.T) {
 	const rate = 200
 	server, h := standalone(t, `
 cache: {max_age: 1h}
-rules: [{match: "t:1:flags", pin: true}, {match: "t:1:*", limit: {rate: 200}}]`)
+rules: [{match: "t:1:flags", pin: true, reads: cached}, {match: "t:1:*", limit: {rate: 200}}]`)
 	conn := h.dial()
-	h.repeatUntil(report.Cached, conn, "GET t:1:flags")
+	h.repeatUntilKept(conn, "GET t:1:flags")
 	began, refused := time.Now(), 0
 	for i := range 2000 {
 		replies := conn.Pipeline(fmt.Sprint("SET t:1:", i, " v"), fmt.Sprint("HSET t:2:", i, " f v"), "GET t:1:flags")

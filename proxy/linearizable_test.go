@@ -53,9 +53,9 @@ var counterModel = porcupine.Model{
 	},
 }
 
-func TestHistoriesOnHotKeysAreLinearizable(t *testing.T) {
+func TestHistoriesThroughOneSidecarAreLinearizableEvenWhenCached(t *testing.T) {
 	t.Parallel()
-	_, h := standalone(t, "")
+	_, h := standalone(t, `rules: [{match: "*", reads: cached}]`)
 	const clients, operations = 8, 4000
 	histories := make([][]porcupine.Operation, clients)
 	h.together(clients, func(client int, conn *redistest.Conn) {

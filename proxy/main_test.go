@@ -29,6 +29,22 @@ const allHot = `
 cache: {max_age: 1h}
 rules: [{match: "*", pin: true}]`
 
+// allCached is allHot with no check before a reply is served.
+const allCached = `
+cache: {max_age: 1h}
+rules: [{match: "*", pin: true, reads: cached}]`
+
+// eachReadMode runs a test with allHot and with allCached.
+func eachReadMode(t *testing.T, test func(t *testing.T, yaml string)) {
+	t.Parallel()
+	for name, yaml := range map[string]string{"exact": allHot, "cached": allCached} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, yaml)
+		})
+	}
+}
+
 const allCold = "hotkey: {threshold: 1000000000, bandwidth: 1024gb}"
 
 // heatsink is a proxy in this process.
@@ -120,6 +136,26 @@ func (h *heatsink) repeatUntil(route report.Route, conn *redistest.Conn, command
 		return h.count(route) > before
 	})
 	return sent
+}
+
+// repeatUntilKept sends a read until it is answered from memory, after a check or not.
+func (h *heatsink) repeatUntilKept(conn *redistest.Conn, command string) {
+	h.t.Helper()
+	// A lone small read saves nothing, so heatsink would soon stop keeping its reply.
+	commands := []string{command, command}
+	if strings.HasPrefix(command, "MGET") { // which is partly served only outside a pipeline
+		commands = commands[:1]
+	}
+	redistest.Eventually(h.t, command+" to be answered from memory", func() bool {
+		before := h.Proxy.Stats()
+		if reply := conn.Pipeline(commands...)[0]; resp.IsError([]byte(reply)) || reply == redistest.Closed {
+			h.t.Fatalf("%s = %q", command, reply)
+		}
+		conn.Do("CLIENT", "ID") // counts are added at the end of a batch, which this follows
+		after := h.Proxy.Stats()
+		hit := after.Cache.Checks > before.Cache.Checks || after.Commands[report.Cached] > before.Commands[report.Cached]
+		return hit && after.Cache.Fetches == before.Cache.Fetches
+	})
 }
 
 func (h *heatsink) hotKey(name string) report.HotKey {

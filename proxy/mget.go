@@ -42,6 +42,11 @@ func (h *hits) reply(fetched []byte) []byte {
 
 // readSomeHot serves an MGET whose hot keys are cached, and reports whether it did.
 func (c *client) readSomeHot(r *request) bool {
+	return c.mgetExact(r) || c.mgetCached(r)
+}
+
+// mgetCached serves the keys that a rule lets be answered with no check, and fetches the rest.
+func (c *client) mgetCached(r *request) bool {
 	found := c.findHits(r)
 	switch {
 	case found == nil || !found.current():
@@ -51,7 +56,9 @@ func (c *client) readSomeHot(r *request) bool {
 		return true
 	case c.pipelining: // what follows would have to wait for a possible second try
 		return false
-	case c.overLimit(r):
+	}
+	c.keepBehindReads(c.slotOf(r))
+	if c.overLimit(r) {
 		return true
 	}
 
@@ -87,11 +94,11 @@ func (c *client) readSomeHot(r *request) bool {
 func (c *client) findHits(r *request) (found *hits) {
 	for i, key := range r.keys {
 		state := c.cacheFor(key)
-		if state == nil || state.kept {
+		if state == nil || state.kept || state.cache.Exact() {
 			continue
 		}
 		c.scratch = resp.AppendCommand(c.scratch[:0], mgetName, r.names[i])
-		read, writes := c.cacheRead(c.scratch), state.book.Clocks.Writes
+		read, writes := c.cacheRead(c.scratch, false), state.book.Clocks.Writes
 		stamp := writes.Stamp()
 		reply := state.cache.Get(read)
 		if reply == nil {

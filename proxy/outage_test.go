@@ -22,7 +22,7 @@ func TestClientsGetErrorsWhileRedisIsAwayAndThenRecover(t *testing.T) {
 		}
 		server.Restart()
 		redistest.Eventually(t, "Redis to be reached", func() bool { return conn.Do("SET", "k", "1") == redistest.OK })
-		h.repeatUntil(report.Cached, conn, "GET k")
+		h.repeatUntilKept(conn, "GET k")
 		server.Kill()
 	}
 	if !h.Proxy.Stats().Ready {
@@ -77,7 +77,7 @@ func TestPastTheirSharedLimitTheClientsThatHoldMostAreDropped(t *testing.T) {
 	_, h := standalone(t, "limits: {client_memory: 10mb}"+allHot)
 	conn, value := h.dial(), strings.Repeat("x", 1<<19)
 	conn.Do("SET", "big", value)
-	h.repeatUntil(report.Cached, conn, "GET big")
+	h.repeatUntilKept(conn, "GET big")
 	slow := h.dial()
 	slow.SendRaw("*2\r\n$4\r\nECHO\r\n$524288\r\n" + value)
 	defer func() { slow.SendRaw("\r\n"); wantReplies(t, []string{slow.Reply()[:7]}, "$524288") }()

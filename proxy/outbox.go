@@ -140,6 +140,10 @@ func (o *outbox) silence(silent bool) {
 // silent is for the client's goroutine, which alone changes the answer.
 func (o *outbox) silent() bool { return o.next.silent }
 
+// gathers reports whether the command being routed is a part of the client's. It is for
+// the client's goroutine, too.
+func (o *outbox) gathers() bool { return o.next.gather != nil }
+
 // gathering gives g the replies to the commands that route sends.
 func (o *outbox) gathering(g *gather, route func()) {
 	o.mu.Lock()
@@ -161,6 +165,7 @@ func (o *outbox) complete(call *call, frame []byte, last bool) (flush bool) {
 	o.replySize = max(len(frame), o.replySize-o.replySize/4)
 	if call.last = last; call != o.head {
 		o.hold(call, frame)
+		o.changed.Broadcast()
 		return false
 	}
 	o.deliver(frame, call.treatment)
@@ -209,6 +214,27 @@ func (o *outbox) empty() bool {
 }
 
 func (o *outbox) awaitEmpty() { o.await(func() bool { return o.head == nil }) }
+
+// awaits reports whether any call that matches has yet to be answered.
+func (o *outbox) awaits(matches func(*call) bool) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.unanswered(matches)
+}
+
+// awaitAll returns once every call that matches has been answered.
+func (o *outbox) awaitAll(matches func(*call) bool) {
+	o.await(func() bool { return !o.unanswered(matches) })
+}
+
+func (o *outbox) unanswered(matches func(*call) bool) bool {
+	for call := o.head; call != nil; call = call.next {
+		if !call.answered && matches(call) {
+			return true
+		}
+	}
+	return false
+}
 
 func (o *outbox) awaitRoom() {
 	o.await(func() bool { return !o.fullerThan(2) })

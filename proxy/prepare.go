@@ -42,6 +42,12 @@ func (c *client) prepare(call *call, r *request) error {
 			return err
 		}
 	}
+	if r.spec.Undeclared {
+		call.fenceIf(true)
+		if err := c.settleUndeclared(r.spec); err != nil {
+			return err
+		}
+	}
 	for i, name := range r.names {
 		state := stateOf(r.keys[i])
 		if kind.Writes() {

@@ -68,6 +68,7 @@ type Proxy struct {
 	diagnoser  diagnoser
 	budget     budget
 	coldWrites coldWrites
+	kept       keptStates
 	ticks      atomic.Int64
 	routes     [report.Routes]atomic.Uint64
 	dropped    [report.Limits]atomic.Uint64
@@ -109,7 +110,7 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 	p.useJournal(disk)
 	p.diagnoser.Sampler = findings.NewSampler(findingsSamples)
 	p.budget.limit.Store(int64(settings.Limits.ClientMemory))
-	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: (*hotState).release})
+	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: p.release})
 	p.splits = split.New(redis, settings, log, p.isHot)
 	p.draining, p.drain = context.WithCancel(context.Background())
 

@@ -3,7 +3,6 @@ package proxy
 import (
 	"github.com/heatsink/heatsink/buffer"
 	"github.com/heatsink/heatsink/cache"
-	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
@@ -23,16 +22,18 @@ func (c *client) readHot(r *request) bool {
 		c.refuse(err.Error())
 		return true
 	}
-	read := c.cacheRead(r.Frame)
-	if r.gated {
-		read.Gate = c.proxy.splits
+	if state.cache.Exact() {
+		c.holdRead(r, state)
+		return true
 	}
+	read := c.cacheRead(r.Frame, r.gated)
 	if reply := state.cache.Get(read); reply != nil {
 		c.proxy.detector.ObserveReply(r.keys[0], c.session.DB(), r.names[0], len(reply))
 		c.answer(report.Cached, reply)
 		return true
 	}
-	if c.overLimit(r) || c.readReplica(r, state.policy.Reads == config.ReadsCached) {
+	c.keepBehindReads(c.slotOf(r))
+	if c.overLimit(r) || c.readReplica(r, true) {
 		return true
 	}
 	call := c.newCall(r)
@@ -61,8 +62,12 @@ func (c *client) cacheFor(key *hotKey) *hotState {
 	return state
 }
 
-func (c *client) cacheRead(frame []byte) cache.Read {
-	return cache.Read{Session: c.session, Frame: frame, After: mono.Time(c.scriptAt.Load())}
+func (c *client) cacheRead(frame []byte, gated bool) cache.Read {
+	read := cache.Read{Session: c.session, Frame: frame, After: mono.Time(c.scriptAt.Load()), Alone: !c.pipelining && c.held.isEmpty()}
+	if gated {
+		read.Gate = c.proxy.splits
+	}
+	return read
 }
 
 // readCounter serves a GET of a deferred or salted key under max_stale.
@@ -79,6 +84,7 @@ func (c *client) readCounter(r *request, state *hotState) {
 			return
 		}
 	}
+	c.keepBehindReads(c.slotOf(r))
 	if c.overLimit(r) {
 		return
 	}

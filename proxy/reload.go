@@ -98,9 +98,7 @@ func (p *Proxy) renewStates() {
 			p.renewing = true
 		default:
 			old.retired.Store(true)
-			if old.cache != nil {
-				old.cache.Close()
-			}
+			p.forget(old)
 			old.book.Clocks.Writes.Bump()
 			key.Replace(p.newState(old.book.DB, old.book.Key, key.Hot, old.book.Clocks.Writes))
 		}

@@ -70,7 +70,7 @@ func TestReplicasTakeReadsThatCannotBeCached(t *testing.T) {
 			if t.Logf("the primary ran %d commands for %d", ran, reads); ran > reads*4/10 || replicas[0].Calls("getrange") < reads/5 || replicas[1].Calls("getrange") < reads/5 {
 				t.Fail()
 			}
-			h.repeatUntil(report.Cached, conn, "GET feed")
+			h.repeatUntilKept(conn, "GET feed")
 		})
 	}
 }

@@ -172,11 +172,13 @@ func (s *hotState) describeReads(add func(report.Route, string)) {
 		add(report.Shared, observing)
 	case s.policy.Observe:
 		add(report.Cached, observing)
+	case s.cache.Withheld() != "":
+		add(report.Cached, s.cache.Withheld())
+		add(report.Shared, "")
+	case s.cache.Exact():
+		add(report.Shared, "")
 	default:
-		because := s.cache.Withheld()
-		if add(report.Cached, because); because != "" {
-			add(report.Shared, "")
-		}
+		add(report.Cached, "")
 	}
 }
 

@@ -1,6 +1,8 @@
 package proxy
 
 import (
+	"slices"
+
 	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/limit"
 	"github.com/heatsink/heatsink/internal/resp"
@@ -41,7 +43,17 @@ func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
 	return r
 }
 
-// slotOf returns that of the first key. If the others' differ, Redis says so.
+// spansSlots reports whether a Cluster's command has keys in several slots. Not every server
+// refuses one, and its keys' states mustn't be touched for it either way.
+func (c *client) spansSlots(r *request) bool {
+	if len(r.names) < 2 || !c.proxy.redis.Cluster() || !r.spec.Accepts(len(r.Args)) {
+		return false
+	}
+	first := slot.Of(r.names[0])
+	return slices.ContainsFunc(r.names[1:], func(name []byte) bool { return slot.Of(name) != first })
+}
+
+// slotOf returns that of the first key.
 func (c *client) slotOf(r *request) int {
 	if len(r.names) == 0 {
 		return slot.None

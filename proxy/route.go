@@ -17,6 +17,9 @@ func (c *client) route(cmd resp.Command) {
 	if c.mayReread || c.sentToReplica && !spec.Kind.Reads() {
 		c.barrier()
 	}
+	if c.held != nil && !dispatched(spec) {
+		c.finishReads(true)
+	}
 	replaying := c.proxy.replay.Pending()
 	switch c.latest = spec; {
 	case c.barred != nil && c.turnAway(spec, cmd):
@@ -36,17 +39,33 @@ func (c *client) route(cmd resp.Command) {
 	}
 }
 
+// dispatched reports whether a command, or each of its parts, is sure to go by dispatch.
+func dispatched(spec *command.Spec) bool {
+	return spec.Kind.Shareable() && (spec.Spread == command.OneShard || spec.Spread.ByKey())
+}
+
 // dispatch routes a command that one shard can answer on any connection.
 func (c *client) dispatch(spec *command.Spec, cmd resp.Command) {
 	r := c.sample(spec, cmd)
-	switch failure := c.meetSplits(r); {
-	case failure != nil:
+	if c.spansSlots(r) {
+		c.answer(report.Local, replyCrossSlot)
+		return
+	}
+	if failure := c.meetSplits(r); failure != nil {
 		c.answer(report.Local, failure)
 		return
-	case len(cmd.Frame) > maxSharedFrame || c.holdsState():
-	case r.cacheable() && c.readHot(r),
-		spec.Kind == command.MultiGet && c.readSomeHot(r),
-		spec.Kind == command.Increment && !r.gated && c.incrementHot(r):
+	}
+	relievable := len(cmd.Frame) <= maxSharedFrame && !c.holdsState()
+	if relievable && r.cacheable() && c.readHot(r) {
+		return
+	}
+	if relievable && spec.Kind == command.MultiGet && c.readSomeHot(r) {
+		return
+	}
+	if c.held != nil {
+		c.keepBehindReads(c.slotOf(r))
+	}
+	if relievable && spec.Kind == command.Increment && !r.gated && c.incrementHot(r) {
 		return
 	}
 	if !c.overLimit(r) && !c.readReplica(r, false) {

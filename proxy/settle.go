@@ -43,7 +43,7 @@ func (c *client) awaitReplay(pending []*ledger.Book, spec *command.Spec, cmd res
 	names := spec.Keys(nil, cmd.Args)
 	for _, book := range pending {
 		// In any database, since the command may be queued behind a SELECT.
-		if spec.Kind != command.Global && !slices.ContainsFunc(names, func(name []byte) bool { return string(name) == book.Key }) {
+		if spec.Kind != command.Global && !spec.Undeclared && !slices.ContainsFunc(names, func(name []byte) bool { return string(name) == book.Key }) {
 			continue
 		}
 		if err := c.settleBook(book); err != nil {
@@ -89,6 +89,23 @@ func (c *client) settleOwn() error {
 		}
 	}
 	c.debts.own = nil
+	return nil
+}
+
+// settleUndeclared is for a command that may read any key. It must see every increment that
+// this process has acknowledged, to any client.
+func (c *client) settleUndeclared(spec *command.Spec) error {
+	if err := c.settleOwn(); err != nil {
+		return err
+	}
+	if spec.Lua && c.proxy.settings().Scripts.DeclaredKeysOnly {
+		return nil
+	}
+	for _, book := range c.proxy.kept.unfolded() {
+		if err := c.settleBook(book); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

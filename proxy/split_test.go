@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/redistest"
-	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
 )
 
@@ -113,17 +112,18 @@ func TestALullDoesNotReleaseAKeyThatIsDueToNarrow(t *testing.T) {
 
 func TestAGatheredReadIsCachedUntilAnyPartChanges(t *testing.T) {
 	t.Parallel()
-	cluster, settings := redistest.StartCluster(t, 3), "cache: {max_age: 1h}"+splitInThree
+	cluster := redistest.StartCluster(t, 3)
+	settings := "cache: {max_age: 1h}" + strings.Replace(splitInThree, "split: 3", "split: 3, reads: cached", 1)
 	a, b := startHeatsink(t, cluster[0].URL(), settings), startHeatsink(t, cluster[0].URL(), settings)
 	reader, writer := a.dial(), b.dial()
 	b.splitUp(writer, scores("c:top", 10), 3)
 	for i := range 12 {
 		member := fmt.Sprint("new", i)
-		a.repeatUntil(report.Cached, reader, "ZRANGE c:top 0 0 REV")
+		a.repeatUntilKept(reader, "ZRANGE c:top 0 0 REV")
 		writer.Want(fmt.Sprint("ZADD c:top ", 100+i, " ", member), redistest.Int(1))
 		redistest.Eventually(t, "the write to show", func() bool { return reader.Do("ZRANGE", "c:top", "0", "0", "REV") == array(redistest.Bulk(member)) })
 	}
-	a.repeatUntil(report.Cached, reader, "ZCARD c:top")
+	a.repeatUntilKept(reader, "ZCARD c:top")
 	wantReplies(t, reader.Pipeline("ZREM c:top m1", "ZCARD c:top"), redistest.Int(1), redistest.Int(21))
 }
 

@@ -63,7 +63,12 @@ func (c *client) broadcast(spec *command.Spec, cmd resp.Command) upstream.Reply 
 	if spec.Name == "script|exists" {
 		c.loadScripts(cmd.Args[2:], c.proxy.redis.Shards()...)
 	}
-	reply := merge(spec.Spread, pool.RunOnEach(c.proxy.redis.Shards(), cmd.Frame))
+	replies := pool.RunOnEach(c.proxy.redis.Shards(), cmd.Frame)
+	ranSomewhere := slices.ContainsFunc(replies, func(r upstream.Reply) bool { return !resp.HasError(r.Frame, refusals...) })
+	if ranSomewhere && (spec.Kind == command.Global || spec.Kind == command.Rights) {
+		c.proxy.redis.Everything.Bump() // the reply may be another shard's refusal
+	}
+	reply := merge(spec.Spread, replies)
 	if spec.Name == "script|flush" && !resp.IsError(reply.Frame) {
 		c.proxy.scripts.Purge()
 	}
@@ -144,7 +149,9 @@ func (c *client) scatter(spec *command.Spec, cmd resp.Command) bool {
 		route = report.Cached
 	}
 	c.routes = counted
-	c.routes[route]++
+	if !c.held.countAsOne(g, len(parts)) {
+		c.routes[route]++
+	}
 	return true
 }
 

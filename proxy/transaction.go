@@ -150,6 +150,8 @@ func (c *client) cannotQueue(spec *command.Spec, cmd resp.Command) []byte {
 		return resp.Refusal(fmt.Sprintf("the transaction is larger than %d MB", maxTransaction>>20))
 	case !spec.Accepts(len(cmd.Args)):
 		return nil
+	case cluster && c.spansSlots(&request{Command: cmd, spec: spec, names: spec.Keys(nil, cmd.Args)}):
+		return replyCrossSlot
 	case cluster && spec.Spread.Wide():
 		return resp.Error("CROSSSLOT " + spec.Title() + " needs every shard, so it can't be in a transaction")
 	case cluster && spec.Spread == command.OneNode:

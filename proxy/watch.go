@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
@@ -39,6 +40,10 @@ func (w *watch) within(keySlot int) bool {
 
 func (c *client) startWatching(spec *command.Spec, cmd resp.Command) {
 	r := c.sample(spec, cmd)
+	if c.spansSlots(r) {
+		c.answer(report.Local, replyCrossSlot)
+		return
+	}
 	if failure := c.makePlain(r); failure != nil {
 		c.reject(failure)
 		return

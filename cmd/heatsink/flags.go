@@ -42,6 +42,7 @@ type settingFlags struct {
 	Listen  string     `placeholder:"ADDR" help:"Where clients connect: host:port or unix:PATH. Default: 127.0.0.1:6380"`
 	Admin   string     `placeholder:"ADDR" help:"Where metrics and hot keys are served, or off. Default: 127.0.0.1:9380"`
 	Mode    string     `placeholder:"active|observe" help:"observe only reports what would be done."`
+	Cache   []string   `placeholder:"GLOB" sep:"none" help:"Answer the reads of matching hot keys without asking Redis, so that others' writes show a moment late; may be repeated."`
 	Salt    []string   `placeholder:"GLOB" sep:"none" help:"Spread the increments of matching hot keys over the shards; may be repeated."`
 	Defer   []string   `placeholder:"GLOB" sep:"none" help:"Answer the increments of matching hot keys at once, and add them up on a timer; may be repeated."`
 	Journal string     `placeholder:"DIR|none" help:"Where deferred increments are kept until Redis has them; none accepts that a crash loses one interval."`
@@ -51,7 +52,7 @@ type settingFlags struct {
 func (f settingFlags) load() (*config.Config, error) {
 	return f.Where.load(config.Flags{
 		Listen: f.Listen, Admin: f.Admin, Mode: f.Mode, Journal: f.Journal, Fleet: f.Fleet,
-		Salt: list(f.Salt, "HEATSINK_SALT"), Defer: list(f.Defer, "HEATSINK_DEFER"),
+		Cache: list(f.Cache, "HEATSINK_CACHE"), Salt: list(f.Salt, "HEATSINK_SALT"), Defer: list(f.Defer, "HEATSINK_DEFER"),
 	})
 }
 

@@ -84,6 +84,7 @@ func (s scrape) cache(cache report.Cache) {
 	s.gauge("cache_entries", "Replies in the cache.", float64(cache.Entries), nil)
 	s.gauge("cache_bytes", "Memory that the cache counts against cache.size.", float64(cache.Bytes), nil)
 	s.counter("cache_fetches_total", "Reads of hot keys that went to Redis.", cache.Fetches, nil)
+	s.counter("cache_checks_total", "Commands that confirmed cached replies for exact reads.", cache.Checks, nil)
 	s.counter("cache_invalidations_total", "Hot keys invalidated by Redis, or by a lost tracking connection.", cache.Invalidations, nil)
 	s.counter("cache_evictions_total", "Replies evicted to stay within cache.size.", cache.Evictions, nil)
 }

@@ -115,6 +115,10 @@ type Spec struct {
 
 	// Lua is set if it runs a script that its first argument gives or names.
 	Lua bool
+	// Undeclared is set if it may read keys that it doesn't name.
+	Undeclared bool
+	// Search is set for a cacheable read that can take Redis long, however short its reply.
+	Search bool
 	// Collection is nil unless the command works on a split key.
 	Collection *Collection
 
@@ -125,6 +129,7 @@ type Spec struct {
 	refine      func(args [][]byte) *Spec // for a command whose kind depends on its options
 	form        Form
 	valueAt     int
+	fieldRead   fieldRead
 }
 
 // Keys appends the keys among args to dst.
@@ -229,6 +234,7 @@ func Learned(name string, arity, firstKey, lastKey, step int, flags []string) *S
 	case spec.movable:
 		spec.Kind = Global // until WithKeys
 	}
+	spec.Undeclared = spec.keys == nil
 	return spec
 }
 

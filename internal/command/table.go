@@ -1,6 +1,7 @@
 package command
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -136,6 +137,7 @@ func buildTable() map[string]*Spec {
 			specs[name] = &Spec{
 				Name: name, Arity: arity, Kind: group.kind, Spread: group.spread,
 				Lua: group.lua, listed: true, keys: group.keys, form: forms[name], valueAt: valueAt[name],
+				Undeclared: group.lua, Search: slices.Contains(searches, name), fieldRead: fieldReads[name],
 			}
 		}
 	}
@@ -156,6 +158,8 @@ func buildTable() map[string]*Spec {
 	}
 	blockOnRequest(specs["xread"])
 	blockOnRequest(specs["xreadgroup"])
+	readsByPattern(specs["sort"])
+	readsByPattern(specs["sort_ro"])
 	return specs
 }
 

@@ -22,10 +22,13 @@ type Clock struct {
 func (c *Clock) Child() *Clock { return &Clock{parent: c} }
 
 // Begin notes that a write is about to be sent.
-func (c *Clock) Begin() { c.word.Add(generation + 1) }
+func (c *Clock) Begin() { c.word.Add(1) }
 
 // End notes that a write that began has been answered.
 func (c *Clock) End() { c.word.Add(generation - 1) }
+
+// Cancel is End for a write that was refused. The clock reads as if it had never begun.
+func (c *Clock) Cancel() { c.word.Add(^uint64(0)) }
 
 // Bump notes a write that is already over.
 func (c *Clock) Bump() { c.word.Add(generation) }
@@ -37,6 +40,15 @@ func (c *Clock) Stamp() Stamp {
 		return Stamp(word) + c.parent.Stamp()
 	}
 	return Stamp(word)
+}
+
+// Finished is Stamp without c's own writes in flight. Its parent's still count.
+func (c *Clock) Finished() Stamp {
+	own := Stamp(c.word.Load() &^ inFlightMask)
+	if c.parent != nil {
+		return own + c.parent.Stamp()
+	}
+	return own
 }
 
 // Unchanged reports whether no write was in flight at s and none has begun

@@ -11,8 +11,8 @@ type Route uint8
 const (
 	Passed   Route = iota // by a command of its own to Redis
 	Local                 // by heatsink, being about the connection or refused
-	Cached                // from memory
-	Shared                // by another client's fetch
+	Cached                // from memory, with no round trip
+	Shared                // by another read's fetch or check
 	Merged                // by an INCRBY that another increment began
 	Deferred              // at once, to be folded in later
 	Salted                // by a write to a part
@@ -85,8 +85,8 @@ type Reloads struct {
 
 // Cache is the cache of hot reads.
 type Cache struct {
-	Entries, Bytes                    int
-	Fetches, Invalidations, Evictions uint64
+	Entries, Bytes                            int
+	Fetches, Checks, Invalidations, Evictions uint64
 }
 
 // Counters is the deferred and salted counters.

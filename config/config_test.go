@@ -83,6 +83,31 @@ rules:
 	}
 }
 
+func TestReadsAreExactUnlessARuleAllowsStaleness(t *testing.T) {
+	c := parse(t, `
+rules:
+  - {match: "stale*", max_stale: 1s}
+  - {match: "zero", max_stale: 0s}
+  - {match: "*-exact", reads: shared}
+  - {match: "likes", salt: auto}
+  - {match: "flag-views", increments: deferred}`, Flags{Cache: []string{"flag*"}, Journal: "none"})
+	for key, want := range map[string]struct {
+		reads        Reads
+		helpsTrickle bool
+	}{
+		"plain": {ReadsShared, false}, "zero": {ReadsShared, false}, "stale-exact": {ReadsShared, false},
+		"stale": {ReadsCached, true}, "flag-exact": {ReadsCached, true},
+		"likes": {ReadsShared, true}, "flag-views": {ReadsCached, false},
+	} {
+		if got := c.PolicyFor([]byte(key)); got.Reads != want.reads || got.RelievesTrickle() != want.helpsTrickle {
+			t.Errorf("%s: got %+v, want %+v", key, got, want)
+		}
+	}
+	if got := c.Explain("stale"); !strings.Contains(got, `reads:      cached    rule "stale*"`) {
+		t.Errorf("Explain gave\n%s", got)
+	}
+}
+
 func TestWhatIsPrintedReadsBackTheSameWithoutThePassword(t *testing.T) {
 	c := parse(t, `
 redis: {url: ["redis://app:hunter2@a:1", "redis://b"], timeout: 250ms, sentinel: {master: m, addresses: ["s:1", "[::1]:2"]}}

@@ -55,8 +55,8 @@ limits:
   client_memory: 192mb
 
 rules:
-  # - match: "lock:*"
-  #   reads: direct
+  # - match: "profile:*"
+  #   reads: cached
   # - match: "likes:*"
   #   salt: auto
   #   max_stale: 1s

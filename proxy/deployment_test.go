@@ -163,7 +163,7 @@ func TestAManagedServiceMayBlockCommandsAndRotatePasswords(t *testing.T) {
 	admin := redistest.Dial(t, server.Addr)
 	admin.Pipeline("ACL SETUSER heatsink on >own1 ~* +@all -client", "ACL SETUSER app on >token1 ~* +@all -client")
 	file := writeFile(t, filepath.Join(t.TempDir(), "password"), "own1\n")
-	h := startHeatsink(t, server.URL(), fmt.Sprintf("redis: {username: heatsink, password_file: %q}\ncache: {max_age: 200ms}\nrules: [{match: k, pin: true}]", file))
+	h := startHeatsink(t, server.URL(), fmt.Sprintf("redis: {username: heatsink, password_file: %q}\ncache: {max_age: 200ms}\nrules: [{match: k, pin: true, reads: cached}]", file))
 	conn := h.dial()
 	conn.Want("AUTH app token1", redistest.OK)
 	h.repeatUntilKept(conn, "GET k")

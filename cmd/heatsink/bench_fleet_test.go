@@ -36,7 +36,7 @@ func BenchmarkPooling(b *testing.B) {
 		var both sync.WaitGroup
 		for i, name := range []string{"", "web"} {
 			redis := redistest.Start(b)
-			sidecars := serveMany(b, 20, redis.URL(), "--fleet", name)
+			sidecars := serveMany(b, 20, redis.URL(), "--fleet", name, "--cache", "flags")
 			both.Go(func() {
 				load := bench.Load{Addrs: addrsOf(sidecars), Clients: 20, PerSecond: 400, For: 5 * time.Second, Request: bench.Same("GET", "flags")}
 				load.Run(b)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -19,12 +20,15 @@ import (
 // BenchmarkAbsorbing runs each surge at full speed from a cold start, and then again.
 func BenchmarkAbsorbing(b *testing.B) {
 	redis, absorbed := redistest.Start(b), table(b, "2 million on one key, 16 deep")
-	redis.Do("SET", "celebrity", value64)
+	redis.Do("MSET", "celebrity", value64, "cached", value64)
 	const n = 2_000_000
 	writes := func() int { return redis.Calls("incr") + redis.Calls("incrby") }
 	for b.Loop() {
-		for _, w := range []workload{{"GET", n, 16, "GET celebrity"}, {"INCR, merged", n, 16, "INCR id"}, {"INCR, deferred", n, 16, "INCR views"}} {
-			sidecar := serve(b, redis.URL(), "--defer", "views", "--journal", b.TempDir())
+		for _, w := range []workload{
+			{"GET, exact", n, 16, "GET celebrity"}, {"GET, cached", n, 16, "GET cached"},
+			{"INCR, merged", n, 16, "INCR id"}, {"INCR, deferred", n, 16, "INCR views"},
+		} {
+			sidecar := serve(b, redis.URL(), "--cache", "cached", "--defer", "views", "--journal", b.TempDir())
 			var written int
 			for _, column := range []string{"Commands that Redis ran, from a cold start", "Sustained"} {
 				writtenBefore, ranBefore := writes(), redis.Commands()
@@ -39,6 +43,74 @@ func BenchmarkAbsorbing(b *testing.B) {
 	}
 }
 
+// BenchmarkReads counts what Redis does for each hot read, once the keys are hot.
+func BenchmarkReads(b *testing.B) {
+	single, cluster := redistest.Cluster{redistest.Start(b)}, redistest.StartCluster(b, 3)
+	fill(b, single[0].Addr)
+	fill(b, serve(b, cluster[0].URL()).addr)
+	single[0].Do("SET", "large", strings.Repeat("v", 100<<10))
+	const many = "-r 200 GET key:__rand_int__"
+	cpu, commands := table(b, "Redis's CPU for each read, µs"), table(b, "Redis's commands for each read")
+	for b.Loop() {
+		for _, w := range []struct {
+			workload
+			shards redistest.Cluster
+		}{
+			{workload{"One key", 200_000, 1, "GET celebrity"}, single},
+			{workload{"One key, 16 deep", 1_600_000, 16, "GET celebrity"}, single},
+			{workload{"200 keys, 16 deep", 1_600_000, 16, many}, single},
+			{workload{"One key of 100 KB", 20_000, 1, "GET large"}, single},
+			{workload{"3 shards: one key, 16 deep", 1_600_000, 16, "GET celebrity"}, cluster},
+			{workload{"3 shards: 200 keys, 16 deep", 800_000, 16, many}, cluster},
+		} {
+			ran := func() (n int) {
+				for _, shard := range w.shards {
+					n += shard.Commands()
+				}
+				return n
+			}
+			for _, mode := range []string{"direct", "shared", "cached"} {
+				sidecar := serve(b, w.shards[0].URL(), "--config", writeFile(b, "rules: [{match: '*', reads: "+mode+"}]"))
+				warmUp := w.workload
+				warmUp.n /= 10
+				warmUp.run(b, sidecar.contestant())
+				before := ran()
+				cpu.Add(w.name, mode, w.run(b, sidecar.contestant(), w.shards...).redisCPU)
+				commands.Add(w.name, mode, float64(ran()-before)/float64(w.n))
+				sidecar.stop()
+			}
+			if len(w.shards) == 1 {
+				cpu.Add(w.name, "without heatsink", w.run(b, contestant{addr: w.shards[0].Addr}, w.shards...).redisCPU)
+			}
+		}
+	}
+}
+
+// BenchmarkTrickle is a wide fleet as it really is: each sidecar has a few hundred reads a second.
+func BenchmarkTrickle(b *testing.B) {
+	const sidecars, each = 40, 250
+	redis := redistest.Start(b)
+	redis.Do("MSET", "celebrity", value64, "cached", value64)
+	var addrs []string
+	for range sidecars {
+		addrs = append(addrs, serve(b, redis.URL(), "--cache", "cached").addr)
+	}
+	trickle := table(b, "40 sidecars, 250 reads a second each")
+	for b.Loop() {
+		for _, way := range []struct {
+			name, key string
+			addrs     []string
+		}{{"without heatsink", "celebrity", []string{redis.Addr}}, {"exact", "celebrity", addrs}, {"cached", "cached", addrs}} {
+			load := bench.Load{Addrs: way.addrs, Clients: 2 * sidecars, PerSecond: sidecars * each, For: 2 * time.Second, Request: bench.Same("GET", way.key)}
+			load.Run(b) // for the key to turn hot
+			before := redis.Commands()
+			spent := bench.CPU(b, func() { load.Run(b) }, pidOf(redis))
+			trickle.Add(way.name, "Commands for each read", float64(redis.Commands()-before)/float64(load.Count()))
+			trickle.Add(way.name, "Redis's CPU, % of a core", 100*float64(spent[0])/float64(load.For))
+		}
+	}
+}
+
 // BenchmarkOnset times a new sidecar's first cache hit, among other traffic. If m
 // requests weren't hits, the first hit was at the latest the next to be answered.
 func BenchmarkOnset(b *testing.B) {
@@ -46,7 +118,7 @@ func BenchmarkOnset(b *testing.B) {
 	fill(b, redis.Addr)
 	for b.Loop() {
 		for _, rate := range []int{1000, 5000, 20_000} {
-			sidecar := serve(b, redis.URL())
+			sidecar := serve(b, redis.URL(), "--cache", "*")
 			others := bench.Load{Addrs: []string{sidecar.addr}, Clients: 25, PerSecond: 10_000, For: 600 * time.Millisecond, Request: coldGet}
 			surge := bench.Load{Addrs: others.Addrs, Clients: 25, PerSecond: rate, For: 250 * time.Millisecond, Request: bench.Same("GET", "celebrity")}
 			var background sync.WaitGroup
@@ -70,7 +142,7 @@ func BenchmarkOnset(b *testing.B) {
 // made directly, from when the write is sent. The last stale reply is earlier still.
 func BenchmarkInvalidation(b *testing.B) {
 	redis, stale := redistest.Start(b), table(b, "From a direct write to a fresh reply, ms")
-	reader, writer := redistest.Dial(b, serve(b, redis.URL()).addr), redistest.Dial(b, redis.Addr)
+	reader, writer := redistest.Dial(b, serve(b, redis.URL(), "--cache", "*").addr), redistest.Dial(b, redis.Addr)
 	written := 0
 	for b.Loop() {
 		var delays []time.Duration

@@ -15,12 +15,13 @@ import (
 )
 
 var (
-	coldGets     = workload{"Cold GET", 100_000, 1, "-r 100000 GET key:__rand_int__"}
-	deepColdGets = workload{"Cold GET, 16 deep", 800_000, 16, coldGets.args}
-	deepHotGets  = workload{"Hot GET, 16 deep", 1_600_000, 16, "GET celebrity"}
-	deepHotIncrs = workload{"Hot INCR, 16 deep", 1_600_000, 16, "INCR id"}
-	deepColdSets = workload{"Cold SET, 16 deep", 600_000, 16, "-r 100000 SET key:__rand_int__ " + value64}
-	largeGets    = workload{"Cold GET of 100 KB", 10_000, 1, "-r 4000 GET large:__rand_int__"}
+	coldGets       = workload{"Cold GET", 100_000, 1, "-r 100000 GET key:__rand_int__"}
+	deepColdGets   = workload{"Cold GET, 16 deep", 800_000, 16, coldGets.args}
+	deepHotGets    = workload{"Hot GET, exact, 16 deep", 1_600_000, 16, "GET celebrity"}
+	deepCachedGets = workload{"Hot GET, cached, 16 deep", 1_600_000, 16, "GET cached"}
+	deepHotIncrs   = workload{"Hot INCR, 16 deep", 1_600_000, 16, "INCR id"}
+	deepColdSets   = workload{"Cold SET, 16 deep", 600_000, 16, "-r 100000 SET key:__rand_int__ " + value64}
+	largeGets      = workload{"Cold GET of 100 KB", 10_000, 1, "-r 4000 GET large:__rand_int__"}
 )
 
 func BenchmarkThroughput(b *testing.B) {
@@ -31,7 +32,7 @@ func BenchmarkThroughput(b *testing.B) {
 		redis.Do("SET", fmt.Sprintf("large:%012d", i), large)
 	}
 	// At this speed, any of so few large values would be hot by its bandwidth.
-	sidecar := serve(b, redis.URL(), "--config", writeFile(b, "rules: [{match: 'large:*', reads: direct}]"))
+	sidecar := serve(b, redis.URL(), "--cache", "cached", "--config", writeFile(b, "rules: [{match: 'large:*', reads: direct}]"))
 	twemproxies := []contestant{startTwemproxy(b, redis, "512"), startTwemproxy(b, redis, "16384")}
 	canned := contestant{addr: bench.StartCanned(b, resp.AppendBulk(nil, value64))}
 	cannedLarge := contestant{addr: bench.StartCanned(b, resp.AppendBulk(nil, large))}
@@ -40,7 +41,7 @@ func BenchmarkThroughput(b *testing.B) {
 
 	cpu, speed := table(b, "CPU for each command, µs"), table(b, "Throughput")
 	for b.Loop() {
-		for _, w := range []workload{coldGets, deepColdGets, deepHotGets, deepHotIncrs, deepColdSets, largeGets} {
+		for _, w := range []workload{coldGets, deepColdGets, deepHotGets, deepCachedGets, deepHotIncrs, deepColdSets, largeGets} {
 			ceiling, brief := canned, w
 			if w == largeGets {
 				ceiling = cannedLarge
@@ -67,7 +68,7 @@ func BenchmarkThroughput(b *testing.B) {
 func BenchmarkLatency(b *testing.B) {
 	redis := redistest.Start(b)
 	fill(b, redis.Addr)
-	ours, twemproxy := serve(b, redis.URL()).contestant(), startTwemproxy(b, redis, "512")
+	ours, twemproxy := serve(b, redis.URL(), "--cache", "cached").contestant(), startTwemproxy(b, redis, "512")
 	addrs := []string{ours.addr, twemproxy.addr, redis.Addr}
 	latency := table(b, "Latency, µs")
 	compare := func(row string, q float64, samples [3][]time.Duration) {
@@ -80,12 +81,13 @@ func BenchmarkLatency(b *testing.B) {
 		latency.Add(row, "÷ direct", at[0]/at[2])
 	}
 	for b.Loop() {
-		var cold, hot, loaded [3][]time.Duration
+		var cold, hot, cached, loaded [3][]time.Duration
 		bench.Apart(b, func() {
 			for range 10 {
 				for i, addr := range addrs {
 					cold[i] = append(cold[i], bench.RoundTrips(b, addr, 500, coldGet)...)
 					hot[i] = append(hot[i], bench.RoundTrips(b, addr, 500, bench.Same("GET", "celebrity"))...)
+					cached[i] = append(cached[i], bench.RoundTrips(b, addr, 500, bench.Same("GET", "cached"))...)
 				}
 			}
 		}, ours.pid, twemproxy.pid, pidOf(redis))
@@ -93,7 +95,8 @@ func BenchmarkLatency(b *testing.B) {
 			loaded[i] = bench.Load{Addrs: []string{addr}, Clients: 50, PerSecond: 20_000, For: time.Second, Request: coldGet}.Run(b)
 		}
 		compare("One client, cold GET, p50", 0.5, cold)
-		compare("One client, hot GET, p50", 0.5, hot)
+		compare("One client, hot GET, exact, p50", 0.5, hot)
+		compare("One client, hot GET, cached, p50", 0.5, cached)
 		compare("20,000 cold GETs a second, p50", 0.5, loaded)
 		compare("20,000 cold GETs a second, p99", 0.99, loaded)
 	}

@@ -39,10 +39,10 @@ func coldKey(n int) string { return fmt.Sprintf("key:%012d", n) }
 
 func coldGet(int) []byte { return resp.Frame("GET", coldKey(rand.N(coldKeys))) }
 
-// fill stores the cold keys, and the celebrity.
+// fill stores the cold keys, the celebrity, and a twin of it for reads: cached.
 func fill(b *testing.B, addr string) {
 	conn := redistest.Dial(b, addr)
-	conn.Do("SET", "celebrity", value64)
+	conn.Do("MSET", "celebrity", value64, "cached", value64)
 	for first := 0; first < coldKeys; first += 1000 {
 		var commands []string
 		for i := range 1000 {

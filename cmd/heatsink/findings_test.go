@@ -207,7 +207,7 @@ func TestALiveSidecarFindsWhatNoCaptureShows(t *testing.T) {
 	}
 	redistest.Eventually(t, "the page to be cached", func() bool {
 		conn.Pipeline(slices.Repeat([]string{"GET page"}, 20)...)
-		return strings.Contains(sidecar.get("/api/v1/hotkeys"), `["cached"]`)
+		return strings.Contains(sidecar.get("/api/v1/hotkeys"), `["shared"]`)
 	})
 	if f := await("storage_skew", "GET page"); f.Subject != cluster.Home("{heap}").Addr ||
 		len(f.Blame) != 2 || f.Blame[0].Name != "{heap}:*" || f.Blame[1].Name != "slot 10758" {

@@ -20,7 +20,7 @@ func serveMany(t testing.TB, n int, url string, args ...string) (sidecars []*ser
 func TestAKeyThatIsColdInEachSidecarIsCachedByAll(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
-	settings := writeFile(t, "fleet: web\nrules: [{match: 'session:*', redact: true}]")
+	settings := writeFile(t, "fleet: web\nrules: [{match: 'session:*', redact: true, reads: cached}]")
 	sidecars := serveMany(t, 5, redis.URL(), "--config", settings)
 	var conns []*redistest.Conn
 	for _, s := range sidecars {

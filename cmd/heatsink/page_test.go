@@ -57,10 +57,10 @@ func TestThePageAndTopNameTheCelebrityAndKeepKeysHarmless(t *testing.T) {
 	redis.Do("SET", "celebrity", "value")
 	sidecar := serve(t, redis.URL(), "--config", writeFile(t, "rules: [{match: 'session:*', redact: true}]"))
 	keepReading(t, sidecar.addr, slices.Concat(slices.Repeat([]string{"celebrity"}, 20), slices.Repeat([]string{markup, controls, secret}, 4))...)
-	awaitOverview(t, sidecar.admin, "four cached keys", func(o report.Overview) bool {
+	awaitOverview(t, sidecar.admin, "four shared keys", func(o report.Overview) bool {
 		return o.HotKeys == 4 && len(o.Keys) == 4 && !slices.ContainsFunc(o.Keys, func(key report.TrackedKey) bool { return !key.Handled })
 	})
-	verdict := regexp.MustCompile(`celebrity on ` + redis.Addr + ` is hot at [\d,]+ a second, and is cached\.`)
+	verdict := regexp.MustCompile(`celebrity on ` + redis.Addr + ` is hot at [\d,]+ a second, and is shared\.`)
 	check := func(t *testing.T, text string) {
 		t.Helper()
 		if !verdict.MatchString(text) || !strings.Contains(text, `\x1b[2J\xff`) || !strings.Contains(text, "session:*#") || strings.Contains(text, "\x1b") {
@@ -134,7 +134,7 @@ func TestTheDemoStaysWithEveryActionOnShowAndThenCleansUp(t *testing.T) {
 			actions, unhelped = append(actions, key.Actions...), unhelped || key.Hot && len(key.Actions) == 0 && strings.HasSuffix(key.Key, "last-seen")
 		}
 		slices.Sort(actions)
-		return unhelped && slices.Equal(slices.Compact(actions), []string{"cached", "deferred", "merged", "salted"})
+		return unhelped && slices.Equal(slices.Compact(actions), []string{"cached", "deferred", "merged", "salted", "shared"})
 	})
 	if err := demo.Process.Signal(os.Interrupt); err != nil {
 		t.Fatal(err)

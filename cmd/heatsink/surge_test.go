@@ -49,10 +49,19 @@ func surge(t *testing.T, redis *redistest.Server, sidecar *server, n, most int, 
 func TestASurgeOfReadsIsAbsorbedAndReported(t *testing.T) {
 	redis := redistest.Start(t)
 	redis.Do("SET", "celebrity", "value")
-	sidecar := serve(t, redis.URL())
-	surge(t, redis, sidecar, 400_000, 2000, "GET", "celebrity")
-	if keys := sidecar.hotKeys(); len(keys) == 0 || keys[0].Key != "celebrity" || !keys[0].Hot || !slices.Equal(keys[0].Actions, []string{"cached"}) {
-		t.Errorf("hot keys: %+v", keys)
+	for _, mode := range []struct {
+		action string
+		flags  []string
+		most   int
+	}{
+		{"shared", nil, 27_000}, // even if no two clients' pipelines ever met
+		{"cached", []string{"--cache", "cel*"}, 2000},
+	} {
+		sidecar := serve(t, redis.URL(), mode.flags...)
+		surge(t, redis, sidecar, 400_000, mode.most, "GET", "celebrity")
+		if keys := sidecar.hotKeys(); len(keys) == 0 || keys[0].Key != "celebrity" || !keys[0].Hot || !slices.Equal(keys[0].Actions, []string{mode.action}) {
+			t.Errorf("hot keys: %+v", keys)
+		}
 	}
 }
 

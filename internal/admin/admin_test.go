@@ -50,7 +50,7 @@ func TestMetricsMatchTheGoldenFileAndTheConventions(t *testing.T) {
 	times.Observe(time.Second, 1)
 	source.stats = report.Stats{
 		Commands: [report.Routes]uint64{1, 2, 3, 4, 5, 6, 7, 35, 36}, Clients: 8, Dropped: [report.Limits]uint64{9}, HotKeys: 10,
-		Cache:    report.Cache{Entries: 11, Bytes: 12, Fetches: 13, Invalidations: 14, Evictions: 15},
+		Cache:    report.Cache{Entries: 11, Bytes: 12, Fetches: 13, Checks: 16, Invalidations: 14, Evictions: 15},
 		Counters: report.Counters{Folds: 16, FoldFailures: 17, Pending: 18, Lost: 19, SaltedKeys: 20, Parts: 21, SaltedTogether: 5},
 		Splits:   report.Splits{Keys: 28, Parts: 29, Moving: 30, Commands: 31, Moves: 32, Withdrawn: 33, Copied: 34},
 		Shards:   []report.Shard{{Addr: "a:1", Commands: 22, Errors: 23, Latency: times.Counts()}},

@@ -22,9 +22,9 @@ const (
 	maxOpen    = 1 << 14
 )
 
-// Absorbed is what one sidecar with the default settings could keep from Redis. Shares are of all key uses.
+// Absorbed is what one sidecar could keep from Redis. Shares are of all key uses.
 type Absorbed struct {
-	// Reads would be answered from the cache.
+	// Reads would find their reply in the cache. Exact ones are saved only as far as they meet.
 	Reads     int     `json:"reads"`
 	ReadShare float64 `json:"read_share"`
 	// Increments are those of hot keys. How many are saved depends on whether they are merged or deferred.

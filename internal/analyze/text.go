@@ -27,8 +27,8 @@ func (r *Report) Text() string {
 	for _, f := range r.Findings {
 		p.finding(f)
 	}
-	p.line("\nWhat one sidecar would absorb, with the default settings")
-	p.line("  Reads answered from its cache: %s (%s of the load)", figure(r.Absorbed.Reads), percent(r.Absorbed.ReadShare))
+	p.line("\nWhat one sidecar could absorb")
+	p.line("  Reads that it could share or cache: %s (%s of the load)", figure(r.Absorbed.Reads), percent(r.Absorbed.ReadShare))
 	p.line("  Increments that it could merge or defer: %s (%s of the load)", figure(r.Absorbed.Increments), percent(r.Absorbed.IncrementShare))
 	return p.String()
 }

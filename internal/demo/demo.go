@@ -102,8 +102,9 @@ func (s *stage) open() error {
 		return s.configure(`
 salt: {rate_per_part: 100}
 rules:
+  - {match: %q, reads: cached}
   - {match: %q, increments: deferred}
-  - {match: %q, salt: %s}`, keys+"views:*", keys+"likes:*", width)
+  - {match: %q, salt: %s}`, keys+"profile:*", keys+"views:*", keys+"likes:*", width)
 	}
 	var err error
 	if s.settings, err = parse("auto"); err != nil {

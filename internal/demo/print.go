@@ -27,6 +27,9 @@ func (s *stage) print(sc scene, without, with measurement, verdict string) {
 		fmt.Fprintln(s.Out, "  One server holds every part here: salting needs a Cluster to help.")
 	}
 	fmt.Fprintf(s.Out, "  Exact: %s.\n", verdict)
+	if sc.price != "" {
+		fmt.Fprintln(s.Out, "  "+sc.price)
+	}
 }
 
 // printShards ends the line of a scene's title, and compares its two runs.

@@ -19,10 +19,15 @@ type scene struct {
 	increments        bool // or else reads
 	sidecars, clients int
 	exactReplies      bool
+	price             string // what its rule gives up, if the verdict doesn't show it
 }
 
 var scenes = []scene{
-	{title: "Caching", key: "profile:7", sidecars: 1, clients: 64, exactReplies: true},
+	{title: "Exact reads", key: "stock:7", sidecars: 1, clients: 64, exactReplies: true},
+	{
+		title: "Cached reads", key: celebrity, sidecars: 1, clients: 64,
+		price: "Its rule says reads: cached, so a write made elsewhere would show a moment late.",
+	},
 	{title: "Merging", key: "next-id", increments: true, sidecars: 1, clients: 64, exactReplies: true},
 	{title: "Deferring", key: "views:7", increments: true, sidecars: 1, clients: 64},
 	// With one client each, the sidecars have nothing to merge.
@@ -87,20 +92,25 @@ func (s *stage) throughSidecars(ctx context.Context, load surge) (replies []int6
 	if replies, err = s.drive(ctx, load); err != nil {
 		return nil, "", err
 	}
-	verdict, err = load.check(ctx, replies)
+	verdict, err = load.check(ctx, replies, s.redis.Control(0))
 	return replies, verdict, err
 }
 
 // check says what was right about a surge through the sidecars, or what was wrong.
-func (load surge) check(ctx context.Context, replies []int64) (verdict string, err error) {
+func (load surge) check(ctx context.Context, replies []int64, direct redis.Cmdable) (verdict string, err error) {
 	want := int64(len(replies))
 	switch slices.Sort(replies); {
 	case !load.increments:
 		if replies[0] != 0 || replies[len(replies)-1] != 0 {
 			return "", errors.New("a read gave a value that the key never held")
 		}
-		want, verdict = 42, "every reply was right, and a write showed at once"
-		if err := load.targets[0].Set(ctx, load.key, want, 0).Err(); err != nil {
+		want = 42
+		writer, way := load.targets[0], "through"
+		if load.exactReplies {
+			writer, way = direct, "that bypassed"
+		}
+		verdict = "every reply was right, and a write " + way + " the sidecar showed at once"
+		if err := writer.Set(ctx, load.key, want, 0).Err(); err != nil {
 			return "", err
 		}
 	case load.exactReplies:

@@ -35,6 +35,7 @@ type stream struct {
 
 var streams = []stream{
 	{4000, 37 * time.Second, true, func(ctx context.Context, to redis.Cmdable, prefix string) { to.Get(ctx, prefix+celebrity) }},
+	{2000, 31 * time.Second, true, func(ctx context.Context, to redis.Cmdable, prefix string) { to.Get(ctx, prefix+"stock:7") }},
 	{1500, 23 * time.Second, true, increment("views:7")},
 	{900, 17 * time.Second, true, increment("next-id")},
 	{350, 29 * time.Second, false, increment("likes:7")},
@@ -97,7 +98,7 @@ A sidecar is running under a gentle surge until you press Ctrl-C. Watch it:
   http://%[3]s/
   heatsink top --admin %[3]s
 
-It defers %[1]sviews:* and salts %[1]slikes:*. Make a key of your own hot:
+It caches %[1]sprofile:*, defers %[1]sviews:* and salts %[1]slikes:*. Make a key of your own hot:
 
   redis-cli -p %[2]s -r 100000 INCR %[1]sviews:home | tail -1
 `, s.prefix, running.Addr[strings.LastIndexByte(running.Addr, ':')+1:], running.AdminAddr)

@@ -84,12 +84,12 @@ func (d *diagnosis) advise(t *tally, glob string) report.Fix {
 		return report.Fix{Advice: "Scripts use it, and a proxy can't see into them. Move its reads out of the script, or give the application several keys in its place."}
 	case u.cacheable >= u.all/2 && u.repeats && fresh <= u.cacheable/2 && fresh-stale <= u.cacheable/5:
 		return report.Fix{
-			Advice: "Cache it, as heatsink does by default.", Rule: rule("mode: active", "reads: cached"), SavesPerSecond: math.Round(u.cacheable - fresh),
+			Advice: "Cache it, if its readers can be a moment behind. Exact reads, the default, save commands only where they meet in one sidecar.", Rule: rule("mode: active", "reads: cached"), SavesPerSecond: math.Round(u.cacheable - fresh),
 			Price: "A write that doesn't go through the same sidecar shows a moment late, and at most cache.max_age.",
 		}
 	case u.cacheable >= u.all/2 && u.repeats && stale <= u.cacheable/2:
 		return report.Fix{
-			Advice: "It changes too often to be cached exactly, so let its readers be a little behind. A sidecar's own writes still void its cache.",
+			Advice: "It changes too often for the cache to follow each write, so let its readers be a little behind. A sidecar's own writes still void its cache.",
 			Rule:   rule("mode: active", "reads: cached", "max_stale: "+tolerable.String()), SavesPerSecond: math.Round(u.cacheable - stale),
 			Price: fmt.Sprintf("Others' writes show up to %v late.", tolerable),
 		}

@@ -95,7 +95,7 @@ var rows = []row{
 			[]query{{"{{shard}}", "topk(5, " + latency("0.99") + " / " + latency("0.5") + ")"}}},
 	}},
 	{"Caching", []panel{
-		{graph, 8, "Hot reads", "", perSecond, []query{route("cached"), route("shared"), {"fetched", sum(rate("cache_fetches_total"))}}},
+		{graph, 8, "Hot reads", "", perSecond, []query{route("cached"), route("shared"), {"fetched", sum(rate("cache_fetches_total"))}, {"checks", sum(rate("cache_checks_total"))}}},
 		{graph, 8, "Invalidations and evictions", "Steady evictions mean that cache.size is too small.", perSecond,
 			[]query{{"invalidations", sum(rate("cache_invalidations_total"))}, {"evictions", sum(rate("cache_evictions_total"))}}},
 		{graph, 8, "Cache size", "", units.BytesIEC, []query{{"largest", "max(" + of("cache_bytes") + ")"}, {"mean", "avg(" + of("cache_bytes") + ")"}}},

@@ -69,7 +69,7 @@ func (c *client) makeQueuedPlain(t *transaction) (failure []byte) {
 	identity := c.session.Identity()
 	for _, q := range t.commands {
 		cmd := resp.Parse(t.frames[q.start:])
-		if q.spec.Name == "select" && q.spec.Accepts(len(cmd.Args)) && !c.proxy.redis.Cluster() {
+		if q.spec.Name == "select" && q.spec.Accepts(len(cmd.Args)) {
 			c.barrier()
 			// One that Redis will refuse changes nothing.
 			if next, _, _ := identityAfter(identity, q.spec, cmd.Args); !resp.IsError(c.session.Try(next, &upstream.Request{Frame: cmd.Frame, Slot: slot.None}).Frame) {

@@ -2,6 +2,7 @@ package findings
 
 import (
 	"context"
+	"math"
 	"math/rand/v2"
 	"strconv"
 	"sync"
@@ -28,7 +29,7 @@ type Survey struct {
 }
 
 // Storage returns the last survey by shard, after making another if that is due. It lacks a
-// shard that didn't answer, or doesn't let heatsink's user run INFO and DBSIZE.
+// shard that didn't answer, or doesn't let heatsink's user run INFO.
 func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[string]*Storage {
 	if time.Now().Before(s.due) || len(cluster.Shards()) == 1 {
 		return s.latest
@@ -39,30 +40,72 @@ func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[strin
 	defer cancel()
 
 	var mu sync.Mutex
-	var shards []*redis.Client
+	var shards []surveyed
 	var bytes []float64
-	_ = cluster.EachShard(ctx, 0, func(ctx context.Context, shard *redis.Client) error {
-		memory, keys := shard.InfoMap(ctx, "memory"), shard.DBSize(ctx)
-		used, err := datasetBytes(memory.Item("Memory", "used_memory_dataset"))
-		if mu.Lock(); err == nil && keys.Err() == nil {
-			shards, bytes = append(shards, shard), append(bytes, used)
-			s.latest[shard.Options().Addr] = &Storage{Bytes: used, Keys: float64(keys.Val())}
+	_ = cluster.EachShard(ctx, 0, func(ctx context.Context, client *redis.Client) error {
+		shard, err := surveyShard(ctx, client)
+		if err != nil {
+			return err
 		}
-		mu.Unlock()
+		mu.Lock()
+		defer mu.Unlock()
+		shards = append(shards, shard)
+		bytes = append(bytes, shard.storage.Bytes)
+		s.latest[shard.addr] = shard.storage
 		return nil
 	})
 	for i, shard := range shards {
 		if !lopsidedAt(bytes, i) {
 			continue
 		}
-		storage, earlier := s.latest[shard.Options().Addr], previous[shard.Options().Addr]
-		storage.lopsided, storage.Picked = true, pickKeys(ctx, shard)
+		storage := shard.storage
+		storage.lopsided = true
+		storage.Picked = shard.pick(ctx, cluster)
+		earlier := previous[shard.addr]
 		// For a moment, Redis counts a client's newly grown buffer as data.
 		if !storage.explained() && (earlier == nil || !earlier.lopsided) {
 			storage.doubted, s.due = true, time.Now().Add(recheckAfter)
 		}
 	}
 	return s.latest
+}
+
+// surveyed is a shard that has answered.
+type surveyed struct {
+	addr    string
+	storage *Storage
+	keys    map[int]int64 // by database
+}
+
+func surveyShard(ctx context.Context, client *redis.Client) (surveyed, error) {
+	used, err := datasetBytes(client.InfoMap(ctx, "memory").Item("Memory", "used_memory_dataset"))
+	if err != nil {
+		return surveyed{}, err
+	}
+	keys, err := upstream.Keyspace(ctx, client)
+	if err != nil {
+		return surveyed{}, err
+	}
+	storage := &Storage{Bytes: used}
+	for _, count := range keys {
+		storage.Keys += float64(count)
+	}
+	return surveyed{addr: client.Options().Addr, storage: storage, keys: keys}, nil
+}
+
+// pick sizes about keysPicked random keys. Each database gives its share, so that every
+// key picked stands for as many as any other.
+func (s surveyed) pick(ctx context.Context, cluster *upstream.Redis) (picked []Stored) {
+	for db, count := range s.keys {
+		share := int(math.Round(keysPicked * float64(count) / s.storage.Keys))
+		_ = cluster.EachShard(ctx, db, func(ctx context.Context, client *redis.Client) error {
+			if client.Options().Addr == s.addr {
+				picked = append(picked, pickKeys(ctx, client, share)...)
+			}
+			return nil
+		})
+	}
+	return picked
 }
 
 // datasetBytes reads used_memory_dataset. Redis subtracts an estimate of its overhead, unsigned,
@@ -73,9 +116,10 @@ func datasetBytes(figure string) (float64, error) {
 }
 
 // pickKeys leaves out any that it fails to size.
-func pickKeys(ctx context.Context, shard *redis.Client) (picked []Stored) {
+func pickKeys(ctx context.Context, shard *redis.Client, n int) (picked []Stored) {
 	pipe := shard.Pipeline()
-	names, sizes := make([]*redis.StringCmd, keysPicked), make([]*redis.IntCmd, keysPicked)
+	names := make([]*redis.StringCmd, n)
+	sizes := make([]*redis.IntCmd, n)
 	for i := range names {
 		names[i] = pipe.RandomKey(ctx)
 	}

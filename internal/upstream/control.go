@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strconv"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -37,7 +38,7 @@ func (r *Redis) Control(db int) redis.UniversalClient {
 		return client
 	}
 	if l.cluster {
-		r.control.clients[key] = r.newClusterClient()
+		r.control.clients[key] = r.newClusterClient(db)
 	} else {
 		r.control.clients[key] = r.counted(redis.NewClient(r.clientOptions(l.shards[0], db)))
 	}
@@ -57,7 +58,9 @@ func (r *Redis) clientOptions(server *Shard, db int) *redis.Options {
 	}
 }
 
-func (r *Redis) newClusterClient() *redis.ClusterClient {
+// newClusterClient has each node's client select db, since go-redis's options for a
+// Cluster have no database. Valkey's Cluster can have several.
+func (r *Redis) newClusterClient(db int) *redis.ClusterClient {
 	return redis.NewClusterClient(&redis.ClusterOptions{
 		// It routes by our layout, and asks for it again when it finds it wrong.
 		ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
@@ -66,7 +69,8 @@ func (r *Redis) newClusterClient() *redis.ClusterClient {
 		},
 		NewClient: func(node *redis.Options) *redis.Client {
 			// go-redis drops a loopback host from Addr.
-			return r.counted(redis.NewClient(r.clientOptions(&Shard{network: "tcp", Addr: cmp.Or(node.NodeAddress, node.Addr)}, 0)))
+			server := &Shard{network: "tcp", Addr: cmp.Or(node.NodeAddress, node.Addr)}
+			return r.counted(redis.NewClient(r.clientOptions(server, db)))
 		},
 		ContextTimeoutEnabled: true, DisableRoutingPolicies: true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
@@ -106,23 +110,36 @@ func (r *Redis) EachShard(ctx context.Context, db int, visit func(context.Contex
 	}
 }
 
-// Databases returns the numbers of the databases that hold keys.
+// Databases returns the numbers of the databases that hold keys on any shard, in order.
+// If some shards don't answer, it returns those of the rest with the error.
 func (r *Redis) Databases(ctx context.Context) ([]int, error) {
-	if r.Cluster() {
-		return []int{0}, nil
-	}
-	info, err := r.Control(0).Info(ctx, "keyspace").Result()
+	var mu sync.Mutex
+	all := map[int]int64{}
+	err := r.EachShard(ctx, 0, func(ctx context.Context, shard *redis.Client) error {
+		keys, err := Keyspace(ctx, shard)
+		mu.Lock()
+		defer mu.Unlock()
+		maps.Copy(all, keys)
+		return err
+	})
+	return slices.Sorted(maps.Keys(all)), err
+}
+
+// Keyspace returns the number of keys in each database of a shard that holds any.
+func Keyspace(ctx context.Context, shard *redis.Client) (map[int]int64, error) {
+	info, err := shard.Info(ctx, "keyspace").Result()
 	if err != nil {
 		return nil, fmt.Errorf("listing databases with INFO: %w", err)
 	}
-	var databases []int
+	keys := map[int]int64{}
 	for line := range strings.Lines(info) {
-		name, _, _ := strings.Cut(line, ":")
-		if db, err := strconv.Atoi(strings.TrimPrefix(name, "db")); err == nil {
-			databases = append(databases, db)
+		var db int
+		var count int64
+		if _, err := fmt.Sscanf(line, "db%d:keys=%d", &db, &count); err == nil {
+			keys[db] = count
 		}
 	}
-	return databases, nil
+	return keys, nil
 }
 
 // Scan calls visit, one call at a time, with each key that matches pattern on

@@ -2,12 +2,8 @@ package buffer
 
 import (
 	"context"
-	_ "embed" // for the script
-	"fmt"
 	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/heatsink/heatsink/internal/journal"
 	"github.com/heatsink/heatsink/internal/ledger"
@@ -15,23 +11,13 @@ import (
 )
 
 const (
-	// recordLife is how long a record outlives a crash.
-	recordLife = 7 * 24 * time.Hour
 	// sourceLife ends a source long before its record could expire under it.
 	sourceLife = 24 * time.Hour
 	// retryOpenAfter spares a Redis that refuses heatsink's scripts.
 	retryOpenAfter = time.Second
 )
 
-var (
-	//go:embed record.lua
-	recordLua    string
-	recordScript = redis.NewScript(recordLua)
-)
-
-// deferral keeps a book whose one source is in this process. Its record is at
-//
-//	<prefix>{<tag of the key's slot>}:record:<name of the source>
+// deferral keeps a book whose one source is in this process.
 type deferral struct {
 	book    *ledger.Book
 	journal *journal.Journal       // or nil
@@ -40,14 +26,15 @@ type deferral struct {
 
 	openedAt, wantedAt mono.Time
 	openFailure        error
-	leftover           string // the record of a source that has ended
-	ending             bool   // the source is closed, and waits for its last fold
+	leftover           *record // one that no source uses, and that has yet to be deleted
+	ending             bool    // the source is closed, and waits for its last fold
+	lastValue          int64   // the key's, when a fold last found its record
 }
 
 type source struct {
 	*ledger.Source
-	recordKey string
-	journaled *journal.Source // or nil
+	*record
+	recordLost bool
 }
 
 func (d *deferral) keep(hot func() bool) {
@@ -62,15 +49,20 @@ func (d *deferral) journalFailure() error {
 	return d.journal.Err()
 }
 
-// commit returns the write that will hold every increment taken so far. A source
-// that has ended needs none.
+// commit returns the write that will hold every increment taken so far. It returns nil
+// if there is no journal, or they have all been folded.
 func (d *deferral) commit() *journal.Group {
-	s := d.source.Load()
-	if s == nil {
-		return nil
+	for {
+		s := d.source.Load()
+		if s == nil || s.journaled == nil {
+			return nil
+		}
+		seen, folded := d.book.Progress(s.Source)
+		group := s.journaled.Reach(journal.Progress{Up: seen.Up, Down: seen.Down, FoldedUp: folded.Up, FoldedDown: folded.Down})
+		if d.source.Load() == s { // or else they may have just moved to a successor
+			return group
+		}
 	}
-	seen, folded := d.book.Progress(s.Source)
-	return s.journaled.Reach(journal.Progress{Up: seen.Up, Down: seen.Down, FoldedUp: folded.Up, FoldedDown: folded.Down})
 }
 
 func (d *deferral) full(s *source) bool {
@@ -98,7 +90,7 @@ func (d *deferral) Tend(ctx context.Context, hot bool) (done bool, err error) {
 	if wanted {
 		d.wantedAt = now
 	}
-	d.deleteRecord(ctx)
+	_ = d.deleteLeftover(ctx) // the book isn't done until this succeeds
 	switch source := d.source.Load(); {
 	case source == nil:
 		if hot && wanted && (d.openFailure == nil || now.Sub(d.openedAt) >= retryOpenAfter) {
@@ -109,77 +101,103 @@ func (d *deferral) Tend(ctx context.Context, hot bool) (done bool, err error) {
 		now.Sub(d.openedAt) >= sourceLife, d.full(source):
 		d.ending = true
 		d.book.Close(source.Source)
-		if err = d.Fold(ctx); err == nil {
-			d.end(ctx)
-		}
+		err = d.Fold(ctx)
 	case wanted || d.Owes():
 		err = d.Fold(ctx)
 	}
-	return d.source.Load() == nil && d.leftover == "", err
+	return d.source.Load() == nil && d.leftover == nil, err
 }
 
 func (d *deferral) open(ctx context.Context) error {
-	book, name := d.book, ledger.NewSourceName()
-	s := &source{recordKey: book.Ledger.KeyIn(book.Slot, "record:"+name)}
-	if err := recordScript.Run(ctx, d.control(), []string{book.Key, s.recordKey}, ledger.Field(name), recordLife.Milliseconds()).Err(); err != nil {
-		return fmt.Errorf("creating a record: %w", err)
-	}
-	if s.Source = book.Open(name, ledger.Totals{}); d.journal != nil {
-		s.journaled = d.journal.Begin(journal.Entry{Source: name, DB: book.DB, Key: book.Key, RecordKey: s.recordKey})
+	r, err := d.createRecord(ctx)
+	if err != nil {
+		return err
 	}
 	d.ending = false
-	d.source.Store(s)
+	d.source.Store(&source{Source: d.book.Open(r.name, ledger.Totals{}), record: r})
 	return d.Fold(ctx)
 }
 
-// Fold implements ledger.Keeper.
+// Fold implements ledger.Keeper. It folds a successor too, so that a command that
+// waits for it sees the increments that have moved.
 func (d *deferral) Fold(ctx context.Context) error {
-	s := d.source.Load()
-	if s == nil {
+	for range maxMoves {
+		s := d.source.Load()
+		if s == nil {
+			return nil
+		}
+		found, err := d.foldSource(ctx, s)
+		if err != nil {
+			return err
+		}
+		if !s.recordLost {
+			d.lastValue = found.Value
+			if d.ending {
+				d.end(ctx, s)
+			}
+			return nil
+		}
+		if err := d.move(ctx, s, found); err != nil {
+			return err
+		}
+	}
+	if d.source.Load() == nil {
 		return nil
 	}
-	records, err := d.book.Fold(ctx, s.recordKey)
-	if _, found := records.Sources[s.Name]; err == nil && !found {
-		d.book.Lose(d.forget(s), "Redis no longer has the record of what was folded")
+	return errRecordsKeepGoing
+}
+
+// foldSource also finds out whether the record is lost. From then on it only reads
+// the key, since another fold could only put more increments in doubt.
+func (d *deferral) foldSource(ctx context.Context, s *source) (ledger.Records, error) {
+	if s.recordLost {
+		return d.book.Look(ctx, s.key)
 	}
-	return err
+	found, err := d.book.Fold(ctx, s.key)
+	if err != nil {
+		return found, err
+	}
+	_, recorded := found.Sources[s.Name]
+	s.recordLost = !recorded
+	return found, nil
 }
 
 // Finish implements ledger.Keeper.
 func (d *deferral) Finish(ctx context.Context, err error) {
 	switch s := d.source.Load(); {
+	case s == nil:
+		_ = d.deleteLeftover(ctx) // or else a replay or unsalt will see to it
 	case err == nil:
-		d.end(ctx)
-	case s != nil && s.journaled == nil:
-		d.book.Lose(d.forget(s), "heatsink is stopping, and keeps no journal")
-	case s != nil:
+		d.end(ctx, s)
+	case s.recordLost:
+		d.abandon(s, "heatsink is stopping, and Redis no longer has the record of what was folded")
+	case s.journaled == nil:
+		d.abandon(s, "heatsink is stopping, and keeps no journal")
+	default:
 		d.book.Ledger.Log.Warn("increments wait in the journal for the next start",
 			"key", d.book.Ledger.Config().ShowKey(d.book.Key), "db", d.book.DB, "amount", d.book.Unfolded())
 	}
 }
 
-// end forgets a source that has been folded whole.
-func (d *deferral) end(ctx context.Context) {
-	if s := d.source.Load(); s != nil {
-		d.forget(s)
-		d.leftover = s.recordKey
-		d.deleteRecord(ctx)
-	}
+// end forgets a source that has been folded whole, and deletes its record.
+func (d *deferral) end(ctx context.Context, s *source) {
+	// A replay that finds no record reports as lost whatever the journal doesn't show as folded.
+	_ = d.commit().Wait()
+	d.forget(s)
+	d.leftover = s.record
+	_ = d.deleteLeftover(ctx) // it is tried again
 }
 
-// deleteRecord may fail. If no later try succeeds, the record expires.
-func (d *deferral) deleteRecord(ctx context.Context) {
-	if d.leftover != "" && d.control().Del(ctx, d.leftover).Err() == nil {
-		d.leftover = ""
-	}
+// abandon forgets a source, and reports what it holds as lost.
+func (d *deferral) abandon(s *source, because string) {
+	d.book.Lose(d.forget(s), because)
+	s.unjournal()
 }
 
 func (d *deferral) forget(s *source) (unfolded int64) {
 	unfolded = d.book.End(s.Source)
-	if d.source.Store(nil); s.journaled != nil {
-		// If this fails, a replay folds nothing; at worst it reports a loss that wasn't one.
-		_ = s.journaled.End().Wait()
-	}
+	d.source.Store(nil)
+	d.wanted.Store(false) // so that the next increment wakes the book for a new source
 	return unfolded
 }
 
@@ -192,5 +210,3 @@ func (d *deferral) withheld() string {
 	}
 	return "the key is a hash or about to expire, or the increments are pipelined behind other commands on it"
 }
-
-func (d *deferral) control() redis.UniversalClient { return d.book.Ledger.Redis.Control(d.book.DB) }

@@ -21,9 +21,10 @@ func (r *Replay) Start(books *ledger.Ledger, disk *journal.Journal) {
 	for _, recovered := range disk.Recovered() {
 		e := recovered.Entry()
 		d := &deferral{book: books.Aside(e.DB, e.Key), journal: disk}
-		s := &source{d.book.Open(e.Source, ledger.Totals{Up: e.FoldedUp, Down: e.FoldedDown}), e.RecordKey, recovered}
-		d.book.Saw(s.Source, ledger.Totals{Up: e.Up, Down: e.Down})
-		d.source.Store(s)
+		d.source.Store(&source{
+			Source: d.book.Recover(e.Source, ledger.Totals{Up: e.Up, Down: e.Down}, ledger.Totals{Up: e.FoldedUp, Down: e.FoldedDown}),
+			record: &record{name: e.Source, key: e.RecordKey, journaled: recovered, flushes: unknownFlushes},
+		})
 		d.keep(func() bool { return false })
 		d.book.Wake()
 		pending = append(pending, d.book)

@@ -198,15 +198,8 @@ func reloadUnderLoad(f *books) {
 	f.awaitEveryRoute()
 }
 
-// evictRecords may lose what wasn't folded. A deferred counter must own up to all of that.
+// evictRecords may lose what a salted counter hadn't folded, and nothing of a deferred one.
 func evictRecords(f *books) {
-	lost := func() (sum int64) {
-		for _, s := range f.servers {
-			sum += int64(s.metric("lost_increments_total"))
-		}
-		return sum
-	}
-	lostBefore := lost()
 	f.salted.floor = new(f.stored(f.salted))
 	for key := range resp.All(resp.Elements([]byte(f.shards[0].Do("KEYS", "heatsink:*")))) {
 		if name := string(resp.Text(key)); strings.Contains(name, ":record:") || f.random.IntN(2) == 0 {
@@ -214,9 +207,6 @@ func evictRecords(f *books) {
 		}
 	}
 	f.awaitEveryRoute()
-	f.stopLoad()
-	f.settle()
-	f.deferred.floor = new(f.deferred.acked.Load() - (lost() - lostBefore))
 }
 
 func expireBeforeReplay(f *books, relay *redistest.Relay) {
@@ -278,6 +268,7 @@ func clusterFaults(t *testing.T, program string, seed uint64) (*books, faults) {
 	return f, faults{
 		"the counters' slot moves":         func() { visit(f.tag, f.shards[0], f.shards[1]) },
 		"a shard is added, and is removed": func() { visit(f.tag, f.shards[0], spare) },
+		"an eviction":                      func() { evictRecords(f) },
 		"a part's slot moves": func() {
 			part, _ := resp.Cut(resp.Elements([]byte(f.shards[2].Do("KEYS", "*:part:*"+f.salted.key))))
 			visit(string(resp.Text(part)), f.shards[2], f.shards[1])

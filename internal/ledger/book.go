@@ -35,6 +35,7 @@ func (t Totals) Full() bool { return max(t.Up, t.Down) >= MaxTotal }
 type Source struct {
 	Name         string
 	seen, folded Totals
+	doubted      Totals // those of the latest fold that may have run unanswered
 	closed       bool
 }
 
@@ -43,6 +44,14 @@ func NewSourceName() string { return rand.Text() }
 
 func (s *Source) unfolded() (up, down int64) {
 	return max(s.seen.Up-s.folded.Up, 0), max(s.seen.Down-s.folded.Down, 0)
+}
+
+// unsent returns what no fold can have added to the key.
+func (s *Source) unsent() Totals {
+	return Totals{
+		Up:   max(s.seen.Up-max(s.folded.Up, s.doubted.Up), 0),
+		Down: max(s.seen.Down-max(s.folded.Down, s.doubted.Down), 0),
+	}
 }
 
 // Clocks count the writes to a key that go through this process.
@@ -89,6 +98,36 @@ func (b *Book) Open(name string, record Totals) *Source {
 	s := &Source{Name: name, seen: record, folded: record}
 	b.sources = append(b.sources, s)
 	return s
+}
+
+// Recover adds a source that an earlier process left, which may have folded any of it.
+func (b *Book) Recover(name string, seen, folded Totals) *Source {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := &Source{Name: name, seen: seen, folded: folded, doubted: seen, closed: true}
+	b.sources = append(b.sources, s)
+	return s
+}
+
+// Unsent returns the amount in s, whatever its sign, that no fold can have added to the key.
+// That holds only for a source that lives in this process, since nobody else folds it.
+func (b *Book) Unsent(s *Source) int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	unsent := s.unsent()
+	return unsent.Up + unsent.Down
+}
+
+// Move replaces s, whose record is lost, with a closed source that holds what is Unsent of
+// it, and whose empty record exists. It is one step, so that no command finds nothing owed.
+// inDoubt is the amount left behind, which may or may not be in the key.
+func (b *Book) Move(s *Source, name string) (successor *Source, inDoubt int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	successor = &Source{Name: name, seen: s.unsent(), closed: true}
+	b.sources[slices.Index(b.sources, s)] = successor
+	up, down := s.unfolded()
+	return successor, up + down - successor.seen.Up - successor.seen.Down
 }
 
 // Close makes Add refuse s.

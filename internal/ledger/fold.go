@@ -15,6 +15,7 @@ import (
 	"github.com/heatsink/heatsink/internal/epoch"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 var (
@@ -36,39 +37,57 @@ type Records struct {
 	Now, FoldedAt time.Time
 	// Expires is set if the counter has an expiry.
 	Expires bool
+	// IsCounter is set if the counter exists and is an integer, which is then Value.
+	IsCounter bool
+	Value     int64
 }
 
 // outcome is all that the script returns.
 type outcome struct {
 	Records
-	value, pttl, dropped int64
-	isCounter            bool
+	pttl, dropped int64
 }
 
 // Fold folds what the book has seen of each source. It is for a Keeper's methods.
+//
+// The script is sent only once, although repeating it is harmless: were the first reply
+// lost and the record then evicted, the second would pass for proof that nothing was folded.
 func (b *Book) Fold(ctx context.Context, records string) (Records, error) {
 	var args []any // go-redis takes nothing more precise
+	sent := map[*Source]Totals{}
 	b.mu.Lock()
 	for _, s := range b.sources {
 		args = append(args, Field(s.Name), s.seen.Up, s.seen.Down, s.seen.Writes)
+		sent[s] = s.seen
 	}
 	b.mu.Unlock()
 	b.Ledger.folds.Add(1)
-	found, err := b.run(ctx, records, args)
+	found, err := b.run(ctx, b.Ledger.Redis.Once(b.DB), records, args)
 	if err != nil {
 		b.Ledger.failures.Add(1)
+		if !upstream.NeverRan(err) {
+			b.doubt(sent)
+		}
 	}
 	return found, err
 }
 
-// Look is Fold with nothing to add: it only reads the counter and its records.
-func (b *Book) Look(ctx context.Context, records string) (Records, error) {
-	return b.run(ctx, records, nil)
+func (b *Book) doubt(sent map[*Source]Totals) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for s, totals := range sent {
+		s.doubted = totals
+	}
 }
 
-func (b *Book) run(ctx context.Context, records string, args []any) (Records, error) {
+// Look is Fold with nothing to add: it only reads the counter and its records.
+func (b *Book) Look(ctx context.Context, records string) (Records, error) {
+	return b.run(ctx, b.Ledger.Redis.Control(b.DB), records, nil)
+}
+
+func (b *Book) run(ctx context.Context, server redis.Scripter, records string, args []any) (Records, error) {
 	sentAt, others, direct := mono.Now(), b.Clocks.Others.Stamp(), b.direct.Stamp()
-	reply, err := foldScript.Run(ctx, b.Ledger.Redis.Control(b.DB), []string{b.Key, records}, args...).StringSlice()
+	reply, err := foldScript.Run(ctx, server, []string{b.Key, records}, args...).StringSlice()
 	if err != nil {
 		return Records{}, fmt.Errorf("folding: %w", err)
 	}
@@ -85,18 +104,20 @@ func (b *Book) apply(found outcome, sentAt mono.Time, others, direct epoch.Stamp
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// Cached replies go first: once nothing is owed, a read goes straight to them.
-	if found.value != b.value || slices.ContainsFunc(b.sources, func(s *Source) bool { return found.Sources[s.Name] != s.folded }) {
+	if found.Value != b.value || slices.ContainsFunc(b.sources, func(s *Source) bool { return found.Sources[s.Name] != s.folded }) {
 		b.Clocks.Writes.Bump()
 	}
-	b.usable = found.isCounter && FarFromLimits(found.value)
+	b.usable = found.IsCounter && FarFromLimits(found.Value)
+	b.exact = b.direct.Unchanged(direct)
 	for _, s := range b.sources {
 		if record, ok := found.Sources[s.Name]; ok {
 			s.folded = record
 		} else {
 			s.closed = true
+			b.exact = false // nothing says how much of s the value has
 		}
 	}
-	b.value, b.exact = found.value, b.direct.Unchanged(direct)
+	b.value = found.Value
 	b.others, b.readAt, b.expiresAt = others, sentAt, sentAt.Expiry(found.pttl)
 }
 
@@ -112,8 +133,8 @@ func parseOutcome(reply []string) (outcome, error) {
 		return n
 	}
 	found := outcome{pttl: number(reply[1]), dropped: number(reply[2])}
-	found.value, found.isCounter = resp.ParseInt([]byte(reply[0]))
 	found.Records = Records{Sources: map[string]Totals{}, Now: time.UnixMilli(number(reply[3])), Expires: found.pttl >= 0}
+	found.Value, found.IsCounter = resp.ParseInt([]byte(reply[0]))
 	for pair := range slices.Chunk(reply[header:], 2) {
 		switch name, isSource := strings.CutPrefix(pair[0], sourceField); {
 		case isSource:

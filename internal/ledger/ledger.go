@@ -6,6 +6,7 @@
 //  3. A fold adds what the totals have gained over the record, and updates the
 //     record, in one script. So it may be repeated, reordered or sent by anyone.
 //  4. A fold never creates the key or a record.
+//  5. If a record is lost, only what no fold can have carried may move to another source.
 //
 // Records are kept in a hash. This is format 1:
 //
@@ -21,12 +22,17 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
+
+// RecordLife is the expiry of a deferred source's record, where it has one. It is how
+// long a journal can wait for its replay.
+const RecordLife = 7 * 24 * time.Hour
 
 // Ledger holds what all books have in common, and owns their goroutines.
 type Ledger struct {

@@ -34,14 +34,17 @@ func (u Unsalter) Key(ctx context.Context, key string) error {
 	return u.eachDatabase(ctx, func(db int) error { return u.unsalt(ctx, db, key, nil, u.Ledger.Config().Salt.Cooldown) })
 }
 
-// All unsalts every key, and leaves no layout, hold or part. It goes on past a
-// key that fails.
+// All unsalts every key, and leaves no layout, hold or part, and no deferred key's
+// record that doesn't expire. It goes on past a key that fails.
 func (u Unsalter) All(ctx context.Context) error {
 	return u.eachDatabase(ctx, func(db int) error {
 		partsOf := map[string][]string{}
+		var records []string
 		err := u.Ledger.Redis.Scan(ctx, db, glob.Quote(u.Ledger.Namespace())+"*", func(name string) error {
 			tag, rest, _ := strings.Cut(strings.TrimPrefix(name, u.Ledger.Namespace()), "}:")
 			switch kind, rest, _ := strings.Cut(rest, ":"); kind {
+			case "record":
+				records = append(records, name)
 			case "layout":
 				partsOf[rest] = slices.Clip(partsOf[rest])
 			case "part":
@@ -53,12 +56,32 @@ func (u Unsalter) All(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("scanning for heatsink's keys: %w", err)
 		}
-		var failures []error
+		failures := []error{u.expireRecords(ctx, db, records)}
 		for _, key := range slices.Sorted(maps.Keys(partsOf)) {
 			failures = append(failures, u.unsalt(ctx, db, key, slices.Compact(slices.Sorted(slices.Values(partsOf[key]))), 0))
 		}
 		return errors.Join(failures...)
 	})
+}
+
+// expireRecords gives an expiry to those that have none. It can't delete them, since a
+// sidecar may be running, or may yet replay its journal.
+func (u Unsalter) expireRecords(ctx context.Context, db int, records []string) error {
+	if u.DryRun {
+		return nil
+	}
+	const noExpiry = -1
+	server := u.Ledger.Redis.Control(db)
+	for _, name := range records {
+		left, err := server.PTTL(ctx, name).Result()
+		if err == nil && left == noExpiry {
+			err = server.PExpire(ctx, name, ledger.RecordLife).Err()
+		}
+		if err != nil {
+			return fmt.Errorf("giving an expiry to a deferred key's record in database %d: %w", db, err)
+		}
+	}
+	return nil
 }
 
 func (u Unsalter) eachDatabase(ctx context.Context, visit func(db int) error) error {

@@ -183,11 +183,11 @@ func TestASumThatCannotBeFoldedIsReported(t *testing.T) {
 		damage func(*redistest.Server)
 		exists int
 	}{
-		"the key is deleted":       {func(s *redistest.Server) { s.Do("DEL", "views") }, 0},
-		"the key becomes text":     {func(s *redistest.Server) { s.Do("SET", "views", "secret") }, 1},
-		"the key becomes a list":   {func(s *redistest.Server) { s.Do("DEL", "views"); s.Do("LPUSH", "views", "x") }, 1},
-		"the key would overflow":   {func(s *redistest.Server) { s.Do("SET", "views", "9223372036854775806") }, 1},
-		"the record has been lost": {func(s *redistest.Server) { s.Do("DEL", slices.Min(s.Keys())) }, 1},
+		"the key is deleted":         {func(s *redistest.Server) { s.Do("DEL", "views") }, 0},
+		"the key becomes text":       {func(s *redistest.Server) { s.Do("SET", "views", "secret") }, 1},
+		"the key becomes a list":     {func(s *redistest.Server) { s.Do("DEL", "views"); s.Do("LPUSH", "views", "x") }, 1},
+		"the key would overflow":     {func(s *redistest.Server) { s.Do("SET", "views", "9223372036854775806") }, 1},
+		"the key is flushed and set": {func(s *redistest.Server) { s.Do("FLUSHALL"); s.Do("SET", "views", "1000000") }, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

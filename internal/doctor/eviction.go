@@ -26,21 +26,19 @@ func checkEviction(s *survey) verdict {
 		case limited && policy == "":
 			return []problem{{warn, "couldn't check, since INFO gives no policy", unknown, "see that the server's maxmemory-policy is noeviction"}}
 		case limited && s.rules.fold():
-			return append(s.evictedIncrements(policy), s.evictedParts(policy)...)
+			return append(evictedIncrements(policy), s.evictedParts(policy)...)
 		}
 		return s.evictedParts(policy)
 	})
 }
 
-func (s *survey) evictedIncrements(policy string) []problem {
-	evicts := fmt.Sprintf("at maxmemory, its policy %s can evict ", policy)
-	switch {
-	case strings.HasPrefix(policy, "allkeys-"):
-		return []problem{{warn, evicts + "any of heatsink's keys", "acknowledged increments that hadn't been folded from an evicted key", stopEvicting}}
-	case strings.HasPrefix(policy, "volatile-") && len(s.rules.deferred) > 0: // parts have no expiry
-		return []problem{{warn, evicts + "the records of deferred keys", "acknowledged increments that hadn't been folded when their record went", stopEvicting}}
+// evictedIncrements ignores the volatile policies, under which nothing that holds increments has an expiry.
+func evictedIncrements(policy string) []problem {
+	if !strings.HasPrefix(policy, "allkeys-") {
+		return nil
 	}
-	return nil
+	return []problem{{warn, fmt.Sprintf("at maxmemory, its policy %s can evict any of heatsink's keys", policy),
+		"acknowledged increments that hadn't been folded from an evicted key", stopEvicting}}
 }
 
 // evictedParts ignores maxmemory, as a sidecar does.

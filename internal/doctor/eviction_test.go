@@ -19,7 +19,7 @@ func TestEvictionMattersOnlyWhereItCanLoseIncrementsOrParts(t *testing.T) {
 		{"1gb", "allkeys-lru", "", nil},
 		{"1gb", "allkeys-lru", salted, []string{"warn eviction: allkeys-lru can evict any"}},
 		{"1gb", "volatile-ttl", salted, nil},
-		{"1gb", "volatile-ttl", everyRule, []string{"warn eviction: volatile-ttl can evict the records"}},
+		{"1gb", "volatile-ttl", everyRule, nil},
 		{"1gb", "volatile-ttl", splitRule, nil},
 		{"0", "allkeys-lfu", splitRule, []string{"warn eviction: nothing is split"}},
 		{"1gb", "allkeys-lfu", splitRule, []string{"warn eviction: nothing is split"}},

@@ -17,17 +17,24 @@ type Cluster []*Server
 func StartCluster(t testing.TB, shards int, args ...string) Cluster {
 	t.Helper()
 	var c Cluster
-	for i := range shards {
-		s := start(t, true, args)
+	for range shards {
+		c = append(c, start(t, true, args))
+	}
+	c.form()
+	return c
+}
+
+// form shares out the slots among new nodes, and has them meet.
+func (c Cluster) form() {
+	shards := len(c)
+	for i, s := range c {
 		s.must("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
 		s.must("CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slot.Count/shards), strconv.Itoa((i+1)*slot.Count/shards-1))
-		for _, other := range c {
+		for _, other := range c[:i] {
 			s.must("CLUSTER", "MEET", "127.0.0.1", other.Port(), other.busPort)
 		}
-		c = append(c, s)
 	}
 	c.AwaitAgreement()
-	return c
 }
 
 // AwaitAgreement returns once every node is up, and has the same owner for each slot.
@@ -145,3 +152,6 @@ func (m Migration) Finish() {
 		s.must("CLUSTER", "SETSLOT", m.slot, "NODE", owner)
 	}
 }
+
+// BusPort returns the port on which a node of a Cluster talks to the others.
+func (s *Server) BusPort() string { return s.busPort }

@@ -122,12 +122,29 @@ func replication(reply []byte) map[string]string {
 	return fields
 }
 
-// replicaAddresses reads lines such as slave0:ip=10.0.0.2,port=6379,state=online,offset=7,lag=0.
-func replicaAddresses(info map[string]string) (addrs []string) {
+// onlineReplica is a replica as its primary knows it.
+type onlineReplica struct {
+	addr   string
+	offset int64 // that it last acknowledged
+}
+
+// onlineReplicas reads lines such as slave0:ip=10.0.0.2,port=6379,state=online,offset=7,lag=0.
+func onlineReplicas(info map[string]string) (replicas []onlineReplica) {
 	for i := 0; info["slave"+strconv.Itoa(i)] != ""; i++ {
-		if fields := strings.Split(info["slave"+strconv.Itoa(i)], ","); len(fields) > 2 && fields[2] == "state=online" {
-			addrs = append(addrs, net.JoinHostPort(strings.TrimPrefix(fields[0], "ip="), strings.TrimPrefix(fields[1], "port=")))
+		fields := strings.Split(info["slave"+strconv.Itoa(i)], ",")
+		if len(fields) < 4 || fields[2] != "state=online" {
+			continue
 		}
+		addr := net.JoinHostPort(strings.TrimPrefix(fields[0], "ip="), strings.TrimPrefix(fields[1], "port="))
+		offset, _ := strconv.ParseInt(strings.TrimPrefix(fields[3], "offset="), 10, 64)
+		replicas = append(replicas, onlineReplica{addr, offset})
+	}
+	return replicas
+}
+
+func replicaAddresses(info map[string]string) (addrs []string) {
+	for _, replica := range onlineReplicas(info) {
+		addrs = append(addrs, replica.addr)
 	}
 	return addrs
 }

@@ -2,6 +2,7 @@ package salt
 
 import (
 	"context"
+	"errors"
 	"math"
 	"math/rand/v2"
 	"sync/atomic"
@@ -124,7 +125,7 @@ func (kp *keeper) review(ctx context.Context, now mono.Time) error {
 	switch leaving := kp.cooled && measured; {
 	case l.broken(), kp.cooled && kp.key.unwanted.Load(), leaving && !busy, now.Sub(kp.busyAt) >= kp.settings.Cooldown:
 		kp.rate = 0
-		return l.retire(ctx, kp.settings.Cooldown)
+		return kp.retire(ctx)
 	case leaving:
 		err := l.fold(ctx)
 		if err == nil {
@@ -135,6 +136,15 @@ func (kp *keeper) review(ctx context.Context, now mono.Time) error {
 		return l.widen(ctx, kp.wantedWidth())
 	}
 	return nil
+}
+
+// retire may take several reviews. One that only waits changes nothing, not even the last failure.
+func (kp *keeper) retire(ctx context.Context) error {
+	err := kp.layout.retireWithin(ctx, kp.settings.Cooldown, briefly)
+	if errors.Is(err, errPostponed) {
+		return kp.failure
+	}
+	return err
 }
 
 // begin salts a plain key, or notes why not.

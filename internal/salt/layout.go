@@ -5,6 +5,8 @@
 //  2. A part is created before it is listed, and written only once it is listed.
 //  3. It is closed, then folded, then unlisted, then deleted. Each step may be
 //     repeated, so any sidecar can finish what another began.
+//  4. It is unlisted only once the replicas have both its closing and its fold. So no
+//     failover opens a part that nobody folds, or undoes the fold of one that is gone.
 //
 // The keys, in format 1:
 //
@@ -27,7 +29,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -46,15 +47,16 @@ var (
 	//go:embed unlist.lua
 	unlistLua string
 
-	holdScript, closeScript, unlistScript = redis.NewScript(holdLua), redis.NewScript(closeLua), redis.NewScript(unlistLua)
+	holdScript, closeScript = redis.NewScript(holdLua), redis.NewScript(closeLua)
 )
 
 // part is one listed part.
 type part struct {
-	source *ledger.Source
-	key    string
-	slot   int
-	shut   atomic.Bool // it is closed, missing or full, and takes no more writes
+	source  *ledger.Source
+	key     string
+	slot    int
+	shut    atomic.Bool // it is closed, missing or full, and takes no more writes
+	missing bool        // when it was last read
 }
 
 // layout is a counter's parts as last read. Only listed is safe for concurrent use.
@@ -63,6 +65,8 @@ type layout struct {
 	key     string
 	parts   atomic.Pointer[[]*part]
 	records ledger.Records
+	// retiring is nil unless a retirement is waiting for replicas.
+	retiring *retirement
 }
 
 func newLayout(book *ledger.Book) *layout {
@@ -130,7 +134,8 @@ func (l *layout) gather(ctx context.Context, parts []*part) (missing []*part, er
 		}
 		totals, open := readTotals(members)
 		l.book.Saw(p.source, totals)
-		if len(members) == 0 && !p.shut.Load() {
+		p.missing = len(members) == 0
+		if p.missing && !p.shut.Load() {
 			missing = append(missing, p)
 		}
 		p.shut.Store(!open || totals.Full())
@@ -170,6 +175,9 @@ func (l *layout) adopt(ctx context.Context, records ledger.Records) (widened boo
 		listed = append(listed, &part{source: l.book.Open(name, record), key: key, slot: slot.Of([]byte(key))})
 	}
 	l.parts.Store(&listed)
+	if len(listed) == 0 {
+		l.retiring = nil // another sidecar has finished first
+	}
 	return len(unknown) > 0, l.abandon(ctx, unlisted)
 }
 
@@ -180,22 +188,28 @@ func (l *layout) abandon(ctx context.Context, parts []*part) error {
 		return nil
 	}
 	_, err := l.gather(ctx, parts)
+	var left []string
 	for _, p := range parts {
 		unfolded := l.book.End(p.source)
-		if err != nil {
+		if err != nil || p.missing {
 			continue
 		}
+		// Whoever unlisted it may not have got as far as deleting it.
+		left = append(left, p.key)
 		if !p.shut.Load() {
 			l.book.Lose(unfolded, "Redis no longer has the counter's layout")
+			err = l.closePart(ctx, p.key) // others may still be adding to it
 		}
-		// Whoever unlisted it may not have got this far, and others may still be adding to it.
-		err = l.control().Del(ctx, p.key).Err()
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return l.deleteKeys(ctx, left)
 }
 
 // forget drops the parts from this process, and leaves them in Redis.
 func (l *layout) forget() {
+	l.retiring = nil
 	for _, p := range *l.parts.Swap(new([]*part)) {
 		l.book.End(p.source)
 	}
@@ -225,7 +239,7 @@ func (l *layout) widen(ctx context.Context, width int) error {
 		refusal = fmt.Errorf("listing new parts: %s", resp.Text(reply.Frame))
 	}
 	if listed, _ := resp.Int(reply.Frame); listed == 0 && !reply.Unknown {
-		refusal = errors.Join(refusal, l.deleteKeys(ctx, created))
+		refusal = errors.Join(refusal, l.deleteUnder(l.custody(l.book.Slot), created)) // never listed, so empty
 	}
 	return errors.Join(refusal, l.look(ctx))
 }
@@ -237,48 +251,6 @@ func (l *layout) placeParts(width int) []int {
 		taken = append(taken, p.slot)
 	}
 	return l.book.Ledger.Redis.Scatter(width-len(taken), l.book.Slot, taken)
-}
-
-// retire makes the counter a plain key again, and keeps it so for hold.
-func (l *layout) retire(ctx context.Context, hold time.Duration) error {
-	if err := holdScript.Run(ctx, l.control(), []string{l.key}).Err(); err != nil {
-		return fmt.Errorf("putting the layout on hold: %w", err)
-	}
-	if err := l.look(ctx); err != nil {
-		return err
-	}
-	unlist := []any{hold.Milliseconds()} // go-redis takes nothing more precise
-	var closed []string
-	for _, p := range l.listed() {
-		p.shut.Store(true)
-		if err := l.closePart(ctx, p.key); err != nil {
-			return err
-		}
-		closed, unlist = append(closed, p.key), append(unlist, ledger.Field(p.source.Name))
-	}
-	if err := l.fold(ctx); err != nil {
-		return err
-	}
-	if err := unlistScript.Run(ctx, l.control(), []string{l.key}, unlist...).Err(); err != nil {
-		return fmt.Errorf("unlisting the parts: %w", err)
-	}
-	return errors.Join(l.deleteKeys(ctx, closed), l.look(ctx))
-}
-
-func (l *layout) closePart(ctx context.Context, key string) error {
-	if err := closeScript.Run(ctx, l.control(), []string{key}).Err(); err != nil {
-		return fmt.Errorf("closing a part: %w", err)
-	}
-	return nil
-}
-
-func (l *layout) deleteKeys(ctx context.Context, keys []string) error {
-	for _, key := range keys { // one by one, since their slots differ
-		if err := l.control().Del(ctx, key).Err(); err != nil {
-			return fmt.Errorf("deleting a part: %w", err)
-		}
-	}
-	return nil
 }
 
 // broken reports whether the layout has to be retired, whatever the rate.

@@ -15,6 +15,7 @@ import (
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 const (
@@ -48,6 +49,7 @@ type keeper struct {
 	busyAt mono.Time // when the rate last called for more than one part
 	fullAt mono.Time // and for all of its width
 	restAt mono.Time // after a failed move, none is tried before this
+	tidyAt mono.Time // nor, before this, is a wait for replicas that has failed
 }
 
 // keep needs the lock.
@@ -130,10 +132,10 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 		return "", true, nil
 	case !seen.split() && policy.Observe:
 		return "the mode is observe", false, nil
-	case seen.Next != nil && !seen.lapsed():
+	case seen.attended():
 		return "", false, nil
 	case !seen.settled():
-		return "", false, kp.store.withdraw(seen)
+		return "", false, kp.tidy(seen)
 	case policy.Split == 0:
 		return "", false, kp.release(ctx, "its rule was removed")
 	}
@@ -163,6 +165,20 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 		done = unused && kp.fullAt == now
 	}
 	return withheld, done, err
+}
+
+// tidy ends a move whose mover hasn't. Every keeper of the key may be here, so while
+// replicas keep failing to confirm, each asks them only now and then.
+func (kp *keeper) tidy(seen sighting) error {
+	if mono.Now() < kp.tidyAt {
+		_, err := kp.store.reopen(seen)
+		return err
+	}
+	err := kp.store.withdraw(seen)
+	if errors.Is(err, upstream.ErrUnreplicated) {
+		kp.tidyAt = mono.Now().Add(2 * kp.keys.redis.Timeout())
+	}
+	return err
 }
 
 // widths returns the width that the rate calls for, and the one that would be enough for twice the rate.

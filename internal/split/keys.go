@@ -98,9 +98,10 @@ func (ks *Keys) Covers(db int, name []byte) bool {
 }
 
 func (ks *Keys) store(id keyID) *store {
+	prefix := ks.rules.Load().Redis.KeyPrefix
 	return &store{
-		world: live{ks.redis.Own(id.db)}, key: id.name, slot: slot.Of([]byte(id.name)),
-		prefix: ks.rules.Load().Redis.KeyPrefix, lease: ks.redis.Timeout() / 2, moves: &ks.moves,
+		world: live{redis: ks.redis, own: ks.redis.Own(id.db), prefix: prefix}, key: id.name, slot: slot.Of([]byte(id.name)),
+		prefix: prefix, lease: ks.redis.Timeout() / 2, moves: &ks.moves,
 	}
 }
 

@@ -9,17 +9,20 @@
 //     If they don't, it has touched nothing but litter.
 //  4. The layout changes only by compare-and-set, and each change of plan takes the next
 //     claim number. A guard never goes back to a lower one.
+//  5. A shard may fail over, and lose its latest writes. So the layout switches to new parts
+//     only once the replicas have them, and parts are deleted only once the replicas have a
+//     layout that doesn't need them.
 //
 // The keys, in format 1:
 //
 //	<key>                                          markerText, then the layout as JSON
-//	<prefix>{<tag>}:split:<group>:<n>:guard:<key>  "<state> <claim>"
+//	<prefix>{<tag>}:split:<group>:<n>:guard:<key>  "<state> <claim>", and " <batches>" while a move fills it
 //	<prefix>{<tag>}:split:<group>:<n>:<state>:<key>  the members; open, recording or frozen
 //	<prefix>{<tag>}:split:<group>:<n>:written:<key>  set: those written while recording
 //	<prefix>{<tag of the key>}:hold:<key>          expires; until then the key isn't split
 //	<prefix>{<tag of the key>}:rate:<key>          hash, expires: the fleet's commands a second
 //
-// key.go follows a command, and move.go a change of width.
+// key.go follows a command, move.go a change of width, and vouch.go the waits for replicas.
 package split
 
 import (
@@ -50,10 +53,10 @@ type layout struct {
 	Type   string `json:"type"`
 	Claim  int64  `json:"claim"`
 	Parts  group  `json:"parts"`
-	// Next is where a move is taking the members. Anyone may withdraw it once Redis's
-	// clock, in ms, has reached Until.
-	Next  *group `json:"next,omitempty"`
-	Until int64  `json:"until,omitempty"`
+	// Next is where a move is taking the members.
+	Next *group `json:"next,omitempty"`
+	// Until is when, in ms by Redis's clock, anyone may withdraw the move or finish it.
+	Until int64 `json:"until,omitempty"`
 	// Stale is what the last move left. Until that is deleted, Parts may not all be open.
 	Stale *group `json:"stale,omitempty"`
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/mono"
 	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 const (
@@ -26,6 +27,8 @@ const (
 	firstBatch = 8
 	// maxCatchUp bounds the batches of written members, beyond a few for each of the scan's.
 	maxCatchUp = 256
+	// maxBulkWaits bounds the waits for replicas to take in the bulk of a copy.
+	maxBulkWaits = 8
 )
 
 var errOutrun = errors.New("members are written faster than they can be copied")
@@ -46,68 +49,137 @@ func (s *store) adopt(seen sighting) (sighting, error) {
 //
 //  1. Claim the move in the layout, and make the new parts' guards.
 //  2. Have the old parts record which members are written.
-//  3. Copy every member, and then those that were written, until few remain.
+//  3. Copy every member, and then those that were written, until few remain and the replicas
+//     have the bulk.
 //  4. Freeze the old parts, so that writers wait, and copy the rest.
-//  5. Switch the layout, and settle.
+//  5. Once the replicas have all of that, switch the layout.
+//  6. Once they have the switch, open the new parts and delete the old.
 //
 // Nobody uses the new parts before the switch, and only this mover can make it. So to
-// undo a move at any point, it is enough to withdraw its claim and settle.
+// undo a move at any point, it is enough to withdraw its claim.
 func (s *store) move(ctx context.Context, seen sighting, slots []int) error {
 	to := group{s.newID(), slots}
-	m := mover{store: s, from: s.partsOf(seen.Parts), to: s.partsOf(to), batch: minBatch, fits: firstBatch}
-	err := m.claim(seen, to)
-	if err == nil {
-		err = m.run(ctx)
+	// If a replica is missing, find that out before anything is copied.
+	if err := s.awaitReplicas(seen.Parts, to); err != nil {
+		return err
 	}
-	if err == nil {
-		s.moves.done.Add(1)
-		return s.settle(m.seen)
+	m := mover{store: s, from: s.partsOf(seen.Parts), to: s.partsOf(to), puts: make([]int, len(slots)), batch: minBatch, fits: firstBatch}
+	if err := m.claim(seen, to); err != nil {
+		return cmp.Or(s.giveUp(to), err)
 	}
-	return cmp.Or(s.giveUp(to), err)
+	vouched, err := m.prepare(ctx)
+	if err != nil {
+		return cmp.Or(s.giveUp(to), err)
+	}
+	next := m.seen.layout
+	next.Claim++
+	next.Parts = to
+	next.Next = nil
+	next.Stale = &seen.Parts
+	switched, err := vouched.swap(m.seen, next)
+	if err != nil {
+		return cmp.Or(s.giveUpSwitch(to), err)
+	}
+	s.moves.done.Add(1)
+	return s.finish(switched)
 }
 
-// giveUp follows a failure, which may have been no more than a lost reply to the switch.
+// giveUp follows a failure before the switch was sent. No failover can make a layout use
+// parts that were never switched to, so it doesn't wait for replicas, which may be what failed.
 func (s *store) giveUp(mine group) error {
+	seen, err := s.look()
+	if err != nil {
+		return err
+	}
+	if seen.Next != nil && seen.Next.ID == mine.ID {
+		seen, err = s.reopen(seen)
+		if err != nil {
+			return err
+		}
+		return s.clearStale(seen)
+	}
+	return s.unlink(mine) // whoever withdrew it may have been here before its guards were
+}
+
+// giveUpSwitch follows a failure of the switch, which may have been no more than a lost reply.
+func (s *store) giveUpSwitch(mine group) error {
 	seen, err := s.look()
 	switch {
 	case err != nil:
 		return err
-	case seen.Next != nil && seen.Next.ID == mine.ID:
+	case seen.Next != nil && seen.Next.ID == mine.ID, seen.Parts.ID == mine.ID && seen.Stale != nil:
 		return s.withdraw(seen)
 	case seen.Parts.ID == mine.ID:
 		return nil
 	}
-	return s.drop(mine) // whoever withdrew it may have been here before its guards were
+	return s.drop(mine)
 }
 
-// withdraw undoes the move that seen shows, if it shows one, and settles.
-func (s *store) withdraw(seen sighting) (err error) {
-	if next := seen.layout; next.Next != nil {
-		next.Claim, next.Next, next.Stale = next.Claim+1, nil, next.Next
-		if seen, err = s.swap(seen, next); err != nil {
-			return err
-		}
-		s.moves.withdrawn.Add(1)
+// finish follows the switch. A failover that undid it would orphan what the new parts had
+// taken, so writers wait for the replicas too. If those are late the parts open even so, and
+// risk what a plain key would: the writes since its replica's last. The old parts then stay.
+func (s *store) finish(switched sighting) error {
+	vouched, unconfirmed := s.onceUnused(*switched.Stale)
+	_, err := s.reopen(switched)
+	if err != nil || unconfirmed != nil {
+		return cmp.Or(err, unconfirmed)
 	}
-	return s.settle(seen)
+	return vouched.clearStale(switched)
 }
 
-// settle opens the parts under the latest claim, which ends all earlier ones, and deletes
-// what the last move left. Anyone may do it, any number of times.
-func (s *store) settle(seen sighting) error {
-	err := s.eachPart(seen.Parts, func(p part) error {
-		_, err := s.eval(p.slot, turnLua, p.keys(), open, string(digits(seen.Claim)))
-		return err
-	})
+// withdraw undoes the move that seen shows, if it shows one, and deletes what that or the
+// last move left. Anyone may do it, any number of times.
+func (s *store) withdraw(seen sighting) error {
+	seen, err := s.reopen(seen)
 	if err != nil || seen.Stale == nil {
 		return err
 	}
-	if err := s.drop(*seen.Stale); err != nil {
+	vouched, err := s.onceUnused(*seen.Stale)
+	if err != nil {
+		return err
+	}
+	return vouched.clearStale(seen)
+}
+
+// reopen is as much of withdraw as writers need. It opens the parts under the latest claim,
+// which ends all earlier ones.
+func (s *store) reopen(seen sighting) (_ sighting, err error) {
+	if seen.Next != nil {
+		next := seen.layout
+		next.Claim++
+		next.Stale = next.Next
+		next.Next = nil
+		seen, err = s.swap(seen, next)
+		if err != nil {
+			return seen, err
+		}
+		s.moves.withdrawn.Add(1)
+	}
+	return seen, s.eachPart(seen.Parts, func(p part) error {
+		_, err := s.eval(p.slot, turnLua, p.keys(), open, string(digits(seen.Claim)))
+		return err
+	})
+}
+
+// reclaim opens the parts of a settled layout under a new claim, since their guards may be ahead of it.
+func (s *store) reclaim(seen sighting) error {
+	next := seen.layout
+	next.Claim++
+	seen, err := s.swap(seen, next)
+	if err == nil {
+		_, err = s.reopen(seen)
+	}
+	return err
+}
+
+// clearStale deletes what the last move left, at once.
+func (s *store) clearStale(seen sighting) error {
+	if err := s.unlink(*seen.Stale); err != nil {
 		return err
 	}
 	next := seen.layout
 	next.Stale = nil
-	_, err = s.swap(seen, next)
+	_, err := s.swap(seen, next)
 	return unlessOverruled(err)
 }
 
@@ -119,7 +191,7 @@ func unlessOverruled(err error) error {
 }
 
 // release makes a key plain, and keeps it so for hold. It gives way to another release,
-// and to no other move.
+// and to no other move that has yet to switch.
 func (s *store) release(ctx context.Context, hold time.Duration) error {
 	home := []int{s.slot}
 	for ctx.Err() == nil {
@@ -130,7 +202,7 @@ func (s *store) release(ctx context.Context, hold time.Duration) error {
 		switch {
 		case err != nil || !seen.split():
 			return err
-		case seen.Next != nil && len(seen.Next.Slots) <= 1 && !seen.lapsed():
+		case seen.attended() && (seen.Next == nil || len(seen.Next.Slots) <= 1):
 			err = s.pause(ctx, maxPause)
 		case !seen.settled():
 			err = s.withdraw(seen)
@@ -150,6 +222,7 @@ func (s *store) release(ctx context.Context, hold time.Duration) error {
 type mover struct {
 	*store
 	from, to  []part
+	puts      []int    // how many batches each of to has taken
 	seen      sighting // as this mover last left the layout
 	renewedAt mono.Time
 	batch     int
@@ -164,9 +237,31 @@ func (m *mover) claim(seen sighting, to group) (err error) {
 	return err
 }
 
-func (m *mover) run(ctx context.Context) error {
+// prepare does all that comes before the switch, and returns the store that may make it.
+func (m *mover) prepare(ctx context.Context) (vouched *store, err error) {
+	if err := m.copyBulk(ctx); err != nil {
+		return nil, err
+	}
+	if err := m.turn(frozen); err != nil {
+		return nil, err
+	}
+	if err := m.catchUp(ctx, frozen, maxCatchUp); err != nil {
+		return nil, err
+	}
+	if err := m.seal(); err != nil {
+		return nil, err
+	}
+	if err := m.renew(); err != nil {
+		return nil, err
+	}
+	// The old parts count too: one that a failover thawed would take writes that nobody reads.
+	return m.once(m.verify, m.seen.groups()...)
+}
+
+// copyBulk does all that can be done while writers go on.
+func (m *mover) copyBulk(ctx context.Context) error {
 	err := m.each(len(m.to), func(i int) error {
-		_, err := m.do(m.to[i].slot, "SET", m.to[i].guard, guardText(open, m.seen.Claim))
+		_, err := m.do(m.to[i].slot, "SET", m.to[i].guard, m.filling(i))
 		return err
 	})
 	if err != nil {
@@ -179,22 +274,20 @@ func (m *mover) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := m.catchUp(ctx, recording, maxCatchUp+4*batches); err != nil {
-		return err
+	var unconfirmed error
+	for range maxBulkWaits {
+		if err := m.renew(); err != nil {
+			return err
+		}
+		unconfirmed = m.awaitReplicas(m.seen.groups()...)
+		if err := m.catchUp(ctx, recording, maxCatchUp+4*batches); err != nil {
+			return err
+		}
+		if !errors.Is(unconfirmed, upstream.ErrUnreplicated) {
+			break
+		}
 	}
-	if err := m.turn(frozen); err != nil {
-		return err
-	}
-	if err := m.catchUp(ctx, frozen, maxCatchUp); err != nil {
-		return err
-	}
-	if err := m.compareSizes(); err != nil {
-		return err
-	}
-	next := m.seen.layout
-	next.Claim, next.Parts, next.Next, next.Stale = next.Claim+1, *next.Next, nil, new(next.Parts)
-	m.seen, err = m.swap(m.seen, next)
-	return err
+	return unconfirmed
 }
 
 func (m *mover) turn(state string) error {
@@ -284,15 +377,32 @@ func (m *mover) copyBatch(ctx context.Context, state string, parts []part, curso
 	}
 	verbs := types[m.seen.Type]
 	return next, m.each(len(m.to), func(i int) error {
-		return cmp.Or(m.put(m.to[i], verbs.add, added[i]), m.put(m.to[i], verbs.remove, removed[i]))
+		return cmp.Or(m.put(i, verbs.add, added[i]), m.put(i, verbs.remove, removed[i]))
 	})
 }
 
-func (m *mover) put(p part, verb string, args []string) (err error) {
-	if len(args) > 0 {
-		_, err = m.step(p.slot, putLua, []string{p.guard, p.open}, append([]string{guardText(open, m.seen.Claim), verb}, args...)...)
+// filling returns the guard of a new part that is still taking batches.
+func (m *mover) filling(i int) string {
+	return guardText(frozen, m.seen.Claim) + " " + strconv.Itoa(m.puts[i])
+}
+
+func (m *mover) put(i int, verb string, args []string) error {
+	if len(args) == 0 {
+		return nil
 	}
+	p, before := m.to[i], m.filling(i)
+	m.puts[i]++
+	_, err := m.step(p.slot, putLua, []string{p.guard, p.frozen}, append([]string{before, m.filling(i), verb}, args...)...)
 	return err
+}
+
+// seal gives each new part an ordinary guard, which it can have only if it has every batch.
+func (m *mover) seal() error {
+	return m.each(len(m.to), func(i int) error {
+		p := m.to[i]
+		_, err := m.step(p.slot, putLua, []string{p.guard, p.frozen}, m.filling(i), guardText(frozen, m.seen.Claim))
+		return err
+	})
 }
 
 func (m *mover) renew() (err error) {
@@ -303,25 +413,25 @@ func (m *mover) renew() (err error) {
 	return err
 }
 
-// compareSizes catches a scan that missed members, as one does if its key changes servers.
-func (m *mover) compareSizes() error {
+// verify checks that every part is frozen under this claim, which a failover may have undone.
+// It compares sizes to catch a scan that missed members, as one does if its key changes servers.
+func (m *mover) verify() error {
+	parts := slices.Concat(m.from, m.to)
 	var difference atomic.Int64
-	err := m.each(len(m.from)+len(m.to), func(i int) error {
-		if i < len(m.from) {
-			reply, err := m.do(m.from[i].slot, types[m.seen.Type].size, m.from[i].frozen)
-			difference.Add(integer(reply))
+	err := m.each(len(parts), func(i int) error {
+		p := parts[i]
+		reply, err := m.step(p.slot, sizeLua, []string{p.guard, p.frozen}, guardText(frozen, m.seen.Claim), types[m.seen.Type].size)
+		if err != nil {
 			return err
 		}
-		p := m.to[i-len(m.from)]
-		reply, err := m.do(p.slot, types[m.seen.Type].size, p.open)
-		difference.Add(-integer(reply))
-		return err
+		size := integer(elements(reply)[0])
+		if i >= len(m.from) {
+			size = -size
+		}
+		difference.Add(size)
+		return nil
 	})
 	if err != nil || difference.Load() == 0 {
-		return err
-	}
-	// Or else the move was withdrawn, and what has just been counted means nothing.
-	if _, err := m.swap(m.seen, m.seen.layout); err != nil {
 		return err
 	}
 	return fmt.Errorf("the copy differs from the original by %d members", difference.Load())

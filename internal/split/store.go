@@ -34,6 +34,8 @@ var (
 	takeLua string
 	//go:embed put.lua
 	putLua string
+	//go:embed size.lua
+	sizeLua string
 	//go:embed sweep.lua
 	sweepLua string
 	//go:embed abandon.lua
@@ -56,17 +58,28 @@ type world interface {
 	run(keySlot int, frames []byte, commands int) []byte
 	// each calls do for every i below n, side by side.
 	each(n int, do func(i int) error) error
+	// vouch returns a world for the steps that rely on something, once no failover can undo it.
+	vouch(on reliance) (world, error)
 	newID() string
 	now() mono.Time
 	pause(ctx context.Context, d time.Duration) error
 }
 
 // live is the real world.
-type live struct{ own *upstream.Pool }
+type live struct {
+	redis   *upstream.Redis
+	own     *upstream.Pool
+	prefix  string
+	custody *upstream.Custody // nil unless vouch returned this world
+}
 
 func (w live) run(keySlot int, frames []byte, commands int) []byte {
 	// With one fingerprint for all, none waits for another: each is answered before any that depends on it is sent.
-	return w.own.Run(&upstream.Request{Frame: frames, Extra: commands - 1, Slot: keySlot, Keys: 1}).Frame
+	request := &upstream.Request{Frame: frames, Extra: commands - 1, Slot: keySlot, Keys: 1}
+	if w.custody != nil {
+		return w.custody.Run(w.own, request).Frame
+	}
+	return w.own.Run(request).Frame
 }
 
 func (live) each(n int, do func(i int) error) error {
@@ -170,8 +183,8 @@ type sighting struct {
 
 func (s sighting) split() bool { return s.marker != "" }
 
-// lapsed reports whether a move has gone silent.
-func (s sighting) lapsed() bool { return s.Next != nil && s.clock >= s.Until }
+// attended reports whether a mover is at work, and hasn't gone silent.
+func (s sighting) attended() bool { return !s.settled() && s.clock < s.Until }
 
 func (s *store) look() (sighting, error) {
 	at := s.now()
@@ -193,7 +206,8 @@ func (s *store) look() (sighting, error) {
 
 // swap makes next the layout, unless that has changed since seen.
 func (s *store) swap(seen sighting, next layout) (sighting, error) {
-	if next.Until = 0; next.Next != nil {
+	next.Until = 0
+	if next.Next != nil || next.Parts.ID != seen.Parts.ID { // a move goes on, or is switching
 		next.Until = seen.clock + (s.now().Sub(seen.at) + s.lease).Milliseconds()
 	}
 	_, err := s.step(s.slot, swapLua, []string{s.key}, seen.marker, next.marker())
@@ -216,7 +230,8 @@ func (s *store) eachPart(g group, do func(part) error) error {
 	return s.each(len(parts), func(i int) error { return do(parts[i]) })
 }
 
-func (s *store) drop(g group) error {
+// unlink deletes parts at once. See drop.
+func (s *store) unlink(g group) error {
 	return s.eachPart(g, func(p part) error {
 		_, err := s.do(p.slot, append([]string{"UNLINK"}, p.keys()...)...)
 		return err

@@ -165,8 +165,11 @@ func (v *view) after(ctx context.Context, found refusal) (sighting, error) {
 	case err != nil || seen.marker != v.marker || found == open:
 	case found == "":
 		err = errPartGone
-	case seen.Next == nil || seen.lapsed():
-		err = unlessOverruled(v.withdraw(seen))
+	case seen.settled() && found == frozen: // a failover has undone the claim that froze it, or its opening
+		err = unlessOverruled(v.reclaim(seen))
+	case !seen.attended(): // deleting what is stale may wait for replicas, so a keeper does that
+		_, err = v.reopen(seen)
+		err = unlessOverruled(err)
 	case found == frozen:
 		v.backoff = min(max(2*v.backoff, minPause), maxPause)
 		err = v.pause(ctx, v.backoff)

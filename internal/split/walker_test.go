@@ -28,6 +28,9 @@ type actor struct {
 	looks   int
 	memory  string // if set, all that its later steps depend on
 
+	vouching   bool // so a look only checks what the actor already has in mind
+	replicated bool // see rollback_test.go
+
 	giveUp   func()
 	patience int
 	released bool
@@ -42,7 +45,7 @@ type nextCommand struct {
 func (a *actor) run(_ int, frames []byte, count int) []byte {
 	if len(a.history) == 0 {
 		// A mover that is about to look remembers only where it is, and the names that it has made.
-		if a.replies() == nil && (bytes.Contains(frames, []byte(lookLua)) || bytes.Contains(frames, []byte(holdLua))) {
+		if a.replies() == nil && !a.vouching && (bytes.Contains(frames, []byte(lookLua)) || bytes.Contains(frames, []byte(holdLua))) {
 			var stack [8]uintptr
 			runtime.Callers(2, stack[:])
 			a.memory = fmt.Sprint(a.name, a.ids, a.looks, stack)
@@ -52,7 +55,10 @@ func (a *actor) run(_ int, frames []byte, count int) []byte {
 	reply := []byte(a.history[0])
 	a.history = a.history[1:]
 	if bytes.Contains(frames, []byte(lookLua)) {
-		if a.looks++; a.looks == a.patience {
+		if !a.vouching {
+			a.looks++
+		}
+		if a.looks == a.patience && a.giveUp != nil {
 			a.giveUp()
 		}
 		return array(append(elements(reply)[:3], resp.AppendInt(nil, a.clock)))
@@ -67,6 +73,23 @@ func (*actor) each(n int, do func(i int) error) (err error) {
 		}
 	}
 	return err
+}
+
+// vouch is a step only where shards may fail over, and there it can fail.
+func (a *actor) vouch(on reliance) (world, error) {
+	if a.replicated {
+		a.run(0, resp.Frame("ECHO", takeCustody), 1)
+	}
+	a.vouching = true
+	err := on.check()
+	a.vouching = false
+	if err != nil {
+		return nil, err
+	}
+	if !a.replicated {
+		return a, nil
+	}
+	return a, errorIn(a.run(0, resp.Frame("ECHO", fmt.Sprint(confirmCustody, on.slots)), 1))
 }
 
 func (a *actor) newID() string                            { a.ids++; return fmt.Sprint(a.name, a.ids) }

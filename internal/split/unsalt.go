@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/glob"
-	"github.com/heatsink/heatsink/internal/slot"
 )
 
 // progressEvery is how often a release says how far it has got.
@@ -94,10 +93,8 @@ func (r Releaser) release(ctx context.Context, id keyID, found []string) (err er
 		if err := r.showing(released, func() error { return s.release(ctx, r.Keys.holdFor()) }); err != nil {
 			return err
 		}
-		for _, name := range found {
-			if _, err := s.do(slot.Of([]byte(name)), "UNLINK", name); err != nil {
-				return err
-			}
+		if err := s.dropOrphans(found); err != nil {
+			return err
 		}
 	}
 	r.Report(released)

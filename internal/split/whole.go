@@ -4,19 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
-)
-
-const (
-	// abandonAfter lets a sidecar that has deleted a marker delete its parts too.
-	abandonAfter = time.Second
-	// abandonedLife is how long someone has to rescue parts whose marker is gone.
-	abandonedLife = 24 * time.Hour
 )
 
 // describe runs TYPE, EXISTS or TTL. The marker gives the right reply, but for its own type
@@ -85,7 +77,7 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 		o.to.Receive(reply)
 		return nil, nil
 	}
-	if err := s.drop(seen.Parts); err != nil {
+	if err := m.dropDeleted(); err != nil {
 		return ops, fmt.Errorf("the key is deleted, but not all of its parts: %w", err)
 	}
 	if k.see(s, sighting{at: s.now()}); empty {
@@ -155,26 +147,4 @@ func (ks *Keys) release(id keyID) error {
 	case <-time.After(ks.redis.Timeout()):
 		return errors.New("this command needs the split key in one piece, and it is still being released; try again")
 	}
-}
-
-// abandonSoon closes the parts of a layout that is gone, if whoever ended it hasn't.
-func (ks *Keys) abandonSoon(id keyID, old layout) {
-	ks.goroutines.Go(func() {
-		s := ks.store(id)
-		_ = s.pause(ks.ctx, abandonAfter) // or at once, if the process is stopping
-		if seen, err := s.look(); err != nil || seen.ID == old.ID {
-			return
-		}
-		var found atomic.Int64
-		for _, g := range old.groups() {
-			_ = s.eachPart(g, func(p part) error { // unsalt --all finds any that this misses
-				reply, err := s.eval(p.slot, abandonLua, p.keys(), milliseconds(abandonedLife))
-				found.Add(integer(reply))
-				return err
-			})
-		}
-		if found.Load() > 0 {
-			ks.about(id).Warn("a split key was deleted or replaced without its rule; its parts are kept for a day", "parts", found.Load(), "group", old.Parts.ID)
-		}
-	})
 }

@@ -43,13 +43,13 @@ func (t *traffic) note(way command.Way, hot bool) {
 // finds the key hot or split, and whichever acts first makes the move.
 type keeper struct {
 	*key
-	store  *store
-	parts  group     // as last seen
-	usedAt mono.Time // by this process
-	busyAt mono.Time // when the rate last called for more than one part
-	fullAt mono.Time // and for all of its width
-	restAt mono.Time // after a failed move, none is tried before this
-	tidyAt mono.Time // nor, before this, is a wait for replicas that has failed
+	store    *store
+	parts    group     // as last seen
+	usedAt   mono.Time // by this process
+	busyAt   mono.Time // when the rate last called for more than one part
+	fullAt   mono.Time // and for all of its width
+	failedAt mono.Time // of the last move that failed, or 0
+	tidyAt   mono.Time // after replicas have failed to confirm, tidy doesn't ask them before this
 }
 
 // keep needs the lock.
@@ -156,7 +156,7 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 		if now.Sub(kp.busyAt) >= settings.Salt.Cooldown { // or else it is only a lull
 			err = kp.release(ctx, "it has cooled")
 		}
-	case policy.Observe || now < kp.restAt:
+	case policy.Observe || kp.resting():
 	case wanted > width:
 		err = kp.widen(ctx, seen, wanted)
 	case cooled:
@@ -165,6 +165,11 @@ func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err err
 		done = unused && kp.fullAt == now
 	}
 	return withheld, done, err
+}
+
+// resting reports whether a move failed less than salt.cooldown ago, so that none should be tried.
+func (kp *keeper) resting() bool {
+	return kp.failedAt != 0 && mono.Now().Sub(kp.failedAt) < kp.keys.rules.Load().Salt.Cooldown
 }
 
 // tidy ends a move whose mover hasn't. Every keeper of the key may be here, so while
@@ -277,19 +282,19 @@ func (kp *keeper) resize(ctx context.Context, seen sighting, width int) error {
 	if kp.fullAt = mono.Now(); err == nil {
 		kp.keys.about(kp.keyID).Info("split a collection", "width", width)
 	} else if unlessOverruled(err) != nil {
-		kp.restAt = kp.fullAt.Add(kp.keys.rules.Load().Salt.Cooldown)
+		kp.failedAt = kp.fullAt
 	}
 	_, _ = kp.look() // only to show it sooner
 	return err
 }
 
 func (kp *keeper) release(ctx context.Context, because string) error {
-	if mono.Now() < kp.restAt && !slices.Equal(kp.parts.Slots, []int{kp.store.slot}) {
+	if kp.resting() && !slices.Equal(kp.parts.Slots, []int{kp.store.slot}) {
 		return nil
 	}
 	err := kp.store.release(ctx, kp.keys.holdFor())
 	if err != nil {
-		kp.restAt = mono.Now().Add(kp.keys.rules.Load().Salt.Cooldown)
+		kp.failedAt = mono.Now()
 		return err
 	}
 	kp.keys.about(kp.keyID).Info("released a split collection", "because", because)

@@ -57,6 +57,7 @@ type Redis struct {
 	failures  atomic.Uint64
 	control   control
 	admission admission
+	stages    stages
 }
 
 // Open finds out what kind of Redis settings names. If none answers, it keeps
@@ -90,6 +91,7 @@ func configure(settings config.Redis, log *slog.Logger) (*Redis, error) {
 		refreshWanted: make(chan struct{}, 1),
 		shards:        map[string]*Shard{},
 		pools:         pools{byIdentity: map[Identity]*Pool{}},
+		stages:        stages{byID: map[stageID]*stage{}},
 		control:       control{clients: map[controlKey]redis.UniversalClient{}},
 	}
 	for i, url := range settings.URLs {

@@ -33,6 +33,8 @@ type Shard struct {
 	ctx context.Context // of its connections
 	end context.CancelCauseFunc
 
+	dryRunRefused atomic.Pointer[Leave] // when it last refused heatsink ACL DRYRUN
+
 	generation       uint64
 	commands, errors atomic.Uint64
 	latency          latency.Histogram

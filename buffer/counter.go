@@ -4,6 +4,8 @@
 // own number once Redis has answered. Deferring answers at once, and adds the
 // sum to the key on a timer. Both need proof that Redis would take the increment;
 // without it, an increment is an ordinary command, and its reply is the next proof.
+// Both also cost keyspace events, so without a rule that accepts this, increments
+// are merged only while nobody listens for those.
 package buffer
 
 import (
@@ -31,6 +33,8 @@ type Counter struct {
 	maxAge   time.Duration
 	deferral *deferral // or nil
 	parts    Parts     // or nil
+	// keepsEvents stops merging while someone may be listening for keyspace events.
+	keepsEvents bool
 
 	mu      sync.Mutex
 	lanes   map[laneID]*lane
@@ -38,6 +42,9 @@ type Counter struct {
 	sweptAt mono.Time
 	// When an increment last came, had proof, and was deferred.
 	askedAt, provenAt, deferredAt mono.Time
+	// The events that last kept an increment from being merged, and when.
+	heard   upstream.Events
+	heardAt mono.Time
 }
 
 // Parts is somewhere other than the key that a batch's sum can go.
@@ -55,6 +62,14 @@ type Parts interface {
 // when they can.
 func Merging(book *ledger.Book, parts Parts) *Counter {
 	return &Counter{book: book, maxAge: book.Ledger.Config().Cache.MaxAge, parts: parts, lanes: map[laneID]*lane{}}
+}
+
+// MergingUnheard returns a Counter that merges only while nobody listens for the
+// keyspace events that this would cost.
+func MergingUnheard(book *ledger.Book) *Counter {
+	c := Merging(book, nil)
+	c.keepsEvents = true
+	return c
 }
 
 // Deferring returns a Counter that defers while hot says so, and merges when it can't.
@@ -105,14 +120,16 @@ func (c *Counter) Commit() *journal.Group { return c.deferral.commit() }
 // Send gets an increment to Redis, with others if it can. request is the command
 // as the client sent it, and its receiver gets the reply.
 func (c *Counter) Send(inc Increment, request *upstream.Request) report.Route {
-	form, self := inc.Delta.Form, member{inc.Delta.By, request.To}
+	form := inc.Delta.Form
+	self := member{form: form, by: inc.Delta.By, to: request.To}
 	l, next := c.plan(inc.Session.Pool(), form, inc.Delta.Field)
 	switch {
 	case next == proven && c.parts != nil && !inc.InOrder && form != command.HIncrBy && c.parts.Open() && c.book.ReadSince(inc.After):
-		l.line(toParts, self.by).Join(inc.Session, self)
+		l.join(toParts, inc.Session, self)
 		return report.Salted
 	case next == proven:
-		if first := l.line(toKey, self.by).Join(inc.Session, self); !first {
+		first := l.join(toKey, inc.Session, self)
+		if !first {
 			return report.Merged
 		}
 		return report.Passed
@@ -161,11 +178,19 @@ func (c *Counter) plan(pool *upstream.Pool, form command.Form, field []byte) (*l
 		l = newLane(c, laneID{pool, inHash, string(field)})
 		c.lanes[l.id] = l
 	}
+	if form == command.Get {
+		return l, l.proof.claim(form, now)
+	}
+	c.askedAt = now
+	// Without proof nothing would be merged anyway, so Redis isn't asked who listens.
+	if c.keepsEvents && l.proof.holds(form, now) && !c.book.Ledger.Redis.Unheard(c.book.Slot, l.events(), now, c.maxAge) {
+		c.heard = l.events()
+		c.heardAt = now
+		return l, sendAsIs
+	}
 	next := l.proof.claim(form, now)
-	if form != command.Get {
-		if c.askedAt = now; next == proven {
-			c.provenAt = now
-		}
+	if next == proven {
+		c.provenAt = now
 	}
 	return l, next
 }
@@ -191,8 +216,11 @@ func (c *Counter) makeRoom(now mono.Time) bool {
 func (c *Counter) Withheld() (merged, deferred string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.askedAt.Sub(c.provenAt) >= c.maxAge {
-		merged = "Redis hasn't lately accepted an increment, or other writes keep ending that proof"
+	switch {
+	case c.heardAt > c.provenAt && c.askedAt.Sub(c.heardAt) < c.maxAge:
+		merged = c.book.Ledger.Redis.WhyHeard(c.book.Slot, c.heard) + "; a rule with increments: merged would merge them even so"
+	case c.askedAt.Sub(c.provenAt) >= c.maxAge:
+		merged = "Redis hasn't lately accepted an increment, or other writes to the key, such as EXPIRE, keep coming between them"
 		for _, l := range c.lanes {
 			if l.proof.batchFormDenied {
 				merged = "the client's user may not run INCRBY"

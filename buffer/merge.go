@@ -37,8 +37,10 @@ const (
 
 // member is one client's share of a batch.
 type member struct {
-	by int64
-	to upstream.Receiver
+	form  command.Form // as the client sent it
+	by    int64
+	to    upstream.Receiver
+	place upstream.Place
 }
 
 func newLane(c *Counter, id laneID) *lane {
@@ -64,6 +66,21 @@ func (l *lane) line(where destination, by int64) *upstream.Line[member] {
 	return l.lines[where][0]
 }
 
+// join adds an increment to a batch, and reports whether it was the first.
+func (l *lane) join(where destination, session *upstream.Session, self member) (first bool) {
+	line := l.line(where, self.by)
+	self.place = line.Place(session)
+	return line.Join(session, self)
+}
+
+// events returns the class of keyspace event that the lane's increments emit.
+func (l *lane) events() upstream.Events {
+	if l.id.inHash {
+		return upstream.HashEvents
+	}
+	return upstream.StringEvents
+}
+
 func (l *lane) batchForm() command.Form {
 	if l.id.inHash {
 		return command.HIncrBy
@@ -71,11 +88,21 @@ func (l *lane) batchForm() command.Form {
 	return command.IncrBy
 }
 
-func (l *lane) request(sum int64, to upstream.Receiver) *upstream.Request {
+// request returns the command that adds by in the given form.
+func (l *lane) request(form command.Form, by int64, to upstream.Receiver) *upstream.Request {
 	book := l.counter.book
-	args := []string{"INCRBY", book.Key, formatInt(sum)}
-	if l.id.inHash {
-		args = []string{"HINCRBY", book.Key, l.id.field, formatInt(sum)}
+	var args []string
+	switch form {
+	case command.Incr:
+		args = []string{"INCR", book.Key}
+	case command.Decr:
+		args = []string{"DECR", book.Key}
+	case command.DecrBy:
+		args = []string{"DECRBY", book.Key, formatInt(-by)}
+	case command.HIncrBy:
+		args = []string{"HINCRBY", book.Key, l.id.field, formatInt(by)}
+	default:
+		args = []string{"INCRBY", book.Key, formatInt(by)}
 	}
 	return &upstream.Request{Frame: resp.Frame(args...), Slot: book.Slot, Keys: upstream.Fingerprint(0, []byte(book.Key)), Writes: true, To: to}
 }
@@ -87,7 +114,10 @@ func (l *lane) dispatch(line *upstream.Line[member], where destination, batch up
 	}
 	sendToKey := func() {
 		write := l.counter.begin(l, l.batchForm(), batch.Members)
-		batch.Send(l.id.pool, l.request(sum, upstream.ReceiverFunc(func(reply upstream.Reply) {
+		batch.Send(l.id.pool, l.request(l.batchForm(), sum, upstream.ReceiverFunc(func(reply upstream.Reply) {
+			if refusesOnlyTheBatch(reply) {
+				write.members = line.Resend(batch, l.id.pool, func(m member) upstream.Place { return m.place }, l.alone)
+			}
 			write.Receive(reply)
 			line.Done()
 		})))
@@ -104,12 +134,24 @@ func (l *lane) dispatch(line *upstream.Line[member], where destination, batch up
 	}
 }
 
+// refusesOnlyTheBatch reports whether Redis might have taken some of the members as they
+// came. Another writer may have put the value so near a limit that only their sum
+// overflows, or an ACL may have lost INCRBY and kept INCR.
+func refusesOnlyTheBatch(reply upstream.Reply) bool {
+	return !reply.Failed && resp.HasError(reply.Frame, "ERR increment or decrement would overflow", "NOPERM")
+}
+
+// alone returns a member's command as its client sent it.
+func (l *lane) alone(m member) *upstream.Request {
+	return l.request(m.form, m.by, l.counter.begin(l, m.form, []member{m}))
+}
+
 // tryBatchForm sends one increment as a batch would go, and reports whether that
 // answered it. It waits, because if Redis refuses the form the original has to
 // be sent before the client's next command.
 func (l *lane) tryBatchForm(session *upstream.Session, self member) (answered bool) {
 	await := upstream.NewAwait()
-	session.Send(l.request(self.by, l.counter.begin(l, l.batchForm(), []member{{self.by, await}})))
+	session.Send(l.alone(member{form: l.batchForm(), by: self.by, to: await}))
 	reply := <-await
 	if resp.HasError(reply.Frame, "NOPERM", "ERR unknown command") {
 		l.counter.mu.Lock()

@@ -1,7 +1,9 @@
 package proxy_test
 
 import (
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -51,6 +53,71 @@ func TestIncrementsNearTheLimitGetTheirOwnAnswers(t *testing.T) {
 	overflow := "-ERR increment or decrement would overflow\r\n"
 	wantReplies(t, conn.Pipeline("SET k 9223372036854775804", "INCR k"), redistest.OK, ":9223372036854775805\r\n")
 	wantReplies(t, conn.Pipeline("INCR k", "INCR k", "INCR k"), ":9223372036854775806\r\n", ":9223372036854775807\r\n", overflow)
+}
+
+func TestAMergedBatchThatWouldOverflowIsAnsweredAsByRedis(t *testing.T) {
+	t.Parallel()
+	for _, test := range []struct{ increment, nearLimit string }{
+		{"INCR k", "SET k 9223372036854775805"},
+		{"DECR k", "SET k -9223372036854775806"},
+		{"DECRBY k 2", "SET k -9223372036854775803"},
+		{"HINCRBY k f 3", "HSET k f 9223372036854775800"},
+	} {
+		t.Run(test.increment, func(t *testing.T) {
+			t.Parallel()
+			server, h := standalone(t, allHot)
+			conn, direct := h.dial(), redistest.Dial(t, server.Addr)
+			h.repeatUntil(report.Merged, conn, test.increment, test.increment)
+			batch := slices.Repeat([]string{test.increment}, 5)
+			direct.Pipeline(test.nearLimit)
+			want := direct.Pipeline(batch...)
+			direct.Pipeline(test.nearLimit)
+			wantReplies(t, conn.Pipeline(batch...), want...)
+		})
+	}
+}
+
+func TestManyClientsTakeACounterRightUpToItsLimit(t *testing.T) {
+	t.Parallel()
+	const room = 25
+	server, h := standalone(t, allHot)
+	h.repeatUntil(report.Merged, h.dial(), "INCR k", "INCR k")
+	server.Do("SET", "k", strconv.Itoa(math.MaxInt64-room))
+	got := make([][]int, 10)
+	h.together(len(got), func(i int, conn *redistest.Conn) {
+		replies := conn.Pipeline(slices.Repeat([]string{"INCR k"}, 30)...)
+		for n, reply := range replies {
+			if reply[0] == ':' {
+				got[i] = append(got[i], intOf(t, reply))
+			}
+			if reply[0] == ':' && len(got[i]) != n+1 || !slices.IsSorted(got[i]) {
+				t.Errorf("client %d got %q", i, replies)
+			}
+		}
+	})
+	all := slices.Sorted(slices.Values(slices.Concat(got...)))
+	if len(all) != room || len(slices.Compact(all)) != room {
+		t.Errorf("the last %d numbers came as %d", room, all)
+	}
+}
+
+func TestAnIncrementIsNeverSentAgainBehindALaterCommand(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, allHot)
+	conn := h.dial()
+	h.repeatUntil(report.Merged, conn, "INCR k", "INCR k")
+	server.Do("SET", "k", "9223372036854775805")
+	conn.Pipeline("INCR k", "INCR k", "INCR k", "SET k 0")
+	conn.Want("GET k", redistest.BulkInt(0))
+}
+
+func TestAMergedBatchOutlivesTheRightToINCRBY(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, allHot)
+	conn := h.dial()
+	n := 2 * h.repeatUntil(report.Merged, conn, "INCR k", "INCR k")
+	server.Do("ACL", "SETUSER", "default", "-incrby")
+	wantReplies(t, conn.Pipeline("INCR k", "INCR k"), redistest.Int(n+1), redistest.Int(n+2))
 }
 
 // The interval is too long to pass, so only a command or a stop can cause a fold.

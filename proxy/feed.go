@@ -148,7 +148,8 @@ func (f *feed) take(frame []byte) error {
 // is to see it.
 func (f *feed) confirm(frame, nameAndCount []byte) []byte {
 	f.listener.client.hearsMessages.Store(true)
-	_, last := resp.Cut(nameAndCount)
+	name, last := resp.Cut(nameAndCount)
+	f.listener.confirmed(f.pending.confirmedAs, name)
 	count, _ := resp.Int(last)
 	switch kind := kindOf(f.pending.confirmedAs); kind {
 	case shardChannels:

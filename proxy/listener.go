@@ -224,6 +224,15 @@ func (l *listener) subscription(spec *command.Spec, cmd resp.Command) {
 	l.conclude(l.onAll(cmd, e, mirrored))
 }
 
+// confirmed hears of each name that Redis confirms, before the client does. From then on
+// no command is merged whose keyspace event the client could miss.
+func (l *listener) confirmed(as string, name []byte) {
+	kind := kindOf(as)
+	if !unsubscribes(as) && kind != shardChannels && mayBeKeyspace(resp.Text(name), kind == patterns) {
+		l.client.proxy.redis.NoteSubscription()
+	}
+}
+
 func unsubscribes(name string) bool { return strings.HasSuffix(name, "unsubscribe") }
 
 func mayBeKeyspace(name []byte, isPattern bool) bool {

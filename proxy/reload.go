@@ -72,8 +72,10 @@ func (p *Proxy) useJournal(disk *journal.Journal) {
 // call for another.
 func (p *Proxy) outdate(s *hotState) {
 	was, now := s.settings, p.settings()
-	policy := now.PolicyFor([]byte(s.book.Key))
-	if policy == s.policy && was.Cache.MaxAge == now.Cache.MaxAge && was.Buffer == now.Buffer && was.Salt == now.Salt {
+	name := []byte(s.book.Key)
+	policy := now.PolicyFor(name)
+	sameRules := policy == s.policy && was.ChoosesIncrements(name) == now.ChoosesIncrements(name)
+	if sameRules && was.Cache.MaxAge == now.Cache.MaxAge && was.Buffer == now.Buffer && was.Salt == now.Salt {
 		return
 	}
 	if s.salt != nil && (policy.Observe || policy.Salt != s.policy.Salt) {

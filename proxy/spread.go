@@ -127,6 +127,10 @@ func (c *client) scatter(spec *command.Spec, cmd resp.Command) bool {
 		return false
 	}
 
+	if failure := c.vetBeforeCutting(spec, cmd); failure != nil {
+		c.answer(report.Local, failure)
+		return true
+	}
 	if spec.Kind.Writes() && c.proxy.rules.Load().limited != nil { // so that a limit refuses all of it or none
 		if c.overLimit(&request{names: spec.Keys(nil, cmd.Args)}) {
 			return true

@@ -44,7 +44,12 @@ func (c *client) startWatching(spec *command.Spec, cmd resp.Command) {
 		c.answer(report.Local, replyCrossSlot)
 		return
 	}
-	if failure := c.makePlain(r); failure != nil {
+	failure := c.makePlain(r)
+	if failure != nil && resp.HasError(failure, "NOPERM") { // after which Redis keeps the connection
+		c.answer(report.Local, failure)
+		return
+	}
+	if failure != nil {
 		c.reject(failure)
 		return
 	}

@@ -125,8 +125,17 @@ func (o outcome) mend(servers ...*redistest.Server) {
 	for _, server := range servers {
 		for _, command := range o.advice() {
 			do(o.t, server, command)
+			if strings.Contains(command, ">"+secret) { // a new user
+				grantNewerRights(server)
+			}
 		}
 	}
+}
+
+// grantNewerRights adds the commands that only some servers have, which a second run would ask for.
+func grantNewerRights(server *redistest.Server) {
+	server.Do("ACL", "SETUSER", "heatsink", "+waitaof")
+	server.Do("ACL", "SETUSER", "heatsink", "+hpttl")
 }
 
 func asHeatsink(addr string) string { return "redis://heatsink:" + secret + "@" + addr }

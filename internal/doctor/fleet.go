@@ -14,7 +14,6 @@ const lostSteering = "the fleet's rules: whoever can write those keys can cap, d
 // fleetProbes are the probes of rights that only a fleet needs.
 var fleetProbes = map[string]string{
 	"hincrby":          "HINCRBY <key> field no-number",
-	"hkeys":            "HKEYS <key>",
 	"hmget":            "HMGET <key> field",
 	"mget":             "MGET <key>",
 	"zcard":            "ZCARD <key>",

@@ -97,6 +97,7 @@ func TestTheDocumentedACLsLetAFleetWorkAndKeepApplicationsOut(t *testing.T) {
 	if len(theirs) != 2 {
 		t.Fatalf("the docs have %d ACLs for an application", len(theirs))
 	}
+	redis.Do("ACL", "SETUSER", "heatsink", "+hpttl") // where there is one
 	do(t, redis, "ACL SETUSER default resetkeys")
 	for _, acl := range theirs {
 		do(t, redis, acl)

@@ -44,7 +44,7 @@ var probes = map[string]string{
 const keyWord = "<key>"
 
 func probeFor(right, key string) []string {
-	args := strings.Fields(cmp.Or(probes[right], fleetProbes[right]))
+	args := strings.Fields(cmp.Or(probes[right], hashProbes[right], fleetProbes[right]))
 	if i := slices.Index(args, keyWord); i >= 0 {
 		args[i] = key
 	}
@@ -70,7 +70,7 @@ type keyNeed struct {
 }
 
 // needs lists only what this configuration uses. Tracking has a check of its own, and
-// splitting its own way of being tried.
+// hashes, keyspace events and splitting their own ways of being tried.
 func (s *survey) needs() []need {
 	needs := []need{
 		{fail, "cache", "hot reads are shared but not cached, in some databases or all", words("ping select pttl"), theirs(s.rules.pinned, "pttl")},
@@ -116,7 +116,7 @@ func (s *survey) ownKey() string { return s.settings.Redis.KeyPrefix + "{0}:doct
 // everyRight returns the commands of a new user. It leaves out WAITAOF and HPTTL, since a
 // server that lacks one would refuse the whole ACL SETUSER.
 func (s *survey) everyRight() []string {
-	rights := []string{"+client|tracking"}
+	rights := slices.Concat(words("+client|tracking +hkeys"), eventRights)
 	needs := s.needs()
 	if len(s.rules.split) > 0 {
 		rights, needs = append(rights, "+multi", "+exec"), append(needs, s.splitNeed())

@@ -16,6 +16,8 @@ func checkRights(s *survey) verdict {
 		for _, need := range needs {
 			found = append(found, s.checkNeed(n, need, probeFor)...)
 		}
+		found = append(found, s.checkHashes(n)...)
+		found = append(found, s.checkEvents(n)...)
 		if len(s.rules.split) > 0 {
 			found = append(found, s.checkSplitting(n)...)
 		}

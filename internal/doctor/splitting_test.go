@@ -72,7 +72,7 @@ func TestCollectionsAreSplitReadAndReleasedOnTheRightsThatAreGiven(t *testing.T)
 			must(t, err)
 			acl := regexp.MustCompile("ACL SETUSER heatsink on [^`]+").FindString(string(manual))
 			do(t, redis, strings.NewReplacer("PASSWORD", secret, "~*", "~big:* ~heatsink:*").Replace(acl))
-			redis.Do("ACL", "SETUSER", "heatsink", "+waitaof") // where there is one
+			grantNewerRights(redis)
 			do(t, redis, "ACL SETUSER heatsink +scan")
 		},
 	} {

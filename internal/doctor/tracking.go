@@ -3,7 +3,8 @@ package doctor
 import "fmt"
 
 func checkTracking(s *survey) verdict {
-	late := fmt.Sprintf("others' writes to a cached key show only after cache.max_age (%v)", s.settings.Cache.MaxAge)
+	late := fmt.Sprintf("hot reads are shared but not cached; under reads: cached or max_stale, others' writes show only after cache.max_age (%v)",
+		s.settings.Cache.MaxAge)
 	return s.onPrimaries("RESP3 and CLIENT TRACKING work", func(n *server) []problem {
 		if isError(n.ask("HELLO", "3")) {
 			return []problem{{fail, "it refuses RESP3", "hot reads are shared but not cached",
@@ -14,7 +15,7 @@ func checkTracking(s *survey) verdict {
 		case refused(reply, "NOPERM"):
 			return []problem{{warn, fmt.Sprintf("%q may not turn it on", s.user()), late, s.grant("+client|tracking")}}
 		case isError(reply):
-			return []problem{{warn, "it refuses CLIENT TRACKING", late, "allow the command on the server; or lower cache.max_age, or give keys that must be fresh reads: shared"}}
+			return []problem{{warn, "it refuses CLIENT TRACKING", late, "allow the command on the server; or, for the keys of such rules, lower cache.max_age"}}
 		}
 		n.ask("CLIENT", "TRACKING", "OFF") // or Redis would remember the keys of later checks
 		return nil

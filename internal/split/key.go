@@ -63,6 +63,8 @@ type op struct {
 	sent     proof
 	deadline mono.Time
 	bounced  bool // the last that Redis said to it was WRONGTYPE
+	hot      bool // its key was, when it came
+	counted  bool // in its key's traffic
 }
 
 // Servable reports whether a command with one key works while that is split.
@@ -76,7 +78,7 @@ func (ks *Keys) Admit(pool *upstream.Pool, r *upstream.Request) (pass bool) {
 	o := &op{proofID: proofID{pool, command.Lookup(args)}, args: args, request: r, to: r.To, sent: ks.now()}
 	r.To, o.deadline = o, o.sent.at.Add(ks.redis.Timeout())
 	db := pool.Identity().DB
-	hot := ks.hot(db, args[1])
+	o.hot = ks.hot(db, args[1])
 
 	ks.mu.Lock()
 	defer ks.mu.Unlock()
@@ -85,12 +87,7 @@ func (ks *Keys) Admit(pool *upstream.Pool, r *upstream.Request) (pass bool) {
 		k = &key{keys: ks, keyID: keyID{db, string(args[1])}}
 		ks.inUse[k.keyID] = k
 	}
-	if o.key = k; o.way() < command.Describe {
-		k.traffic.note(o.way(), hot)
-	}
-	if hot {
-		k.keep()
-	}
+	o.key = k
 	switch {
 	case k.view == nil && !k.serving && len(k.bounced)+len(k.queue) == 0 && o.way() < command.Describe:
 		k.pass(o)
@@ -171,15 +168,36 @@ func (o *op) finish(reply upstream.Reply) {
 	o.to.Receive(reply)
 }
 
-// note reports whether a command has bounced, which proves its client's right to it.
+// note takes in what Redis said to a command. It reports whether that has bounced, which
+// proves its client's right to it.
 func (k *key) note(o *op, reply []byte) (bounced bool) {
-	if o.bounced = resp.HasError(reply, "WRONGTYPE"); o.bounced {
+	if upstream.IsRefusal(reply) {
+		k.keys.suspect(k.keyID)
+	} else {
+		k.count(o)
+	}
+	o.bounced = resp.HasError(reply, "WRONGTYPE")
+	if o.bounced {
 		if k.proofs == nil || len(k.proofs) >= maxProofs {
 			k.proofs = map[proofID]proof{}
 		}
 		k.proofs[o.proofID] = o.sent
 	}
 	return o.bounced
+}
+
+// count adds a command to the load that the key's width follows, once it is known that
+// Redis doesn't refuse it.
+func (k *key) count(o *op) {
+	if o.counted {
+		return
+	}
+	o.counted = true
+	hot := o.hot && (k.kept || k.keys.earnsHeat(k.keyID, o.sent.at))
+	k.traffic.note(o.way(), hot)
+	if hot {
+		k.keep()
+	}
 }
 
 // proceed starts serving the queue if it is time to, or forgets a key that nothing needs.

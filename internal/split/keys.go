@@ -30,14 +30,16 @@ type Keys struct {
 	goroutines sync.WaitGroup
 
 	holds    *lru.Cache[keyID, heldUntil]
+	allowed  *lru.Cache[proofID, upstream.Leave] // commands that have passed a trial
 	releases singleflight.Group
 	moves    moves
 	commands atomic.Uint64
 
-	mu      sync.Mutex // guards every key, too
-	inUse   map[keyID]*key
-	keepers int
-	strays  atomic.Int32 // keys in use whose rule has been removed
+	mu         sync.Mutex // guards every key, too
+	inUse      map[keyID]*key
+	suspicions *lru.Cache[keyID, *suspicion]
+	keepers    int
+	strays     atomic.Int32 // keys in use whose rule has been removed
 }
 
 type keyID struct {
@@ -56,6 +58,8 @@ func (r *rules) covers(name []byte) bool { return r.cover != nil && r.cover(name
 func New(redis *upstream.Redis, settings *config.Config, log *slog.Logger, hot func(db int, name []byte) bool) *Keys {
 	ks := &Keys{redis: redis, log: log, hot: hot, inUse: map[keyID]*key{}}
 	ks.holds, _ = lru.New[keyID, heldUntil](maxHolds) // fails only for a size below 1
+	ks.suspicions, _ = lru.New[keyID, *suspicion](maxHolds)
+	ks.allowed, _ = lru.New[proofID, upstream.Leave](maxProofs)
 	ks.ctx, ks.cancel = context.WithCancel(context.Background())
 	ks.Configure(settings)
 	return ks

@@ -86,7 +86,11 @@ func (k *key) next() (v *view, ops []*op, next step) {
 	case k.queue[0].spec.Collection.Type != k.view.Type:
 		next = (*key).mismatch
 	default:
-		n, next = k.arrangeRound(now), (*key).round
+		n = k.arrangeRound(now)
+		next = (*key).round
+		for _, o := range k.queue[:n] {
+			k.count(o)
+		}
 	}
 	ops = slices.Clone(k.queue[:n])
 	clear(k.queue[:n])

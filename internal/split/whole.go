@@ -7,25 +7,27 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // describe runs TYPE, EXISTS or TTL. The marker gives the right reply, but for its own type
 // and an empty collection. Only a key with members is adopted, so looking first is safe.
 func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
-	o := ops[0]
-	v, _, err := k.refresh()
+	o, s := ops[0], k.keys.store(k.keyID)
+	seen, err := s.look()
 	if err != nil {
 		return ops, err
 	}
 	reply := o.pool.Run(o.request)
+	if upstream.IsRefusal(reply.Frame) {
+		k.keys.noteRefusal(k.keyID)
+	}
 	if resp.IsError(reply.Frame) {
 		o.to.Receive(reply)
 		return nil, nil
 	}
+	v := k.see(s, seen)                       // only now, since it may start a keeper
 	if string(reply.Frame) == "+string\r\n" { // a real one, or a marker
-		var seen sighting
 		if v, seen, err = k.refresh(); err != nil {
 			return ops, err
 		}
@@ -48,8 +50,9 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 // then deletes the parts. A hold and a claim keep there from being any that it doesn't know of.
 func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
 	o, s := ops[0], k.keys.store(k.keyID)
-	if err := mayUse(o.pool, k.name); err != nil {
-		return ops, err
+	if failure := k.keys.Vet(o.pool, s.slot, Command{resp.Parse(o.request.Frame), o.spec}); failure != nil {
+		answers.Give(o.to, failure)
+		return nil, nil
 	}
 	if err := s.hold(k.keys.redis.Timeout()); err != nil {
 		return ops, err
@@ -87,35 +90,23 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 	return nil, nil
 }
 
-// mayUse keeps a client that has no right to a key from holding or releasing it. Redis checks a
-// command before its key, so the first read that the client may run at all gives the answer.
-func mayUse(pool *upstream.Pool, name string) error {
-	for _, read := range []string{"EXISTS", "TYPE", "GET"} {
-		reply := pool.Run(&upstream.Request{Frame: resp.Frame(read, name), Slot: slot.Of([]byte(name))}).Frame
-		if resp.HasError(reply, "NOPERM No permissions to access", "NOPERM this user has no permissions to access", "NOAUTH", "WRONGPASS") {
-			return redisError(reply)
-		}
-		if !resp.HasError(reply, "NOPERM") {
-			break
-		}
-	}
-	return nil
-}
-
 // heldUntil is a hold that this process has set, unless a flush has removed it since.
 type heldUntil = proof
 
-// MakePlain releases a key if it is split, and keeps it plain for long enough to send a
-// command. If that fails it returns the reply to give instead.
-func (ks *Keys) MakePlain(pool *upstream.Pool, db int, name string, beforeWaiting func()) (failure []byte) {
-	id, now := keyID{db, name}, ks.now()
-	if held, ok := ks.holds.Get(id); ok && now.at < held.at && held.rights == now.rights {
+// Held reports whether a key is sure to stay plain for long enough to send a command.
+func (ks *Keys) Held(db int, name string) bool {
+	now := ks.now()
+	held, ok := ks.holds.Get(keyID{db, name})
+	return ok && now.at < held.at && held.rights == now.rights
+}
+
+// MakePlain releases a key if it is split, and has it Held. It is only for a command that
+// has passed Vet. If it fails it returns the reply to give instead.
+func (ks *Keys) MakePlain(db int, name string) (failure []byte) {
+	if ks.Held(db, name) {
 		return nil
 	}
-	beforeWaiting()
-	if err := mayUse(pool, name); err != nil {
-		return replyFor(err)
-	}
+	id, now := keyID{db, name}, ks.now()
 	if err := ks.release(id); err != nil {
 		return replyFor(err)
 	}

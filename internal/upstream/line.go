@@ -26,6 +26,7 @@ type Line[M any] struct {
 type Batch[M any] struct {
 	Members []M
 	origin  uint64
+	ticket  uint64
 }
 
 // Send queues the request that speaks for the batch.
@@ -47,7 +48,7 @@ func (l *Line[M]) Join(s *Session, member M) (first bool) {
 	defer l.mu.Unlock()
 	s.held, s.ticket = l, l.ticket
 	if first = len(l.open.Members) == 0; first {
-		l.open = Batch[M]{Members: make([]M, 0, l.lastSize+l.lastSize/4), origin: s.id}
+		l.open = Batch[M]{Members: make([]M, 0, l.lastSize+l.lastSize/4), origin: s.id, ticket: l.ticket}
 	} else if l.open.origin != s.id {
 		l.open.origin = 0
 	}

@@ -58,6 +58,8 @@ type Redis struct {
 	control   control
 	admission admission
 	stages    stages
+
+	subscriptions epoch.Clock // made through this process, that can match keyspace events
 }
 
 // Open finds out what kind of Redis settings names. If none answers, it keeps

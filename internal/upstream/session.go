@@ -1,6 +1,10 @@
 package upstream
 
-import "github.com/heatsink/heatsink/internal/resp"
+import (
+	"sync/atomic"
+
+	"github.com/heatsink/heatsink/internal/resp"
+)
 
 // Session is one client's way to Redis. It keeps that client's commands in order
 // even when some wait in a Line. Only the client's goroutine may use it.
@@ -18,6 +22,8 @@ type Session struct {
 	queued queue
 	held   heldBatch
 	ticket uint64
+	// releases counts the times that it has let go of held; see resend.go.
+	releases atomic.Uint64
 }
 
 type heldBatch interface {
@@ -157,6 +163,7 @@ func (s *Session) Release() {
 		s.queued = queue{}
 	}
 	if s.held != nil {
+		s.releases.Add(1)
 		s.held.release(s.ticket, true)
 		s.held = nil
 	}

@@ -33,6 +33,7 @@ type Shard struct {
 	ctx context.Context // of its connections
 	end context.CancelCauseFunc
 
+	audience      audienceState
 	dryRunRefused atomic.Pointer[Leave] // when it last refused heatsink ACL DRYRUN
 
 	generation       uint64

@@ -1,0 +1,16 @@
+package doctor
+
+// hashProbes are the probes of the rights to learn when a hash's fields expire.
+var hashProbes = map[string]string{
+	"hkeys": "HKEYS <key>",
+	"hpttl": "HPTTL <key> FIELDS 1 field",
+}
+
+// checkHashes asks nothing of a server without HPTTL, where no field can expire.
+func (s *survey) checkHashes(n *server) []problem {
+	if isUnknown(n.ask(probeFor("hpttl", s.ownKey())...)) {
+		return nil
+	}
+	return s.checkNeed(n, need{warn, "cache hashes", "reads of a hot hash are shared but not cached, since a field might expire unseen",
+		words("hpttl hkeys"), nil}, probeFor)
+}

@@ -51,7 +51,7 @@ func (c *Config) Explain(key string) string {
 	for _, s := range policy.settings() {
 		reason := "no rule"
 		if r := decided[s.name]; r != nil {
-			reason = fmt.Sprintf("rule %q (%s)", r.match, r.origin)
+			reason = fmt.Sprintf("rule %q (%s)", c.ShowGlob(r.match), r.origin)
 		}
 		fmt.Fprintf(&text, "%-11s %-9v %s\n", s.name+":", s.value, reason)
 	}

@@ -1,23 +1,93 @@
 package config
 
-import "github.com/heatsink/heatsink/internal/show"
+import (
+	"regexp"
+	"strings"
 
-// ShowKey returns key as text for people: escaped, cut if long, and reduced to a
-// glob and a hash if a rule redacts it.
-func (c *Config) ShowKey(key string) string {
-	if policy, decided := c.resolve([]byte(key)); policy.redact {
-		return show.Key(key, decided["redact"].match)
-	}
-	return show.Key(key, "")
+	"github.com/heatsink/heatsink/internal/show"
+)
+
+// redactMode is a rule's redact field.
+type redactMode uint8
+
+const (
+	redactSecrets redactMode = iota // auto
+	redactAll                       // true
+	redactNothing                   // false
+)
+
+func redaction(at *redactMode) value {
+	return scalar[redactMode]{at, "auto, true or false", func(s string) (redactMode, bool) {
+		var all bool
+		switch err := boolean(&all).set([]string{s}); {
+		case err != nil:
+			return redactSecrets, s == "auto"
+		case all:
+			return redactAll, true
+		}
+		return redactNothing, true
+	}, func(mode redactMode) string { return [...]string{"auto", "true", "false"}[mode] }}
 }
 
-// Redacted returns a way to find the glob that stands for a key, if a rule redacts it.
-func (c *Config) Redacted() func(key []byte) (glob string) {
+// Redaction is how much of a key's name is hidden. The zero value hides what looks like a secret.
+type Redaction struct {
+	// Glob stands for the whole name, under redact: true.
+	Glob string
+	// Off is set under redact: false.
+	Off bool
+}
+
+// Redactions returns a way to find each key's Redaction.
+func (c *Config) Redactions() func(key []byte) Redaction {
 	d := c.deciding("redact")
-	return func(key []byte) string {
-		if r := d.of(key); r.policy.redact {
-			return r.match
+	return func(key []byte) Redaction {
+		r := d.of(key)
+		if r.policy.redact == redactAll {
+			return Redaction{Glob: show.MaskGlob(r.match)}
 		}
-		return ""
+		return Redaction{Off: r.policy.redact == redactNothing}
 	}
+}
+
+// ShowKey returns key as text for people: redacted as the rules say, escaped, and cut if long.
+func (c *Config) ShowKey(key string) string {
+	r := c.Redactions()([]byte(key))
+	if r == (Redaction{}) {
+		key = show.Mask(key)
+	}
+	return show.Key(key, r.Glob)
+}
+
+// ShowGlob returns a glob that matches all that this one does, and spells out no secret.
+func (c *Config) ShowGlob(glob string) string {
+	if c.Redactions()([]byte(glob)).Off {
+		return glob
+	}
+	return show.MaskGlob(glob)
+}
+
+var (
+	// Redis repeats the arguments of a command that it doesn't know, values and all.
+	echoedArguments = regexp.MustCompile(`, with args beginning with:.*`)
+	// Otherwise it puts a key between single quotes. The key may have some of its own.
+	quoted = regexp.MustCompile(`\B'.*'`)
+)
+
+// ShowError returns the text of an error, which may quote Redis, with any key in it redacted.
+func (c *Config) ShowError(text string) string {
+	text = echoedArguments.ReplaceAllLiteralString(text, "")
+	return quoted.ReplaceAllStringFunc(text, func(quote string) string {
+		return "'" + c.showQuoted(quote[1:len(quote)-1]) + "'"
+	})
+}
+
+// showQuoted allows for one of heatsink's own keys, which ends with a colon and the user's.
+func (c *Config) showQuoted(name string) string {
+	redactions := c.Redactions()
+	for rest, more := name, true; more; _, rest, more = strings.Cut(rest, ":") {
+		if redactions([]byte(rest)) != (Redaction{}) {
+			return show.Mask(strings.TrimSuffix(name, rest)) + c.ShowKey(rest)
+		}
+	}
+	return show.Mask(name)
 }

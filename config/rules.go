@@ -47,7 +47,7 @@ type Policy struct {
 	FromReplicas bool
 	Limit        RateLimit
 
-	redact bool
+	redact redactMode
 }
 
 // RateLimit is how many commands a second may reach Redis. A Rate of 0 is no limit.

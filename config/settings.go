@@ -102,6 +102,6 @@ func (p *Policy) settings() settings {
 		{"read_from", either(&p.FromReplicas, "primary", "replicas")},
 		{"limit.rate", count(&p.Limit.Rate, 1000*million)},
 		{"limit.per", either(&p.Limit.PerFleet, "sidecar", "fleet")},
-		{"redact", boolean(&p.redact)},
+		{"redact", redaction(&p.redact)},
 	}
 }

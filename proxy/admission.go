@@ -1,6 +1,9 @@
 package proxy
 
 import (
+	"crypto/tls"
+	"net"
+
 	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
@@ -8,10 +11,56 @@ import (
 	"github.com/heatsink/heatsink/internal/upstream"
 )
 
-// checkAdmission finds out whether Redis would serve a new connection that sent
-// no AUTH. The shared one proves nothing: it may be older than the password.
+// isOutsider reports whether the client has come over the network with no certificate.
+// It must gain nothing from heatsink's address or certificate.
+func (c *client) isOutsider() bool {
+	if encrypted, ok := c.socket.Conn.(*tls.Conn); ok && len(encrypted.ConnectionState().VerifiedChains) > 0 {
+		return false
+	}
+	switch addr := c.socket.RemoteAddr().(type) {
+	case *net.UnixAddr:
+		return false
+	case *net.TCPAddr:
+		return !addr.IP.IsLoopback()
+	}
+	return true
+}
+
+// checkOrigin returns the error that the client gets for where it is from, if any.
+func (c *client) checkOrigin() (refusal []byte) {
+	if !c.isOutsider() {
+		return nil
+	}
+	refusal = c.proxy.redis.OutsiderAdmission(c.proxy.settings().Cache.MaxAge)
+	if isDenial(refusal) {
+		c.proxy.warnings.outsider.warn(c.proxy.log, "refused a client that isn't local",
+			"client", c.socket.RemoteAddr().String(), "reason", string(resp.Text(refusal)))
+	}
+	return refusal
+}
+
+// isDenial reports whether a refusal ends the connection.
+func isDenial(refusal []byte) bool { return refusal != nil && resp.HasError(refusal, "DENIED") }
+
+// greet reports whether the client may stay. Like Redis, it denies one without waiting for a command.
+func (c *client) greet() bool {
+	refusal := c.checkOrigin()
+	if !isDenial(refusal) {
+		return true
+	}
+	c.outbox.put(refusal)
+	c.barrier()
+	return false
+}
+
+// checkAdmission finds out whether Redis would serve a new connection from where the client is,
+// that sent no AUTH. The shared one proves nothing: it may be older than the password.
 func (c *client) checkAdmission() {
-	c.setBarred(c.proxy.redis.Admission(c.proxy.settings().Cache.MaxAge))
+	refusal := c.checkOrigin()
+	if refusal == nil {
+		refusal = c.proxy.redis.Admission(c.proxy.settings().Cache.MaxAge)
+	}
+	c.setBarred(refusal)
 }
 
 func (c *client) setBarred(reply []byte) {
@@ -25,6 +74,9 @@ func (c *client) turnAway(spec *command.Spec, cmd resp.Command) bool {
 	switch {
 	case spec.Kind == command.Quit || spec.Kind == command.HTTP:
 		return false
+	case isDenial(c.barred):
+		c.answer(report.Local, c.barred)
+		c.hangUp()
 	case !c.parser.Stranger: // Redis is away, or full
 		c.answer(report.Local, c.barred)
 		c.endIfMisled(true)

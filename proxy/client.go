@@ -102,7 +102,7 @@ func (c *client) serve() {
 
 // converse returns when the client's last command has been answered.
 func (c *client) converse() {
-	if !c.shakeHands() {
+	if !c.shakeHands() || !c.greet() {
 		return
 	}
 	err := c.socket.Consume(c.handle)

@@ -30,6 +30,7 @@ import (
 	"github.com/heatsink/heatsink/internal/ledger"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/show"
 	"github.com/heatsink/heatsink/internal/sock"
 	"github.com/heatsink/heatsink/internal/split"
 	"github.com/heatsink/heatsink/internal/upstream"
@@ -89,6 +90,9 @@ type Proxy struct {
 // New returns a proxy for the Redis in settings, which needn't be up yet. The
 // caller must call Shutdown.
 func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
+	p := &Proxy{budget: budget{exceeded: make(chan struct{}, 1)}, clients: map[uint64]*client{}, scripts: newScripts()}
+	p.rules.Store(new(rules).then(settings))
+	log = show.Errors(log, func(text string) string { return p.settings().ShowError(text) })
 	redis, err := upstream.Open(settings.Redis, log)
 	if err != nil {
 		return nil, err
@@ -96,12 +100,11 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 	if err := redis.Err(); err != nil {
 		log.Warn("starting without Redis; commands fail until it answers", "error", err)
 	}
-	p := &Proxy{
-		log: log, redis: redis, commands: newCommands(redis),
-		cache: cache.New(redis, settings.Cache, log), ledger: ledger.New(redis, settings, log),
-		budget:  budget{exceeded: make(chan struct{}, 1)},
-		clients: map[uint64]*client{}, scripts: newScripts(),
-	}
+	p.log = log
+	p.redis = redis
+	p.commands = newCommands(redis)
+	p.cache = cache.New(redis, settings.Cache, log)
+	p.ledger = ledger.New(redis, settings, log)
 	disk, err := p.openJournal(settings.Buffer)
 	if err != nil {
 		redis.Close()
@@ -114,7 +117,6 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 	p.splits = split.New(redis, settings, log, p.isHot)
 	p.draining, p.drain = context.WithCancel(context.Background())
 
-	p.rules.Store(new(rules).then(settings))
 	if p.steered.Store(&steered{own: settings, shown: []report.Override{}}); settings.Fleet != "" {
 		p.joinFleet(settings)
 	}

@@ -15,7 +15,7 @@ type warning struct {
 	unlogged int
 }
 
-type warnings struct{ clients, memory, http, handshake, accept warning }
+type warnings struct{ clients, memory, http, handshake, accept, outsider warning }
 
 func (w *warning) warn(log *slog.Logger, message string, details ...any) { // as slog takes them
 	w.mu.Lock()

@@ -60,11 +60,15 @@ func (cmd *fleetSetCommand) Run(c *console, parent *fleetCommand) error {
 	if cmd.For <= 0 || cmd.For > longestOverride {
 		return usageError{fmt.Errorf("--for: expected a duration of up to %v; a rule that should stay belongs in the file", longestOverride)}
 	}
-	if as := settings.Redacted()([]byte(cmd.Glob)); as != "" && as != cmd.Glob {
+	if as := settings.Redactions()([]byte(cmd.Glob)).Glob; as != "" && as != cmd.Glob {
 		return usageError{fmt.Errorf("that glob would be stored in the clear, and a rule redacts what it names; use %q", as)}
 	}
-	if _, err := settings.Overridden(cmd.Glob, cmd.Fields); err != nil {
+	overridden, err := settings.Overridden(cmd.Glob, cmd.Fields)
+	if err != nil {
 		return usageError{err}
+	}
+	if as := overridden.ShowGlob(cmd.Glob); as != cmd.Glob {
+		return usageError{fmt.Errorf("that glob would be stored in the clear, and a part of it looks like a secret; use %q, or add redact=false if it is none", as)}
 	}
 	return onBoard(c, settings, func(board fleet.Board) (missed int, err error) {
 		if missed, err = board.Set(c.ctx, cmd.Glob, cmd.Fields, cmd.For); err == nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/ledger"
 	"github.com/heatsink/heatsink/internal/salt"
+	"github.com/heatsink/heatsink/internal/show"
 	"github.com/heatsink/heatsink/internal/split"
 )
 
@@ -25,6 +26,7 @@ func (cmd *unsaltCommand) Run(c *console) error {
 	if err != nil {
 		return err
 	}
+	c.log = show.Errors(c.log, settings.ShowError)
 	redis, err := openRedis(c, settings)
 	if err != nil {
 		return err
@@ -63,5 +65,8 @@ func (cmd *unsaltCommand) Run(c *console) error {
 			fmt.Fprintf(c.out, "%s isn't salted or split\n", settings.ShowKey(key))
 		}
 	}
-	return err
+	if err != nil {
+		return errors.New(settings.ShowError(err.Error()))
+	}
+	return nil
 }

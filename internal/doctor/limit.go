@@ -16,7 +16,7 @@ func checkLimit(s *survey) (v verdict) {
 		if limits[pattern].PerFleet {
 			among = fmt.Sprintf("the whole of fleet %q", s.settings.Fleet)
 		}
-		capped := fmt.Sprintf("%s to %s a second for %s", pattern, count(limits[pattern].Rate, "command", "commands"), among)
+		capped := fmt.Sprintf("%s to %s a second for %s", s.settings.ShowGlob(pattern), count(limits[pattern].Rate, "command", "commands"), among)
 		caps = append(caps, capped)
 		if s.settings.PolicyFor([]byte(keyMatching(pattern))).Observe {
 			v.add(problem{warn, "the mode is observe, so nothing caps " + capped, "commands on those keys reach Redis at any rate",

@@ -41,7 +41,7 @@ func (s *survey) checkNeed(n *server, need need, probe prober) []problem {
 	// A pattern is asked for only on proof, since Redis refuses one that follows ~*.
 	var untried string
 	for _, keys := range need.keys {
-		pattern := s.rules.aclPattern(keys.pattern)
+		pattern := s.rules.aclPattern(s.settings.ShowGlob(keys.pattern))
 		switch denied, tried := tryKey(n, keys, probe); {
 		case !tried:
 			untried = ", and until then its key patterns can't be checked"

@@ -35,6 +35,14 @@ func rulesOf(settings *config.Config) rules {
 	}
 }
 
+func (s *survey) showGlobs(globs []string) string {
+	var shown []string
+	for _, pattern := range globs {
+		shown = append(shown, s.settings.ShowGlob(pattern))
+	}
+	return strings.Join(shown, ", ")
+}
+
 // keyMatching makes up a key that pattern matches.
 func keyMatching(pattern string) string {
 	var key strings.Builder

@@ -3,7 +3,6 @@ package doctor
 import (
 	"fmt"
 	"slices"
-	"strings"
 )
 
 var sentinelInURL = problem{fail, "redis.url leads to a Sentinel", "every command on a key fails",
@@ -20,12 +19,12 @@ func checkTopology(s *survey) verdict {
 		}
 	}
 	if len(s.rules.saltAuto) > 0 && len(s.primaries) == 1 {
-		v.add(problem{warn, fmt.Sprintf("salt: auto needs a Cluster of several shards, and is set for %s", strings.Join(s.rules.saltAuto, ", ")),
+		v.add(problem{warn, fmt.Sprintf("salt: auto needs a Cluster of several shards, and is set for %s", s.showGlobs(s.rules.saltAuto)),
 			"those keys are never salted; their increments are still merged",
 			"remove salt from the rule; increments: deferred takes load off a single server"})
 	}
 	if len(s.rules.splitAuto) > 0 && len(s.primaries) == 1 {
-		v.add(problem{warn, fmt.Sprintf("split: auto needs a Cluster of several shards, and is set for %s", strings.Join(s.rules.splitAuto, ", ")),
+		v.add(problem{warn, fmt.Sprintf("split: auto needs a Cluster of several shards, and is set for %s", s.showGlobs(s.rules.splitAuto)),
 			"those keys are never split", "remove split from the rule, since parts on one server would take no load off it"})
 	}
 	return v

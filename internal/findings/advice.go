@@ -1,7 +1,6 @@
 package findings
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -78,7 +77,7 @@ func (d *diagnosis) advise(t *tally, glob string) report.Fix {
 	switch {
 	case glob == "":
 		return report.Fix{Advice: "The key is the empty string, which is most likely a bug in the application."}
-	case strings.Trim(glob, "*") == "" && t.samples[0].real == "":
+	case strings.Trim(glob, "*") == "" && !t.samples[0].isRedacted():
 		return report.Fix{Advice: "A rule for it would match every key. Give its name a fixed prefix, with a separator such as a colon before the part that varies."}
 	case u.inScripts >= u.all/2:
 		return report.Fix{Advice: "Scripts use it, and a proxy can't see into them. Move its reads out of the script, or give the application several keys in its place."}
@@ -139,10 +138,10 @@ func (d *diagnosis) advised(f report.Finding, t *tally, glob string) report.Find
 	latest := t.samples[len(t.samples)-1]
 	fix := d.advise(t, glob)
 	fix.SavesPerSecond = math.Round(fix.SavesPerSecond * d.mostReaching(t))
-	if d.Handled != nil && d.Handled(latest.db, cmp.Or(latest.real, latest.name), t.reads < t.load/2) {
+	if d.Handled != nil && d.Handled(latest.db, latest.real, t.reads < t.load/2) {
 		f.Severity, fix = report.Info, report.Fix{Advice: "heatsink is already relieving it."}
 	}
-	if fix.Rule != "" && latest.real != "" {
+	if fix.Rule != "" && latest.isRedacted() {
 		fix.Advice += " The name is redacted, so this rule matches every key that is redacted with it: narrow it before use."
 	}
 	fix.Advice = strings.TrimSpace(fix.Advice + " " + f.Fix.Advice)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/glob"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/show"
 )
@@ -117,7 +116,7 @@ func keysOf(samples []*sample) []key {
 
 func (k key) shown() string { return show.Key(k.name, "") }
 
-func (k key) glob() string { return cmp.Or(k.samples[0].glob, glob.Quote(k.name)) }
+func (k key) glob() string { return cmp.Or(k.samples[0].glob, show.Glob(k.name)) }
 
 type evidence = map[string]float64
 
@@ -179,13 +178,13 @@ func (s *Sampler) snapshot(scene Scene) *diagnosis {
 	if d.From.IsZero() && len(samples) > 0 {
 		d.From = samples[0].at
 	}
-	redacted := scene.Settings.Redacted()
+	names := newRedactor(scene.Settings)
 	for i := range samples {
 		kept, w := &samples[i], writes[samples[i].keyID]
 		if kept.spec.ReadsWhole() {
 			kept.size += sizes[kept.keyID]
 		}
-		kept.redact(redacted)
+		names.redact(kept)
 		if w.run > 0 || w.bursts > 0 {
 			d.writes[kept.keyID] = w
 		}
@@ -193,12 +192,6 @@ func (s *Sampler) snapshot(scene Scene) *diagnosis {
 		d.shards[scene.ShardOf(kept.slot)].add(kept)
 	}
 	return d
-}
-
-func (s *sample) redact(redacted func(key []byte) string) {
-	if as := cmp.Or(s.redactAs, redacted([]byte(s.name))); as != "" {
-		s.real, s.name, s.glob = s.name, show.Key(s.name, as), as
-	}
 }
 
 func (d *diagnosis) rate(load float64) float64 {

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heatsink/heatsink/internal/glob"
 	"github.com/heatsink/heatsink/internal/show"
 )
 
@@ -21,6 +20,10 @@ const (
 func wordsOf(key string) (pieces []string) {
 	start := 0
 	for i := 0; i < len(key) && len(pieces) < 2*(maxWords-1); i++ {
+		if strings.HasPrefix(key[i:], show.Elision) { // a masked secret is one word
+			i += len(show.Elision) - 1
+			continue
+		}
 		// A hyphen within a date, a UUID or a negative number separates nothing.
 		if strings.IndexByte(separators, key[i]) >= 0 || key[i] == '-' && !hasDigit(key[start:i]) && strings.Trim(key[start:i], "abcdefABCDEF") != "" {
 			pieces, start = append(pieces, key[start:i], key[i:i+1]), i+1
@@ -122,11 +125,10 @@ func (f *family) by(place int) []*group[string] {
 // pattern has a star for each word that varies, and for those in the given places.
 func (f *family) pattern(quote func(string) string, places ...int) string {
 	first := f.samples[0]
-	if first.real != "" {
+	if first.isRedacted() {
 		return first.glob
 	}
-	name, isCut := first.name[:min(len(first.name), maxName)], len(first.name) > maxName
-	pieces := wordsOf(name)
+	pieces := wordsOf(first.studied())
 	for i := range pieces {
 		varies := func(words []string) bool { return i >= len(words) || words[i] != pieces[i] }
 		if i < len(f.shape) && f.shape[i] == wildcard && (f.words == nil || slices.Contains(places, i) || slices.ContainsFunc(f.words, varies)) {
@@ -135,7 +137,7 @@ func (f *family) pattern(quote func(string) string, places ...int) string {
 			pieces[i] = quote(pieces[i])
 		}
 	}
-	if isCut && pieces[len(pieces)-1] != "*" {
+	if first.isCut() && pieces[len(pieces)-1] != "*" {
 		pieces = append(pieces, "*")
 	}
 	return strings.Join(pieces, "")
@@ -145,7 +147,7 @@ func (f *family) shown(places ...int) string {
 	return show.Key(f.pattern(func(text string) string { return text }, places...), "")
 }
 
-func (f *family) glob(places ...int) string { return f.pattern(glob.Quote, places...) }
+func (f *family) glob(places ...int) string { return f.pattern(show.Glob, places...) }
 
 func (d *diagnosis) explain(t *tally) {
 	for _, s := range t.samples {

@@ -17,7 +17,6 @@ import (
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/glob"
 	"github.com/heatsink/heatsink/internal/slot"
 )
 
@@ -59,9 +58,13 @@ func idOf(db int, key []byte) keyID {
 
 type sample struct {
 	keyID
-	glob       string // for a rule, if name isn't the key itself
-	real       string // if name is redacted
-	redactAs   string // if name is cut short, the glob that redacts the whole key
+	// For a key that is cut short, Add keeps enough of its beginning to mask, and what the rules say of all of it.
+	beginning string
+	redaction config.Redaction
+	// A diagnosis replaces name with one that is fit to show, and fills these.
+	real string // the name as it was
+	glob string // for a rule, if name is cut or redacted whole
+
 	at         time.Time
 	spec       *command.Spec
 	variant    uint64 // a hash of a read's arguments
@@ -97,12 +100,7 @@ func (s *Sampler) Add(c Command) {
 		keyID: idOf(c.DB, c.Key), at: c.At, spec: c.Spec, user: c.User, host: c.Host,
 		weight: float64(s.thinning.Load() + 1), size: c.Size, slot: slot.Of(c.Key), inScript: c.InScript,
 	}
-	if len(c.Key) > maxName {
-		kept.glob = glob.Quote(string(c.Key[:maxName])) + "*"
-		if c.Settings != nil {
-			kept.redactAs = c.Settings.Redacted()(c.Key)
-		}
-	}
+	kept.noteLongKey(c.Key, c.Settings)
 	if c.Spec.Kind == command.Cacheable {
 		kept.variant = xxhash.Sum64String(c.Spec.Name)
 		for _, arg := range c.Args[1:] {

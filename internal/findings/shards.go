@@ -106,7 +106,7 @@ func (d *diagnosis) hotTags() (found []report.Finding) {
 		}
 		keys, share := keysOf(g.samples), g.load/d.shardOf(&g.tally).load
 		// A redacted key's tag may be only its glob's.
-		if len(keys) < manyKeys || keys[0].load >= g.load/2 || g.samples[0].slot != slot.Of([]byte(g.by)) {
+		if len(keys) < manyKeys || keys[0].load >= g.load/2 || g.samples[0].isRedacted() && g.samples[0].slot != slot.Of([]byte(g.by)) {
 			continue
 		}
 		found = append(found, report.Finding{
@@ -189,12 +189,12 @@ func (d *diagnosis) storageSkews() (found []report.Finding) {
 
 func (d *diagnosis) blameStorage(f report.Finding, storage *Storage) report.Finding {
 	var picked tally
-	redacted := d.Settings.Redacted()
+	names := newRedactor(d.Settings)
 	for _, stored := range storage.Picked {
 		s := &sample{keyID: idOf(0, []byte(stored.Key)), spec: command.Unknown, slot: slot.Of([]byte(stored.Key))}
 		s.weight = storage.weigh(stored)
-		s.redactAs = redacted([]byte(stored.Key))
-		s.redact(redacted)
+		s.noteLongKey([]byte(stored.Key), d.Settings)
+		names.redact(s)
 		picked.add(s)
 	}
 	total := max(picked.load, storage.Bytes)

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heatsink/heatsink/internal/glob"
-
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/show"
 )
@@ -50,7 +48,7 @@ func (d *diagnosis) noisy(tenants []*group[string]) (f report.Finding, ok bool) 
 func (d *diagnosis) noisyTenants() (found []report.Finding) {
 	users := groupBy(d.all.samples, func(s *sample) (string, bool) { return s.user, s.user != "" })
 	if f, ok := d.noisy(users); ok {
-		f.Subject = "user " + show.Key(users[0].by, "")
+		f.Subject = "user " + show.Key(show.Mask(users[0].by), "")
 		found = append(found, f)
 	}
 	// A tenant with most of the load is in the prefix that has most of it, at each depth.
@@ -66,7 +64,7 @@ func (d *diagnosis) noisyTenants() (found []report.Finding) {
 		prefix, words := tenants[0].by, wordsOf(tenants[0].samples[0].name)
 		if f, ok := d.noisy(alike(tenants, place, before)); ok {
 			f.Subject = show.Key(prefix, "") + "*"
-			return append(found, capped(f, cmp.Or(tenants[0].samples[0].glob, glob.Quote(prefix)+"*")))
+			return append(found, capped(f, cmp.Or(tenants[0].samples[0].glob, show.Glob(prefix)+"*")))
 		}
 		samples, before = tenants[0].samples, words[:place+1]
 	}

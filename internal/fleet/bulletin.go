@@ -9,7 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/keyhash"
+	"github.com/heatsink/heatsink/internal/show"
 )
 
 const (
@@ -40,6 +42,18 @@ type listed struct {
 	// By is the last sidecar to report it. Until a second has, it may be that one's alone.
 	By        string `json:"by"`
 	Confirmed bool   `json:"confirmed"`
+}
+
+// redact shows each name as settings would. Whoever wrote it may have other rules, or be
+// of a version that masks nothing.
+func (b *bulletin) redact(settings *config.Config) {
+	for i, l := range b.Keys {
+		if key := show.Unescape(l.Name); keyhash.Of(l.DB, []byte(key)) == l.Hash { // it is the whole name
+			b.Keys[i].Name = settings.ShowKey(key)
+		} else {
+			b.Keys[i].Name = show.Again(l.Name)
+		}
+	}
 }
 
 // mix takes in a sidecar's report.

@@ -193,6 +193,7 @@ func (e *Exchange) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	found.redact(e.Settings())
 	if found.CountedAt < e.bulletin.CountedAt {
 		found.Sidecars, found.CountedAt = e.bulletin.Sidecars, e.bulletin.CountedAt
 	}

@@ -40,11 +40,12 @@ var errFormat = errors.New("the fleet's keys are in a format that this version o
 type Board struct {
 	redis        *upstream.Redis
 	prefix, name string
+	settings     *config.Config // as they were when it was made
 }
 
 // NewBoard returns that of the fleet which settings name.
 func NewBoard(redis *upstream.Redis, settings *config.Config) Board {
-	return Board{redis, settings.Redis.KeyPrefix, settings.Fleet}
+	return Board{redis, settings.Redis.KeyPrefix, settings.Fleet, settings}
 }
 
 func (b Board) client() redis.UniversalClient { return b.redis.Control(0) }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/internal/show"
 )
 
 const maxOverrides = 64
@@ -33,8 +35,13 @@ type Override struct {
 	Masks int64 `json:"masks,omitempty"`
 }
 
+// String masks any secret in the glob, unless the override itself says redact=false.
 func (o Override) String() string {
-	return printable(string(o.Glob) + " " + strings.Join(o.Fields, " "))
+	glob := string(o.Glob)
+	if !slices.Contains(o.Fields, "redact=false") {
+		glob = show.Mask(glob)
+	}
+	return printable(glob + " " + strings.Join(o.Fields, " "))
 }
 
 // printable is for text from Redis, which anyone with the right could have written.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/internal/show"
 )
 
 // Status is a fleet as its keys show it.
@@ -34,7 +36,7 @@ func (b Board) Status(ctx context.Context, threshold int) (s Status, err error) 
 		}
 		m.ID, m.Host, m.Version, m.Rules = printable(m.ID), printable(m.Host), printable(m.Version), printable(m.Rules)
 		for i := range m.Refused {
-			m.Refused[i] = printable(m.Refused[i])
+			m.Refused[i] = printable(show.Mask(m.Refused[i]))
 		}
 		s.Members = append(s.Members, m)
 	}
@@ -45,6 +47,7 @@ func (b Board) Status(ctx context.Context, threshold int) (s Status, err error) 
 		return s, fmt.Errorf("reading the bulletin: %w", err)
 	}
 	found, err := decode[bulletin](text)
+	found.redact(b.settings)
 	s.HotKeys = found.hot(threshold)
 	return s, err
 }

@@ -1,9 +1,12 @@
 // Package show turns keys, which are any bytes, into text that is safe in JSON,
-// a label, a terminal or a log.
+// a label, a terminal or a log. Mask takes the secrets out of a key, and Key escapes it.
+// Most callers want config's ShowKey, which does both as the rules say.
 package show
 
 import (
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -25,6 +28,31 @@ func Key(key, redactAs string) string {
 		return fmt.Sprintf("%s...#%016x", escape(key[:maxKeyBytes]), xxhash.Sum64String(key))
 	}
 	return escape(key)
+}
+
+// Unescape undoes Key, for a key that was neither cut nor redacted.
+func Unescape(shown string) string {
+	key, err := strconv.Unquote(`"` + shown + `"`)
+	if err != nil { // Key didn't write it
+		return shown
+	}
+	return key
+}
+
+// hashSuffix is how Key ends a key that is cut or redacted.
+var hashSuffix = regexp.MustCompile(`(\.\.\.)?#[0-9a-f]{16}$`)
+
+// Again masks what Key gave in another process, which may not have masked it.
+func Again(shown string) string {
+	if shown == Key("", "") {
+		return shown
+	}
+	suffix := hashSuffix.FindString(shown)
+	key := Unescape(strings.TrimSuffix(shown, suffix))
+	if strings.HasPrefix(suffix, Elision) { // its last bytes may be too little of a secret to tell
+		return escape(MaskFirst(key, maxKeyBytes-Lookahead)) + suffix
+	}
+	return escape(Mask(key)) + suffix
 }
 
 func escape(key string) string {

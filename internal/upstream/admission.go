@@ -32,8 +32,14 @@ func (r *Redis) Holds(l Leave, maxAge time.Duration) bool {
 	return mono.Now().Sub(l.at) < maxAge && r.Everything.Unchanged(l.rights)
 }
 
-// admission is what Redis last said to a new connection that sent no AUTH.
+// admission is what Redis last said of new connections.
 type admission struct {
+	anonymous verdict // one that sends no AUTH
+	outsider  verdict // one that has neither heatsink's address nor its certificate
+}
+
+// verdict is the latest answer to one question.
+type verdict struct {
 	asking singleflight.Group
 
 	mu      sync.Mutex
@@ -41,30 +47,40 @@ type admission struct {
 	refusal []byte
 }
 
-// Admission returns nil if, within maxAge, Redis has served a new connection that
-// sent no AUTH. Otherwise it returns the error that such a one gets.
-func (r *Redis) Admission(maxAge time.Duration) (refusal []byte) {
-	a := &r.admission
-	a.mu.Lock()
-	asked, refusal := a.asked, a.refusal
-	a.mu.Unlock()
+// get returns an answer that is younger than maxAge. It keeps what ask returns if that
+// is lasting, as a failure to reach Redis isn't.
+func (v *verdict) get(r *Redis, maxAge time.Duration, ask func() (refusal []byte, lasting bool)) (refusal []byte) {
+	v.mu.Lock()
+	asked := v.asked
+	refusal = v.refusal
+	v.mu.Unlock()
 	if r.Holds(asked, maxAge) {
 		return refusal
 	}
-	answer, _, _ := a.asking.Do("", func() (any, error) {
-		asked, reply := r.Asking(), r.Ask(Identity{}, pingFrame)
-		var refusal []byte
-		if reply.Failed || turnsAway(reply.Frame) {
-			refusal = reply.Frame
-		}
-		if refusal == nil || resp.HasError(refusal, "NOAUTH") {
-			a.mu.Lock()
-			defer a.mu.Unlock()
-			a.asked, a.refusal = asked, refusal
+	answer, _, _ := v.asking.Do("", func() (any, error) {
+		asked := r.Asking()
+		refusal, lasting := ask()
+		if lasting {
+			v.mu.Lock()
+			defer v.mu.Unlock()
+			v.asked = asked
+			v.refusal = refusal
 		}
 		return refusal, nil
 	})
 	return answer.([]byte)
+}
+
+// Admission returns nil if, within maxAge, Redis has served a new connection that
+// sent no AUTH. Otherwise it returns the error that such a one gets.
+func (r *Redis) Admission(maxAge time.Duration) (refusal []byte) {
+	return r.admission.anonymous.get(r, maxAge, func() ([]byte, bool) {
+		reply := r.Ask(Identity{}, pingFrame)
+		if reply.Failed || turnsAway(reply.Frame) {
+			return reply.Frame, resp.HasError(reply.Frame, "NOAUTH")
+		}
+		return nil, true
+	})
 }
 
 // unwelcome begins what Redis says to a connection that it is about to close.

@@ -126,12 +126,16 @@ func (r *Redis) dial(ctx context.Context, network, addr string) (net.Conn, error
 	if r.certs == nil {
 		return dialer.DialContext(ctx, network, addr)
 	}
+	return (&tls.Dialer{NetDialer: dialer, Config: r.tlsFor(addr)}).DialContext(ctx, network, addr)
+}
+
+func (r *Redis) tlsFor(addr string) *tls.Config {
 	// A managed Cluster announces bare addresses under the certificate of its name.
-	name, _, _ := net.SplitHostPort(addr) // a bad address fails below
+	name, _, _ := net.SplitHostPort(addr) // a bad address fails when it is dialled
 	if isIP(name) && !isIP(r.seedHost) {
 		name = r.seedHost
 	}
-	return (&tls.Dialer{NetDialer: dialer, Config: r.certs.Client(cmp.Or(r.serverName, name))}).DialContext(ctx, network, addr)
+	return r.certs.Client(cmp.Or(r.serverName, name))
 }
 
 // Close ends every connection, and returns when their requests are answered.

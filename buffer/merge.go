@@ -188,6 +188,11 @@ func (w *write) Receive(reply upstream.Reply) {
 		w.lane.proof.noteValue(w.sent, safe)
 		c.mu.Unlock()
 	}
+	if upstream.IsRefusal(reply.Frame) { // which says nothing of the counter
+		c.book.EndDirect(0, true)
+		share(reply, w.members, 0)
+		return
+	}
 	onCounter := safe && w.form != command.HIncrBy
 	ahead := c.book.EndDirect(sum, onCounter)
 	if !onCounter {

@@ -84,6 +84,9 @@ func (c *Cache) Key(db int, name string, policy config.Policy, writes *epoch.Clo
 // Exact reports whether the key's reads go by Find and a Check, and not by Get.
 func (k *Key) Exact() bool { return k.exact }
 
+// Bypassed reports whether each read must reach Redis, so that a miss has its own keyspace event.
+func (k *Key) Bypassed() bool { return k.exact && k.cache.redis.EmitsKeyMisses(k.slot, k.maxAge) }
+
 // Close stops tracking the key, and voids its entries.
 func (k *Key) Close() {
 	k.mu.Lock()
@@ -145,6 +148,7 @@ func (k *Key) look(fields command.Fields) view {
 	tracked := v.registered && v.tracker.tracking.Load()
 	if k.exact {
 		v.storable = tracked
+		k.cache.redis.RefreshAudience(k.slot, k.maxAge)
 	} else {
 		v.storable = v.registered || v.expiryKnown && k.maxStale > 0
 	}

@@ -98,6 +98,8 @@ configs:
       buffer:
         journal: /var/lib/heatsink
       rules:
+        - match: celebrity
+          reads: cached
         - match: "views:*"
           increments: deferred
         - match: "likes:*"

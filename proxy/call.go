@@ -6,7 +6,6 @@ import (
 	"github.com/heatsink/heatsink/internal/epoch"
 	"github.com/heatsink/heatsink/internal/findings"
 	"github.com/heatsink/heatsink/internal/mono"
-	"github.com/heatsink/heatsink/internal/resp"
 	"github.com/heatsink/heatsink/internal/slot"
 	"github.com/heatsink/heatsink/internal/upstream"
 )
@@ -24,6 +23,8 @@ type call struct {
 	// What the reply puts an end to.
 	writing        []*epoch.Clock
 	script, fenced bool
+	// disturbed is set if preparing for the command may have cost others their relief.
+	disturbed attempt
 
 	// The one key that is read, so that the reply's size can count towards it.
 	key  *hotKey
@@ -119,7 +120,11 @@ func (call *call) conclude(reply upstream.Reply, hangUp bool) {
 	if hangUp {
 		c.hangUp()
 	}
-	call.end(call.wasRefused(reply)) // first, so that whoever hears of a write finds it over
+	refused := call.wasRefused(reply)
+	if refused && call.disturbed != (attempt{}) {
+		c.proxy.refusals.add(call.disturbed)
+	}
+	call.end(refused) // first, so that whoever hears of a write finds it over
 	if len(call.name) > 0 {
 		c.proxy.detector.ObserveReply(call.key, call.db, call.name, len(reply.Frame))
 		if len(reply.Frame) >= findings.Large {
@@ -130,24 +135,6 @@ func (call *call) conclude(reply upstream.Reply, hangUp bool) {
 		reply.FlushSoon(&c.outbox)
 	}
 }
-
-// wasRefused reports whether Redis turned the command, or the whole transaction, away unrun.
-func (call *call) wasRefused(reply upstream.Reply) bool {
-	if len(call.writing) == 0 {
-		return false
-	}
-	last := reply.Frame
-	if call.request.Extra > 0 {
-		for frame := range resp.All(reply.Frame) {
-			last = frame
-		}
-	}
-	return len(last) > 0 && resp.HasError(last, refusals...)
-}
-
-// refusals begin the errors that Redis gives before it runs a command. A script's own
-// command that is refused gives another.
-var refusals = []string{"NOPERM", "NOAUTH", "EXECABORT", "ERR unknown command", "ERR unknown subcommand", "ERR wrong number of arguments"}
 
 // end undoes what the call has begun. One that never ran leaves no trace on the clocks.
 func (call *call) end(neverRan bool) {

@@ -165,3 +165,16 @@ func TestOnlyTheShardOfAHotCounterIsAskedWhoListens(t *testing.T) {
 	subscriber.Do("SUBSCRIBE", "__keyspace@0__:a")
 	h.wantAnEventForEach(loud, subscriber, "__keyspace@0__:a", "INCR a")
 }
+
+func TestEachReadOfAMissingKeyHasItsOwnEvent(t *testing.T) {
+	t.Parallel()
+	const channel = "__keyevent@0__:keymiss"
+	server := redistest.Start(t, "--notify-keyspace-events", "Em")
+	h := startHeatsink(t, server.URL(), allHot)
+	subscriber := redistest.Dial(t, server.Addr)
+	subscriber.Do("SUBSCRIBE", channel)
+	h.wantAnEventForEach(server, subscriber, channel, "GET nothing")
+	if !h.withheld("nothing", "shared", "notify-keyspace-events") {
+		t.Errorf("%+v", h.hotKey("nothing"))
+	}
+}

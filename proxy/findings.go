@@ -75,8 +75,8 @@ func (p *Proxy) Findings(loads []report.ShardLoad) []report.Finding {
 	return d.latest
 }
 
-// handles reports whether a key is being relieved by more than merging, which does little for
-// one sidecar among many.
+// handles reports whether a key is being relieved in a way that works for one sidecar among
+// many. Merging doesn't, and exact reads do only where they keep a large reply off the network.
 func (p *Proxy) handles(db int, name string, writes bool) bool {
 	state := stateOf(p.detector.Find(db, []byte(name)))
 	if state == nil {
@@ -87,6 +87,8 @@ func (p *Proxy) handles(db int, name string, writes bool) bool {
 	relief := []string{splitAction, report.Cached.String()}
 	if writes {
 		relief = []string{splitAction, report.Deferred.String(), report.Salted.String()}
+	} else if state.cache != nil && state.cache.Withheld() == "" && !state.cache.Small() {
+		relief = append(relief, report.Shared.String())
 	}
 	return slices.ContainsFunc(key.Actions, func(action string) bool { return slices.Contains(relief, action) })
 }

@@ -101,7 +101,7 @@ func (p *Proxy) fleetStats() *report.Fleet {
 // withheldInSum says why this sidecar saves Redis nothing on a key that is hot in sum, if it doesn't.
 func (p *Proxy) withheldInSum(s *hotState) string {
 	if s == nil {
-		return fmt.Sprintf("it comes here under %d times a second, or is deferred and under the threshold; refreshing or folding it would cost as much as it saved", config.FavouredThreshold)
+		return fmt.Sprintf("too few of its commands come here to be shared or merged; a rule with reads: cached, salt or split relieves it from %d a second, unless it is deferred", config.FavouredThreshold)
 	}
 	if p.handles(s.book.DB, s.book.Key, false) || p.handles(s.book.DB, s.book.Key, true) {
 		return ""
@@ -109,5 +109,5 @@ func (p *Proxy) withheldInSum(s *hotState) string {
 	if s.policy.Observe {
 		return observing
 	}
-	return "it isn't cached here, and few of its writes meet in one sidecar to be merged; a salt or split rule would spread them"
+	return "few of its commands meet in one sidecar to be shared or merged; a rule with reads: cached would save its reads, and salt or split would spread its writes"
 }

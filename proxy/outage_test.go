@@ -130,7 +130,7 @@ func TestAFloodOfConnectionsIsRefusedAndLoggedOnce(t *testing.T) {
 	}
 }
 
-// buggyListener's connections panic when they are asked for their address.
+// buggyListener's connections panic when they are asked for their own address.
 type buggyListener struct{ *net.TCPListener }
 
 type buggyConn struct{ *net.TCPConn }
@@ -140,7 +140,7 @@ func (l buggyListener) Accept() (net.Conn, error) {
 	return buggyConn{conn}, err
 }
 
-func (buggyConn) RemoteAddr() net.Addr { panic("a bug") }
+func (buggyConn) LocalAddr() net.Addr { panic("a bug") }
 
 func TestAPanicClosesOnlyItsConnection(t *testing.T) {
 	t.Parallel()

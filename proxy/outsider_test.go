@@ -144,7 +144,7 @@ func TestARemoteClientIsDeniedIfRedisWontSay(t *testing.T) {
 	server := redistest.Start(t, "--protected-mode", "no")
 	admin := redistest.Dial(t, server.Addr)
 	dial := func() *redistest.Conn { return serveOn(t, listenFar(t), "redis://heatsink:pw@"+server.Addr, "")() }
-	admin.Want("ACL SETUSER heatsink on >pw "+leastACL, redistest.OK)
+	admin.Want("ACL SETUSER heatsink on >pw "+leastACL+" -config|get", redistest.OK)
 	dial().Want("PING", pong) // the default user may ask
 	admin.Want("ACL SETUSER default -config", redistest.OK)
 	wantDenied(t, dial(), "+config|get")

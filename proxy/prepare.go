@@ -6,11 +6,21 @@ import (
 
 	"github.com/heatsink/heatsink/internal/command"
 	"github.com/heatsink/heatsink/internal/epoch"
+	"github.com/heatsink/heatsink/internal/report"
 )
 
 // prepared returns the call for a command, or nil if it has been answered with an error.
 func (c *client) prepared(r *request) *call {
+	var disturbed attempt
+	if r.disturbs() {
+		if refusal := c.refusedAgain(r); refusal != nil {
+			c.answer(report.Local, refusal)
+			return nil
+		}
+		disturbed = attempt{c.session.Pool(), r.spec}
+	}
 	call := c.newCall(r)
+	call.disturbed = disturbed
 	if err := c.prepare(call, r); err != nil {
 		c.fail(call, err)
 		return nil

@@ -50,6 +50,7 @@ type Proxy struct {
 	redis    *upstream.Redis
 	commands *commands
 	scripts  *scripts
+	refusals *refusals
 	detector *hotkey.Detector[hotState]
 	cache    *cache.Cache
 	ledger   *ledger.Ledger
@@ -58,6 +59,7 @@ type Proxy struct {
 	replay   buffer.Replay
 	warnings warnings
 
+	config     atomic.Pointer[config.Config]
 	rules      atomic.Pointer[rules]
 	steered    atomic.Pointer[steered]
 	exchange   *fleet.Exchange // nil without a fleet
@@ -91,6 +93,7 @@ type Proxy struct {
 // caller must call Shutdown.
 func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 	p := &Proxy{budget: budget{exceeded: make(chan struct{}, 1)}, clients: map[uint64]*client{}, scripts: newScripts()}
+	p.config.Store(settings)
 	p.rules.Store(new(rules).then(settings))
 	log = show.Errors(log, func(text string) string { return p.settings().ShowError(text) })
 	redis, err := upstream.Open(settings.Redis, log)
@@ -101,6 +104,7 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 		log.Warn("starting without Redis; commands fail until it answers", "error", err)
 	}
 	p.log = log
+	p.refusals = newRefusals()
 	p.redis = redis
 	p.commands = newCommands(redis)
 	p.cache = cache.New(redis, settings.Cache, log)

@@ -50,7 +50,7 @@ func (c *client) cacheFor(key *hotKey) *hotState {
 		return nil
 	}
 	state := key.State()
-	if state.cache == nil || !state.ripe() {
+	if state.cache == nil || !state.ripe() || state.cache.Bypassed() {
 		return nil
 	}
 	// Were an earlier read still queued, a write could get ahead of it, and the

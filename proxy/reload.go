@@ -6,7 +6,7 @@ import (
 	"github.com/heatsink/heatsink/internal/journal"
 )
 
-func (p *Proxy) settings() *config.Config { return p.ledger.Config() }
+func (p *Proxy) settings() *config.Config { return p.config.Load() }
 
 // Reload puts new settings in force, apart from those that need a restart, which it
 // returns. No client is dropped. After an error the old ones stay.
@@ -35,6 +35,7 @@ func (p *Proxy) apply(own *config.Config, overrides []fleet.Override) error {
 		return errShuttingDown
 	}
 	p.useJournal(disk)
+	p.config.Store(settings)
 	p.ledger.Configure(settings)
 	p.steered.Store(steered)
 	p.rules.Store(p.rules.Load().then(settings))

@@ -72,6 +72,9 @@ func (p *Proxy) HotKeys(n int) []report.HotKey {
 		if rate.Hot && rate.State != nil {
 			rate.State.describe(&key, p.splits.Status(rate.DB, rate.Name), p.ticks.Load())
 		}
+		for i, withheld := range key.Withheld { // a reason may quote an error from Redis
+			key.Withheld[i].Because = p.settings().ShowError(withheld.Because)
+		}
 		keys = append(keys, key)
 	}
 	return keys
@@ -172,6 +175,8 @@ func (s *hotState) describeReads(add func(report.Route, string)) {
 		add(report.Shared, observing)
 	case s.policy.Observe:
 		add(report.Cached, observing)
+	case s.cache.Bypassed():
+		add(report.Shared, "notify-keyspace-events may have m, which asks for an event for each read of a missing key; a rule with reads: cached would save them even so")
 	case s.cache.Withheld() != "":
 		add(report.Cached, s.cache.Withheld())
 		add(report.Shared, "")

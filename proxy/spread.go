@@ -64,7 +64,7 @@ func (c *client) broadcast(spec *command.Spec, cmd resp.Command) upstream.Reply 
 		c.loadScripts(cmd.Args[2:], c.proxy.redis.Shards()...)
 	}
 	replies := pool.RunOnEach(c.proxy.redis.Shards(), cmd.Frame)
-	ranSomewhere := slices.ContainsFunc(replies, func(r upstream.Reply) bool { return !resp.HasError(r.Frame, refusals...) })
+	ranSomewhere := slices.ContainsFunc(replies, func(r upstream.Reply) bool { return !upstream.IsRefusal(r.Frame) })
 	if ranSomewhere && (spec.Kind == command.Global || spec.Kind == command.Rights) {
 		c.proxy.redis.Everything.Bump() // the reply may be another shard's refusal
 	}

@@ -142,11 +142,11 @@ func (f *books) round(name string, inject func()) {
 	}
 }
 
-// awaitEveryRoute returns once each sidecar is caching, merging, deferring and salting.
+// awaitEveryRoute returns once each sidecar is sharing, merging, deferring and salting.
 func (f *books) awaitEveryRoute() {
 	f.t.Helper()
 	for _, s := range f.servers {
-		for _, route := range []string{"cached", "merged", "deferred", "salted"} {
+		for _, route := range []string{"shared", "merged", "deferred", "salted"} {
 			name := fmt.Sprintf("commands_total{route=%q}", route)
 			before := s.metric(name)
 			redistest.Eventually(f.t, "commands to be "+route, func() bool { return s.metric(name) > before+10 })

@@ -39,6 +39,8 @@ func startShards(count int) (shards, error) {
 				peer.WriteRaw(string(slots))
 			case command == "INFO" && len(args) == 1 && strings.EqualFold(args[0], "memory"):
 				peer.WriteBulk("# Memory\r\nmaxmemory:0\r\nmaxmemory_policy:noeviction\r\n")
+			case command == "INFO" && len(args) == 1 && strings.EqualFold(args[0], "keyspace"):
+				peer.WriteBulk(fmt.Sprintf("# Keyspace\r\ndb0:keys=%d\r\n", len(shard.Keys())))
 			case command == "ZSCAN" && len(args) == 4 && strings.EqualFold(args[2], "count"):
 				// Its cursor is a rank, which skips members when others move. One page skips none.
 				shard.Server().Dispatch(peer, []string{command, args[0], args[1]})

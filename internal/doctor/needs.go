@@ -13,6 +13,7 @@ import (
 // the arguments and before it reads them, so a write is given one that it must refuse,
 // or a key that can't exist. ACL DRYRUN and MULTI would need rights of their own.
 var probes = map[string]string{
+	"cluster|nodes":   "CLUSTER NODES",
 	"cluster|slots":   "CLUSTER SLOTS",
 	"command|getkeys": "COMMAND GETKEYS PTTL <key>",
 	"command|info":    "COMMAND INFO PTTL",
@@ -91,6 +92,10 @@ func (s *survey) needs() []need {
 	}
 	if len(s.rules.salted)+len(s.rules.split) > 0 {
 		needs = append(needs, need{warn, "unsalt", "heatsink unsalt fails under these credentials", words("scan info"), nil})
+		if s.kind == cluster {
+			needs = append(needs, need{warn, "count a shard's replicas", "parts may be deleted before a replica that is marked as failed has their copy",
+				words("cluster|nodes"), nil})
+		}
 	}
 	if s.settings.Fleet != "" {
 		needs = append(needs, s.fleetNeed())

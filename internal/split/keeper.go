@@ -79,7 +79,7 @@ func (kp *keeper) run(ctx context.Context) {
 		}
 		withheld, done, err := kp.tend(ctx)
 		if err = unlessOverruled(err); err != nil && ctx.Err() == nil {
-			if withheld = kp.keys.rules.Load().ShowError(err.Error()); failure == nil {
+			if withheld = err.Error(); failure == nil {
 				kp.keys.about(kp.keyID).Warn("can't fit a collection's width to its load", "error", err)
 			}
 		}

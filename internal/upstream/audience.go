@@ -88,6 +88,23 @@ func (r *Redis) Unheard(keySlot int, events Events, now mono.Time, maxAge time.D
 	return age < maxAge && a.heard&events == 0
 }
 
+// EmitsKeyMisses reports whether the owner of keySlot has said that it emits an event for each read
+// of a missing key, or has yet to be asked. Few do, so only CONFIG's word counts, and the usual
+// answer doesn't look at the clock: the caller must call RefreshAudience within each maxAge.
+func (r *Redis) EmitsKeyMisses(keySlot int, maxAge time.Duration) bool {
+	a := r.shardFor(keySlot).audience.latest.Load()
+	if a != nil && (a.witness != byConfig || a.heard&KeyMissEvents == 0) {
+		return false
+	}
+	r.RefreshAudience(keySlot, maxAge)
+	return true
+}
+
+// RefreshAudience has the owner of keySlot asked again, if that is due.
+func (r *Redis) RefreshAudience(keySlot int, maxAge time.Duration) {
+	r.Unheard(keySlot, 0, mono.Now(), maxAge)
+}
+
 // WhyHeard says, for people, why Unheard has lately been false.
 func (r *Redis) WhyHeard(keySlot int, events Events) string {
 	switch a := r.shardFor(keySlot).audience.latest.Load(); {

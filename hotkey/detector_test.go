@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/keyhash"
 	"github.com/heatsink/heatsink/internal/mono"
 )
 
@@ -144,5 +145,17 @@ func TestRatesAreCountedApartAndSorted(t *testing.T) {
 	near := func(got, want float64) bool { return math.Abs(got/want-1) < 0.02 }
 	if top := s.Hottest(5); len(top) != 2 || top[0].Name != "k" || !near(top[0].Reads, 300) || !near(top[0].Writes, 700) || !near(top[0].Bytes, 20_000) {
 		t.Errorf("got %+v", top)
+	}
+}
+
+func TestAFleetLowersAThresholdOnlyWhereTheRuleGainsByIt(t *testing.T) {
+	s := simulate(t, "rules: [{match: cached, reads: cached}]")
+	s.Favour([]uint64{keyhash.Of(0, []byte("cached")), keyhash.Of(0, []byte("exact"))})
+	s.run(3*time.Second, func() {
+		s.read("cached", 2)
+		s.read("exact", 2)
+	})
+	if !s.hot("cached") || s.hot("exact") {
+		t.Errorf("the cached key is hot: %v; the exact one: %v", s.hot("cached"), s.hot("exact"))
 	}
 }

@@ -33,11 +33,11 @@ func (h *heatsink) wantAnEventForEach(server *redistest.Server, subscriber *redi
 	}
 }
 
-func (h *heatsink) awaitWithheldMerging(conn *redistest.Conn, key, because string) {
+func (h *heatsink) awaitWithheldMerging(conn *redistest.Conn, because string) {
 	h.t.Helper()
 	redistest.Eventually(h.t, "merging to be withheld for "+because, func() bool {
-		conn.Pipeline("INCR "+key, "INCR "+key)
-		return h.withheld(key, "merged", because)
+		conn.Pipeline("INCR n", "INCR n")
+		return h.withheld("n", "merged", because)
 	})
 }
 
@@ -79,11 +79,11 @@ func TestARuleMergesIncrementsWhoeverListens(t *testing.T) {
 	server := redistest.Start(t, "--notify-keyspace-events", "KA")
 	h := startHeatsink(t, server.URL(), allHot)
 	conn := h.dial()
-	h.awaitWithheldMerging(conn, "n", "notify-keyspace-events")
+	h.awaitWithheldMerging(conn, "notify-keyspace-events")
 	h.reload(server.URL(), strings.Replace(allHot, "pin:", "increments: merged, pin:", 1))
 	h.repeatUntil(report.Merged, conn, "INCR n", "INCR n")
 	h.reload(server.URL(), allHot)
-	h.awaitWithheldMerging(conn, "n", "notify-keyspace-events")
+	h.awaitWithheldMerging(conn, "notify-keyspace-events")
 }
 
 func TestTurningEventsOnThroughTheSidecarStopsMergingAtOnce(t *testing.T) {
@@ -117,12 +117,12 @@ func TestWithoutCONFIGASubscriptionThroughTheSidecarStopsMergingAtOnce(t *testin
 func TestListenersThatComeAndGoAroundTheSidecarAreNoticed(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--notify-keyspace-events", "KA")
-	redistest.Dial(t, server.Addr).Want("ACL SETUSER heatsink on >pw "+leastACL+" +pubsub|channels +pubsub|numpat", redistest.OK)
+	redistest.Dial(t, server.Addr).Want("ACL SETUSER heatsink on >pw "+leastACL+" -config|get +pubsub|channels +pubsub|numpat", redistest.OK)
 	h := startHeatsink(t, "redis://heatsink:pw@"+server.Addr, briefAnswers)
 	conn, subscriber := h.dial(), redistest.Dial(t, server.Addr)
 	h.repeatUntil(report.Merged, conn, "INCR n", "INCR n")
 	subscriber.Do("SUBSCRIBE", "__keyspace@0__:n")
-	h.awaitWithheldMerging(conn, "n", "subscribed")
+	h.awaitWithheldMerging(conn, "subscribed")
 	subscriber.Close()
 	h.repeatUntil(report.Merged, conn, "INCR n", "INCR n")
 	if refusals := server.Info("errorstat_NOPERM"); refusals != "count=1" {
@@ -133,10 +133,10 @@ func TestListenersThatComeAndGoAroundTheSidecarAreNoticed(t *testing.T) {
 func TestNothingIsMergedIfRedisWontSayWhoListens(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--notify-keyspace-events", "KA")
-	redistest.Dial(t, server.Addr).Want("ACL SETUSER heatsink on >pw "+leastACL, redistest.OK)
+	redistest.Dial(t, server.Addr).Want("ACL SETUSER heatsink on >pw "+leastACL+" -config|get", redistest.OK)
 	h := startHeatsink(t, "redis://heatsink:pw@"+server.Addr, briefAnswers)
 	conn, subscriber := h.dial(), redistest.Dial(t, server.Addr)
-	h.awaitWithheldMerging(conn, "n", "+config|get")
+	h.awaitWithheldMerging(conn, "+config|get")
 	subscriber.Do("SUBSCRIBE", "__keyspace@0__:n")
 	h.wantAnEventForEach(server, subscriber, "__keyspace@0__:n", "INCR n")
 	if refusals := server.Info("errorstat_NOPERM"); refusals != "count=2" {
@@ -156,7 +156,7 @@ func TestOnlyTheShardOfAHotCounterIsAskedWhoListens(t *testing.T) {
 	quiet.Do("CONFIG", "RESETSTAT")
 	h := startHeatsink(t, cluster[0].URL(), allHot)
 	conn := h.dial()
-	conn.Pipeline("SET a 1", "GET a")
+	conn.Pipeline("SET a 1", "TTL a")
 	h.repeatUntil(report.Merged, conn, "INCR b", "INCR b")
 	if onLoud, onQuiet := loud.Calls("config|get"), quiet.Calls("config|get"); onLoud != 0 || onQuiet != 1 {
 		t.Errorf("the shards were asked %d and %d times", onLoud, onQuiet)

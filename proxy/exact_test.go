@@ -189,6 +189,8 @@ func TestWithoutTrackingReadsAreStillExactAndSayWhyNothingIsKept(t *testing.T) {
 	server := redistest.Start(t, "--user", "default", "on", "nopass", "~*", "+@all", "-client|tracking")
 	h := startHeatsink(t, server.URL(), allHot)
 	conn, direct := h.dial(), redistest.Dial(t, server.Addr)
+	h.repeatUntil(report.Shared, conn, "GET k", "GET k")
+	direct.Do("CONFIG", "RESETSTAT")
 	for i := range 200 {
 		direct.Do("SET", "k", strconv.Itoa(i))
 		wantReplies(t, conn.Pipeline("GET k", "GET k", "GET k"), slices.Repeat([]string{redistest.BulkInt(i)}, 3)...)

@@ -51,9 +51,10 @@ func (v *deferredViews) start() {
 // do goes to Redis directly.
 func (v *deferredViews) do(command string) string { return v.redis.Do(strings.Fields(command)...) }
 
-// add leaves n more increments pending.
-func (v *deferredViews) add(n int) {
+// addSeven leaves that many more increments pending.
+func (v *deferredViews) addSeven() {
 	v.t.Helper()
+	const n = 7
 	before := v.sidecar.metric("pending_increments")
 	v.acked += len(v.conn.Pipeline(slices.Repeat([]string{"INCR views"}, n)...))
 	if pending := v.sidecar.metric("pending_increments") - before; pending != n {
@@ -134,7 +135,7 @@ func TestAVolatilePolicyLosesNothingWhileTheSidecarIsDown(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			v := startDeferring(t, rights, "--maxmemory-policy", "volatile-lru")
-			v.add(7)
+			v.addSeven()
 			v.sidecar.kill()
 			v.evictVolatile()
 			v.start()
@@ -154,7 +155,7 @@ func TestTheRecordOfASidecarThatNeverReturnsExpires(t *testing.T) {
 	wantNothingLeftForGood(t, redistest.Dial(t, v.redis.Addr))
 
 	v = startDeferring(t, "+@all", "--maxmemory-policy", "volatile-lru")
-	v.add(7)
+	v.addSeven()
 	v.sidecar.kill()
 	if _, stderr, status := heatsink(t, "unsalt", "--all", "--redis", v.redis.URL()); status != 0 {
 		t.Fatalf("unsalt exited with %d: %s", status, stderr)
@@ -206,7 +207,7 @@ func TestIncrementsOutliveTheirRecord(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			v := startDeferring(t, "+@all")
-			v.add(7)
+			v.addSeven()
 			lose(v)
 			v.wantAll()
 
@@ -248,7 +249,7 @@ func (v *deferredViews) watchSlowly() *redistest.Conn {
 func TestIncrementsOutliveEachNewRecordThatIsEvictedAtOnce(t *testing.T) {
 	t.Parallel()
 	v := startDeferring(t, "+@all")
-	v.add(7)
+	v.addSeven()
 	v.dropRecord()
 	monitor := v.watchSlowly()
 	v.conn.Send("GET views")
@@ -278,7 +279,7 @@ func TestACrashInAMoveCountsNothingTwice(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			v := startDeferring(t, "+@all")
-			v.add(7)
+			v.addSeven()
 			v.dropRecord()
 			monitor := v.watchSlowly()
 			v.conn.Send("GET views")
@@ -302,7 +303,7 @@ func TestACrashInAMoveCountsNothingTwice(t *testing.T) {
 func TestAFoldWhoseReplyWasLostIsNotMoved(t *testing.T) {
 	t.Parallel()
 	v := startDeferring(t, "+@all")
-	v.add(7)
+	v.addSeven()
 	monitor := v.watchSlowly()
 	v.relay.Poison("downstream", "timeout", `"timeout": 0`)
 	reader := redistest.Dial(t, v.sidecar.addr)
@@ -330,7 +331,7 @@ func TestIncrementsDoNotOutliveAFlush(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			v := startDeferring(t, test.rights)
-			v.add(7)
+			v.addSeven()
 			for _, command := range test.commands {
 				v.do(command)
 			}

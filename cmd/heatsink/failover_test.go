@@ -37,8 +37,8 @@ type replicated struct {
 	url       string
 }
 
-func startReplicated(t *testing.T, args ...string) *replicated {
-	primaries, pairs := redistest.StartPairs(t, 2, args...)
+func startReplicated(t *testing.T) *replicated {
+	primaries, pairs := redistest.StartPairs(t, 2)
 	return &replicated{t: t, primaries: primaries, home: pairs[0], away: pairs[1], url: primaries[0].URL()}
 }
 
@@ -77,8 +77,8 @@ func (r *replicated) settled() bool {
 	return !strings.Contains(marker, `"next"`) && !strings.Contains(marker, `"stale"`)
 }
 
-func (r *replicated) has(kind string) bool {
-	return slices.ContainsFunc(r.primaries.Keys(), func(key string) bool { return strings.Contains(key, kind) })
+func (r *replicated) hasParts() bool {
+	return slices.ContainsFunc(r.primaries.Keys(), func(key string) bool { return strings.Contains(key, ":part:") })
 }
 
 func (r *replicated) unsalt(settings string) (complaint string, status int) {
@@ -258,7 +258,7 @@ func TestAPartThatAnotherHasUnlistedStaysUntilTheReplicasKnow(t *testing.T) {
 		}
 	}
 	redistest.Eventually(t, "the sidecar to give up or finish", func() bool {
-		return strings.Contains(sidecar.log(), "CLUSTER FORGET") || !r.has(":part:")
+		return strings.Contains(sidecar.log(), "CLUSTER FORGET") || !r.hasParts()
 	})
 	sidecar.kill()
 	r.home.FailOver()
@@ -286,13 +286,13 @@ func TestASidecarRetiresPartsOnlyOnceTheReplicasHaveTheirFold(t *testing.T) {
 	conn.Do("INCR", likers)
 	redistest.Eventually(t, "the sidecar to give up or finish", func() bool {
 		conn.Do("GET", likers)
-		return strings.Contains(sidecar.log(), "CLUSTER FORGET") || !r.has(":part:")
+		return strings.Contains(sidecar.log(), "CLUSTER FORGET") || !r.hasParts()
 	})
-	if !r.has(":part:") {
+	if !r.hasParts() {
 		t.Fatal("the parts are gone, and the replica lacks what they held")
 	}
 	conn.Want("GET "+likers, redistest.BulkInt(value+1))
 	mend()
-	redistest.Eventually(t, "the parts to go", func() bool { return !r.has(":part:") })
+	redistest.Eventually(t, "the parts to go", func() bool { return !r.hasParts() })
 	r.wantAfterFailover(r.home, saltRule, "GET "+likers, redistest.BulkInt(value+1))
 }

@@ -146,7 +146,7 @@ var saltSteps = map[string]string{
 	"retiring: holding":         `"HSET" "\S+:layout:KEY" "hold"`,
 	"retiring: closing a part":  `"ZREM" "\S+:part:\S+KEY"`,
 	"retiring: unlisting":       `"HDEL" "\S+:layout:KEY" "source`,
-	"retiring: deleting a part": `"del" "\S+:part:\S+KEY"`,
+	"retiring: deleting a part": `"DEL" "\S+:part:\S+KEY"`,
 }
 
 // killAfter kills every sidecar once Redis has run a step, and before they hear of it.

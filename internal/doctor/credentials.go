@@ -25,7 +25,7 @@ func checkCredentials(s *survey) verdict {
 // logIn never repeats the reply to AUTH: a server that doesn't know the command
 // quotes its arguments.
 func (s *survey) logIn(n *server) *problem {
-	given, lost := s.direct.Own, "heatsink takes Redis to be standalone, and shares and merges but doesn't cache, defer or salt"
+	given, lost := s.direct.Own, "heatsink takes Redis to be standalone, and shares reads but doesn't keep them, defer or salt, and merges only where a rule says so"
 	settings := "redis.url, or redis.username and redis.password_file"
 	rights := "~* " + strings.Join(s.everyRight(), " ")
 	if n.isSentinel {

@@ -13,7 +13,6 @@ import (
 // the arguments and before it reads them, so a write is given one that it must refuse,
 // or a key that can't exist. ACL DRYRUN and MULTI would need rights of their own.
 var probes = map[string]string{
-	"cluster|nodes":   "CLUSTER NODES",
 	"cluster|slots":   "CLUSTER SLOTS",
 	"command|getkeys": "COMMAND GETKEYS PTTL <key>",
 	"command|info":    "COMMAND INFO PTTL",
@@ -42,10 +41,13 @@ var probes = map[string]string{
 	"zscore":          "ZSCORE <key> member",
 }
 
+// clusterProbes are the probes of rights that only a Cluster needs.
+var clusterProbes = map[string]string{"cluster|nodes": "CLUSTER NODES"}
+
 const keyWord = "<key>"
 
 func probeFor(right, key string) []string {
-	args := strings.Fields(cmp.Or(probes[right], hashProbes[right], fleetProbes[right]))
+	args := strings.Fields(cmp.Or(probes[right], hashProbes[right], clusterProbes[right], fleetProbes[right]))
 	if i := slices.Index(args, keyWord); i >= 0 {
 		args[i] = key
 	}
@@ -138,6 +140,8 @@ func (s *survey) everyRight() []string {
 	}
 	if s.kind == cluster {
 		rights = append(rights, "+cluster|slots")
+	} else if len(s.rules.salted)+len(s.rules.split) > 0 { // without credentials, a Cluster isn't known for one
+		rights = append(rights, "+cluster|nodes")
 	}
 	return rights
 }

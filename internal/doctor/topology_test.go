@@ -38,6 +38,9 @@ func TestEveryPrimaryOfAClusterIsExamined(t *testing.T) {
 	do(t, nodes[1], "ACL SETUSER heatsink -hset")
 	examine(t, saltAuto, seed).finds("FAIL rights: " + nodes[1].Addr + `: to defer and salt, "heatsink" needs +hset`).mend(nodes[1])
 
+	do(t, nodes[1], "ACL SETUSER heatsink -cluster|nodes")
+	examine(t, saltAuto, seed).finds("warn rights: needs +cluster|nodes").mend(nodes[1])
+
 	nodes[2].Kill()
 	examine(t, saltAuto, seed).finds("FAIL reach: "+nodes[2].Addr).says("cluster-announce-ip", "checked on 2 of 3 primaries")
 }

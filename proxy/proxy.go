@@ -160,6 +160,7 @@ func (p *Proxy) tend() {
 	}
 	p.detector.Tick()
 	p.cache.Tick()
+	p.redis.PrimeAudiences(p.settings().Cache.MaxAge)
 	p.replay.Tick()
 	if p.draining.Err() == nil { // the ledger is about to close
 		p.renewStates()

@@ -211,11 +211,16 @@ func BenchmarkBystander(b *testing.B) {
 	var turns [][]bench.Line
 	for b.Loop() {
 		apart, shared := serve(b, redis.URL()), serve(b, redis.URL()) // to which the celebrity is new
+		// A sidecar has seen some traffic before a surge.
+		bench.Load{Addrs: []string{apart.addr}, Clients: 1, PerSecond: 200, For: calm / 2, Request: coldGet}.Run(b)
 		turns = append(turns, []bench.Line{
 			{Name: "without heatsink", Colour: "#c2410c", Latencies: watch("Directly", redis.Addr, redis.Addr)},
 			{Name: "with heatsink", Colour: "#1d4ed8", Latencies: watch("Through heatsink", apart.addr, redis.Addr)},
 		})
 		watch("Through the bystander's own sidecar", shared.addr, shared.addr)
+		cached := serve(b, redis.URL(), "--cache", "leaders")
+		watch("Through the bystander's own sidecar, cached", cached.addr, cached.addr)
+		cached.stop()
 		watch("From a canned server", canned, redis.Addr)
 		apart.stop()
 		shared.stop()

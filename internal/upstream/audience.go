@@ -17,7 +17,7 @@ import (
 //
 //  1. CONFIG GET tells which classes the shard emits. Where that is refused, PUBSUB tells
 //     whether anyone is subscribed to them. If both are, every class counts as heard.
-//  2. A shard is asked only while someone calls Unheard, and in the background.
+//  2. After its first answer, a shard is asked only while someone calls Unheard. Nobody waits for it.
 //  3. An answer is void after maxAge, and after any change through this process that
 //     bears on it. With no answer, every class counts as heard.
 
@@ -43,6 +43,9 @@ const eventFlags = "g$lshztm"
 
 // maxAskGap bounds the pause before a shard whose answer is void is asked again.
 const maxAskGap = 125 * time.Millisecond
+
+// inUseAfter is how many commands a shard has had before it counts as in use.
+const inUseAfter = 20
 
 // witness is the command that an answer came from.
 type witness uint8
@@ -103,6 +106,16 @@ func (r *Redis) EmitsKeyMisses(keySlot int, maxAge time.Duration) bool {
 // RefreshAudience has the owner of keySlot asked again, if that is due.
 func (r *Redis) RefreshAudience(keySlot int, maxAge time.Duration) {
 	r.Unheard(keySlot, 0, mono.Now(), maxAge)
+}
+
+// PrimeAudiences asks each shard that is in use for its first answer. Left until a key is hot, that
+// would take a new connection to an overloaded shard, and no read could be shared meanwhile.
+func (r *Redis) PrimeAudiences(maxAge time.Duration) {
+	for _, shard := range r.Shards() {
+		if shard.audience.latest.Load() == nil && shard.commands.Load() >= inUseAfter {
+			r.askAudienceSoon(shard, mono.Now(), maxAge)
+		}
+	}
 }
 
 // WhyHeard says, for people, why Unheard has lately been false.

@@ -60,7 +60,7 @@ func TestARevokedRightLapses(t *testing.T) {
 }
 
 // The docs give this ACL as the least that heatsink's own user needs.
-const leastACL = "~* +ping +select +cluster|slots +command|info +command|getkeys +client|tracking +pttl +hkeys +config|get " +
+const leastACL = "~* +ping +select +cluster|slots +command|info +command|getkeys +client|tracking +pttl +hkeys +config|get +info " +
 	"+set +del +wait " +
 	"+eval +evalsha +time +get +incrby +exists +pexpire +hgetall +hset +hdel +zadd +zrange +zrem +zscore"
 

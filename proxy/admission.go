@@ -21,7 +21,8 @@ func (c *client) isOutsider() bool {
 	case *net.UnixAddr:
 		return false
 	case *net.TCPAddr:
-		return !addr.IP.IsLoopback()
+		// Redis 7.0 takes no other address of 127.0.0.0/8 for local.
+		return !addr.IP.Equal(net.IPv4(127, 0, 0, 1)) && !addr.IP.Equal(net.IPv6loopback)
 	}
 	return true
 }

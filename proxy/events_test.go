@@ -178,3 +178,14 @@ func TestEachReadOfAMissingKeyHasItsOwnEvent(t *testing.T) {
 		t.Errorf("%+v", h.hotKey("nothing"))
 	}
 }
+
+func TestAListenerOnAReplicaHearsEachIncrement(t *testing.T) {
+	t.Parallel()
+	const channel = "__keyspace@0__:n"
+	server := redistest.Start(t, "--repl-diskless-sync-delay", "0")
+	replica := server.StartReplica()
+	replica.Do("CONFIG", "SET", "notify-keyspace-events", "KA")
+	subscriber := redistest.Dial(t, replica.Addr)
+	subscriber.Do("SUBSCRIBE", channel)
+	startHeatsink(t, server.URL(), allHot).wantAnEventForEach(server, subscriber, channel, "INCR n")
+}

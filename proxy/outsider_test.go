@@ -82,6 +82,7 @@ func TestProtectedModeKeepsOutARemoteClient(t *testing.T) {
 func TestProtectedModeLetsInALocalClient(t *testing.T) {
 	t.Parallel()
 	server, h := standalone(t, "")
+	server.Do("CONFIG", "RESETSTAT") // Valkey runs CONFIG GET as it starts
 	h.dial().Want("PING", pong)
 	socket, err := net.Listen("unix", filepath.Join(t.TempDir(), "s"))
 	if err != nil {
@@ -127,7 +128,8 @@ func TestARemoteClientFollowsRedisSettings(t *testing.T) {
 func TestRemoteClientsShareOneQuestion(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--protected-mode", "no")
-	dial := serveOn(t, listenFar(t), server.URL(), "cache: {max_age: 1h}")
+	server.Do("CONFIG", "RESETSTAT") // Valkey runs CONFIG GET as it starts
+	dial := serveOn(t, listenFar(t), server.URL(), "mode: observe\ncache: {max_age: 1h}")
 	for range 20 {
 		dial().Want("PING", pong)
 	}

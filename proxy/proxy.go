@@ -160,7 +160,9 @@ func (p *Proxy) tend() {
 	}
 	p.detector.Tick()
 	p.cache.Tick()
-	p.redis.PrimeAudiences(p.settings().Cache.MaxAge)
+	if settings := p.settings(); !settings.Observing() {
+		p.redis.PrimeAudiences(settings.Cache.MaxAge)
+	}
 	p.replay.Tick()
 	if p.draining.Err() == nil { // the ledger is about to close
 		p.renewStates()

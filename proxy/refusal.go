@@ -6,6 +6,7 @@ package proxy
 // lately refused gets a dry run first.
 
 import (
+	"bytes"
 	"slices"
 	"sync/atomic"
 
@@ -82,9 +83,11 @@ func (call *call) wasRefused(reply upstream.Reply) bool {
 	switch {
 	case len(last) == 0:
 		return false
-	case resp.HasError(last, "NOPERM", "NOAUTH", "EXECABORT"):
+	case call.request.Extra > 0 && resp.HasError(last, "EXECABORT"):
 		return true
+	case call.request.Script:
+		// A script can write and then return any error. Only these words are Redis's own.
+		return resp.HasError(last, "NOPERM") && bytes.Contains(last, []byte(" permissions to "))
 	}
-	// A script may pass on one of the other errors after it has written.
-	return !call.request.Script && upstream.IsRefusal(last)
+	return upstream.IsRefusal(last)
 }

@@ -74,3 +74,14 @@ func TestARightThatIsGrantedAfterARefusalWorksAtOnce(t *testing.T) {
 	pinger.Want("SET k v", redistest.OK)
 	reader.Want("GET k", redistest.Bulk("v"))
 }
+
+func TestAScriptThatWritesAndThenClaimsARefusalCountsAsAWrite(t *testing.T) {
+	t.Parallel()
+	for _, claim := range []string{"NOPERM", "NOAUTH", "EXECABORT", "WRONGPASS"} {
+		_, h := standalone(t, "buffer: {interval: 1h}\nrules: [{match: n, pin: true, increments: deferred}]")
+		conn := h.dial()
+		h.repeatUntil(report.Deferred, conn, "INCR n")
+		h.dial().Do("EVAL", "redis.call('del', KEYS[1]) return redis.error_reply('"+claim+" x')", "1", "n")
+		wantReplies(t, conn.Pipeline("INCR n", "GET n"), redistest.Int(1), redistest.BulkInt(1))
+	}
+}

@@ -123,7 +123,7 @@ func (s *survey) ownKey() string { return s.settings.Redis.KeyPrefix + "{0}:doct
 // everyRight returns the commands of a new user. It leaves out WAITAOF and HPTTL, since a
 // server that lacks one would refuse the whole ACL SETUSER.
 func (s *survey) everyRight() []string {
-	rights := slices.Concat(words("+client|tracking +hkeys"), eventRights)
+	rights := slices.Concat(words("+client|tracking +hkeys +info"), eventRights)
 	needs := s.needs()
 	if len(s.rules.split) > 0 {
 		rights, needs = append(rights, "+multi", "+exec"), append(needs, s.splitNeed())
@@ -134,9 +134,6 @@ func (s *survey) everyRight() []string {
 				rights = append(rights, "+"+command)
 			}
 		}
-	}
-	if len(s.rules.replicated) > 0 && !slices.Contains(rights, "+info") {
-		rights = append(rights, "+info")
 	}
 	if s.kind == cluster {
 		rights = append(rights, "+cluster|slots")

@@ -17,6 +17,7 @@ import (
 //
 //  1. CONFIG GET tells which classes the shard emits. Where that is refused, PUBSUB tells
 //     whether anyone is subscribed to them. If both are, every class counts as heard.
+//     For writes, its replicas are asked the same.
 //  2. After its first answer, a shard is asked only while someone calls Unheard. Nobody waits for it.
 //  3. An answer is void after maxAge, and after any change through this process that
 //     bears on it. With no answer, every class counts as heard.
@@ -62,6 +63,7 @@ type audience struct {
 	witness       witness
 	asked         Leave
 	subscriptions epoch.Stamp // of Redis.subscriptions
+	ofReplicas    bool        // heard has their listeners too
 }
 
 // audienceState is what a Shard knows of its audience.
@@ -70,8 +72,13 @@ type audienceState struct {
 	// askAfter is a mono.Time, and mono.Never while the shard is being asked.
 	askAfter atomic.Int64
 
-	// When each question was last refused, or nil. Only the one who asks may use them.
-	configRefused, pubSubRefused *Leave
+	// forWrites has the next answer include the replicas, which emit events for each write too.
+	forWrites atomic.Bool
+
+	// Only the one who asks may use the rest. First, when each question was last refused, or nil.
+	configRefused, pubSubRefused, infoRefused *Leave
+	replicas                                  []*Replica
+	mute                                      map[string]*Leave // by address: when each replica last failed to answer
 }
 
 // Unheard reports whether it is known, from an answer younger than maxAge, that nobody
@@ -80,7 +87,11 @@ type audienceState struct {
 func (r *Redis) Unheard(keySlot int, events Events, now mono.Time, maxAge time.Duration) bool {
 	shard := r.shardFor(keySlot)
 	a := shard.audience.latest.Load()
-	if a == nil || !r.stands(a) {
+	forWrites := events&^KeyMissEvents != 0
+	if forWrites && !shard.audience.forWrites.Load() { // spare the cache line
+		shard.audience.forWrites.Store(true)
+	}
+	if a == nil || !r.stands(a) || forWrites && !a.ofReplicas {
 		r.askAudienceSoon(shard, now, maxAge)
 		return false
 	}
@@ -163,20 +174,24 @@ func (r *Redis) askAudienceSoon(shard *Shard, now mono.Time, maxAge time.Duratio
 func (r *Redis) askAudience(shard *Shard) *audience {
 	state := &shard.audience
 	a := &audience{heard: allEvents, asked: r.Asking(), subscriptions: r.subscriptions.Stamp()}
+	a.ofReplicas = state.forWrites.Swap(false)
 	for _, question := range []struct {
 		witness witness
 		refused **Leave
-		ask     func(*Shard) (Events, *Reply)
+		ask     func(asker) (Events, *Reply)
 	}{
-		{byConfig, &state.configRefused, r.emittedEvents},
-		{byPubSub, &state.pubSubRefused, r.subscribedEvents},
+		{byConfig, &state.configRefused, emittedEvents},
+		{byPubSub, &state.pubSubRefused, subscribedEvents},
 	} {
 		if r.stillRefused(*question.refused) {
 			continue
 		}
-		heard, failure := question.ask(shard)
+		heard, failure := question.ask(r.ownAsker(shard))
 		if failure == nil {
 			a.heard = heard
+			if a.ofReplicas {
+				a.heard |= r.heardOnReplicas(shard, question.ask) &^ KeyMissEvents
+			}
 			a.witness = question.witness
 			return a
 		}
@@ -194,13 +209,47 @@ func lasting(reply Reply) bool {
 	return reply.LockedOut() || !reply.Failed && !resp.HasError(reply.Frame, ailments...)
 }
 
-func (r *Redis) askOwn(shard *Shard, args ...string) Reply {
-	return r.Own(0).RunOn(shard, &Request{Frame: resp.Frame(args...), Slot: slot.None})
+// asker runs a command on one server, as heatsink's own user.
+type asker func(args ...string) Reply
+
+func (r *Redis) ownAsker(shard *Shard) asker {
+	return func(args ...string) Reply {
+		return r.Own(0).RunOn(shard, &Request{Frame: resp.Frame(args...), Slot: slot.None})
+	}
 }
 
-func (r *Redis) emittedEvents(shard *Shard) (emitted Events, failure *Reply) {
+// heardOnReplicas puts a question to a shard's replicas. It leaves out those that can't be
+// listed or asked, as on many managed services, or nothing would ever be merged there.
+func (r *Redis) heardOnReplicas(shard *Shard, question func(asker) (Events, *Reply)) (heard Events) {
+	state, asked := &shard.audience, r.Asking()
+	if r.stillRefused(state.infoRefused) {
+		return 0
+	}
+	info := r.ownAsker(shard)("INFO", "replication")
+	if resp.IsError(info.Frame) {
+		state.infoRefused = &asked
+		return 0
+	}
+	state.replicas = r.keepReplicas(shard, state.replicas, replicaAddresses(replication(info.Frame)))
+	mute := map[string]*Leave{}
+	for _, p := range state.replicas {
+		if since := state.mute[p.shard.Addr]; r.stillRefused(since) {
+			mute[p.shard.Addr] = since
+			continue
+		}
+		events, failure := question(p.ask)
+		heard |= events
+		if failure != nil {
+			mute[p.shard.Addr] = &asked
+		}
+	}
+	state.mute = mute
+	return heard
+}
+
+func emittedEvents(ask asker) (emitted Events, failure *Reply) {
 	const setting = "notify-keyspace-events"
-	reply := r.askOwn(shard, "CONFIG", "GET", setting)
+	reply := ask("CONFIG", "GET", setting)
 	flags := resp.Field(reply.Frame, setting)
 	if flags == nil { // an error, or a service that hides the setting
 		return 0, &reply
@@ -225,8 +274,8 @@ func eventsOf(flags string) (events Events) {
 }
 
 // subscribedEvents can't see what a pattern is, so any pattern counts for every class.
-func (r *Redis) subscribedEvents(shard *Shard) (subscribed Events, failure *Reply) {
-	reply := r.askOwn(shard, "PUBSUB", "NUMPAT")
+func subscribedEvents(ask asker) (subscribed Events, failure *Reply) {
+	reply := ask("PUBSUB", "NUMPAT")
 	patterns, answered := resp.Int(reply.Frame)
 	if !answered {
 		return 0, &reply
@@ -234,7 +283,7 @@ func (r *Redis) subscribedEvents(shard *Shard) (subscribed Events, failure *Repl
 	if patterns > 0 {
 		return allEvents, nil
 	}
-	reply = r.askOwn(shard, "PUBSUB", "CHANNELS", "__key*@*__:*")
+	reply = ask("PUBSUB", "CHANNELS", "__key*@*__:*")
 	if resp.IsError(reply.Frame) {
 		return 0, &reply
 	}

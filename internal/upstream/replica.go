@@ -89,7 +89,7 @@ func (r *Redis) checkReplicas(primary *Shard) {
 	var replicas []*Replica
 	defer func() {
 		set.known.Store(nil)
-		r.keepReplicas(replicas, nil)
+		r.keepReplicas(primary, replicas, nil)
 		set.gap.Store(0)
 	}()
 	for mono.Now().Sub(mono.Time(set.wantedAt.Load())) < wantedFor {
@@ -97,7 +97,7 @@ func (r *Redis) checkReplicas(primary *Shard) {
 		if info := replication(own.RunOn(primary, &Request{Frame: infoFrame, Slot: slot.None}).Frame); info["role"] == "master" {
 			offset, _ := strconv.ParseInt(info["master_repl_offset"], 10, 64)
 			marks = append(marks[max(len(marks)-keptMarks, 0):], mark{at, info["master_replid"], offset})
-			replicas = r.keepReplicas(replicas, replicaAddresses(info))
+			replicas = r.keepReplicas(primary, replicas, replicaAddresses(info))
 			set.known.Store(new(replicas))
 		}
 		var checking sync.WaitGroup
@@ -150,7 +150,7 @@ func replicaAddresses(info map[string]string) (addrs []string) {
 }
 
 // keepReplicas returns a Replica for each address, and ends the connections to any other.
-func (r *Redis) keepReplicas(old []*Replica, addrs []string) (kept []*Replica) {
+func (r *Redis) keepReplicas(primary *Shard, old []*Replica, addrs []string) (kept []*Replica) {
 	for _, p := range old {
 		if i := slices.Index(addrs, p.shard.Addr); i >= 0 && p.shard.ctx.Err() == nil {
 			kept, addrs = append(kept, p), slices.Delete(addrs, i, i+1)
@@ -160,7 +160,7 @@ func (r *Redis) keepReplicas(old []*Replica, addrs []string) (kept []*Replica) {
 	}
 	for _, addr := range addrs {
 		shard := &Shard{Addr: addr, network: "tcp", isReplica: true}
-		shard.ctx, shard.end = context.WithCancelCause(r.ctx)
+		shard.ctx, shard.end = context.WithCancelCause(primary.ctx)
 		kept = append(kept, &Replica{shard: shard, link: &Link{redis: r, shard: shard, identity: Identity{own: true}}})
 	}
 	return kept
@@ -172,11 +172,16 @@ func (p *Replica) drop() {
 	p.shard.end(errReplicaLost)
 }
 
-func (p *Replica) check(marks []mark) {
+// ask runs a command as heatsink's own user, and drops the replica if it is silent.
+func (p *Replica) ask(args ...string) Reply {
 	defer time.AfterFunc(silentFor, p.drop).Stop()
 	await := NewAwait()
-	p.link.Send(&Request{Frame: infoFrame, Slot: slot.None, To: await})
-	info := replication((<-await).Frame)
+	p.link.Send(&Request{Frame: resp.Frame(args...), Slot: slot.None, To: await})
+	return <-await
+}
+
+func (p *Replica) check(marks []mark) {
+	info := replication(p.ask("INFO", "replication").Frame)
 	offset, _ := strconv.ParseInt(info["slave_repl_offset"], 10, 64)
 	var syncedAt mono.Time
 	for _, m := range marks {

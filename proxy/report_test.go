@@ -63,6 +63,7 @@ func TestAKeyIsHandledOnlyIfMostOfItsTrafficIs(t *testing.T) {
 	t.Parallel()
 	_, h := standalone(t, allHot)
 	conn := h.dial()
+	h.repeatUntil(report.Merged, conn, "INCR counted", "INCR counted") // once Redis has said that nobody listens
 	for range 20 {
 		conn.Pipeline("GET read", "GET read", "GET read", "GET read", "GET written", "SET written v", "SET written v", "INCR counted")
 	}

@@ -15,13 +15,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/journal"
-	"github.com/heatsink/heatsink/internal/ledger"
-	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/journal"
+	"github.com/heatsink/heatsink/internal/relief/ledger"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // maxLanes bounds the identities and hash fields that are merged on one key.

@@ -1,11 +1,11 @@
 package buffer
 
 import (
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/ledger"
-	"github.com/heatsink/heatsink/internal/mono"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/upstream"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/ledger"
 )
 
 // maxField bounds the name of a hash field that is merged.

@@ -3,9 +3,9 @@ package buffer
 import (
 	"time"
 
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/epoch"
-	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/base/epoch"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
 )
 
 // retryDeniedAfter spaces out the tries at a batch form that Redis has refused,

@@ -8,8 +8,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/heatsink/heatsink/internal/journal"
-	"github.com/heatsink/heatsink/internal/ledger"
+	"github.com/heatsink/heatsink/internal/relief/journal"
+	"github.com/heatsink/heatsink/internal/relief/ledger"
 )
 
 // A deferred source's record is at

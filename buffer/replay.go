@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/heatsink/heatsink/internal/journal"
-	"github.com/heatsink/heatsink/internal/ledger"
+	"github.com/heatsink/heatsink/internal/relief/journal"
+	"github.com/heatsink/heatsink/internal/relief/ledger"
 )
 
 // Replay folds the sources that an earlier process left in the journal, whatever the

@@ -1,10 +1,10 @@
 package cache
 
 import (
-	"github.com/heatsink/heatsink/internal/epoch"
-	"github.com/heatsink/heatsink/internal/mono"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/upstream"
+	"github.com/heatsink/heatsink/internal/base/epoch"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
 const (

@@ -25,9 +25,9 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // checksPerTimeout makes a read give up on its check after this part of redis.timeout.

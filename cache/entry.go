@@ -7,10 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/mono"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/upstream"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
 // entry is a fetch, and then its reply. It enters the store as soon as it has

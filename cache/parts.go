@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/redis/command"
 )
 
 // lookAtParts adds a split key's parts to a view that was just taken of it. Each is armed

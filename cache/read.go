@@ -7,11 +7,11 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // Read is a client's cacheable command on a key.

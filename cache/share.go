@@ -3,8 +3,8 @@ package cache
 import (
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // lineID names a command of one identity. A key has a line for it only while a

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/glob"
+	"github.com/heatsink/heatsink/internal/redis/glob"
 )
 
 // deciding is the rules that set one field, in order.

@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/heatsink/heatsink/internal/show"
+	"github.com/heatsink/heatsink/internal/base/show"
 )
 
 // redactMode is a rule's redact field.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/heatsink/heatsink/internal/glob"
+	"github.com/heatsink/heatsink/internal/redis/glob"
 )
 
 // Reads says how a hot key's reads are served.

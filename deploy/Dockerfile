@@ -8,7 +8,7 @@ RUN go mod download
 COPY . .
 ARG TARGETOS TARGETARCH VERSION
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -buildvcs=false -o /out/heatsink \
-      -ldflags "-s -w -X github.com/heatsink/heatsink/internal/release.stamp=$VERSION" ./cmd/heatsink && \
+      -ldflags "-s -w -X github.com/heatsink/heatsink/internal/base/release.stamp=$VERSION" ./cmd/heatsink && \
     mkdir -p /out/lib/heatsink
 
 FROM scratch

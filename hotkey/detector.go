@@ -18,8 +18,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/keyhash"
-	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/base/keyhash"
+	"github.com/heatsink/heatsink/internal/base/mono"
 )
 
 // TickInterval is how often Tick expects to be called.

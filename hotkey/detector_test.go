@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/keyhash"
-	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/base/keyhash"
+	"github.com/heatsink/heatsink/internal/base/mono"
 )
 
 // simulation is a Detector on a clock that the test moves.

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/base/mono"
 )
 
 // Key is a key that is counted exactly: a candidate, a hot key, or one that has

@@ -4,11 +4,11 @@ import (
 	"crypto/tls"
 	"net"
 
-	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // isOutsider reports whether the client has come over the network with no certificate.

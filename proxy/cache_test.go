@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 func TestAThousandMissesMakeOneFetch(t *testing.T) {

@@ -3,11 +3,11 @@ package proxy
 import (
 	"sync"
 
-	"github.com/heatsink/heatsink/internal/epoch"
-	"github.com/heatsink/heatsink/internal/findings"
-	"github.com/heatsink/heatsink/internal/mono"
-	"github.com/heatsink/heatsink/internal/slot"
-	"github.com/heatsink/heatsink/internal/upstream"
+	"github.com/heatsink/heatsink/internal/base/epoch"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/findings"
 )
 
 // keptBytes bounds each buffer of a pooled call.

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 func another(cluster redistest.Cluster, than *redistest.Server) *redistest.Server {

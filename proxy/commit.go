@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/heatsink/heatsink/internal/journal"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/relief/journal"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
 )
 
 // maxUnwritten bounds the increments that wait for one commit.

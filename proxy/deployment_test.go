@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/redistest"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 // exercise uses each kind of connection to Redis.

@@ -13,10 +13,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/redistest"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 //go:embed testdata/commands.txt

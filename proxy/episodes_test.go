@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 // episodes are what the differential test strings together. Each leaves its

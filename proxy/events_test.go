@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/redistest"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 // briefAnswers has heatsink ask Redis again soon.

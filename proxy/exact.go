@@ -16,10 +16,10 @@ import (
 	"sync"
 
 	"github.com/heatsink/heatsink/cache"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // maxInterruptions bounds the checks that one batch waits for between its other commands, so

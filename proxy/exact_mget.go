@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/heatsink/heatsink/cache"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/upstream"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
 // mgetExact serves an MGET from the entries of keys whose reads are exact, and reports

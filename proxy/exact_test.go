@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/redistest"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 func TestNoUpdateUnderALockIsLost(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 var readRules = map[string]string{

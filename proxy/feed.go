@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/upstream"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
 // feed is one of a listener's connections. The listener's lock guards it.

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/findings"
+	"github.com/heatsink/heatsink/internal/relief/findings"
 	"github.com/heatsink/heatsink/internal/report"
 )
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/fleet"
-	"github.com/heatsink/heatsink/internal/keyhash"
+	"github.com/heatsink/heatsink/internal/base/keyhash"
+	"github.com/heatsink/heatsink/internal/relief/fleet"
 	"github.com/heatsink/heatsink/internal/report"
 )
 

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
 // hideKeys takes the keys that begin with prefix out of a reply to KEYS, which is

@@ -7,9 +7,9 @@ import (
 	"github.com/heatsink/heatsink/cache"
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/hotkey"
-	"github.com/heatsink/heatsink/internal/epoch"
-	"github.com/heatsink/heatsink/internal/ledger"
-	"github.com/heatsink/heatsink/internal/salt"
+	"github.com/heatsink/heatsink/internal/base/epoch"
+	"github.com/heatsink/heatsink/internal/relief/ledger"
+	"github.com/heatsink/heatsink/internal/relief/salt"
 )
 
 type hotKey = hotkey.Key[hotState]

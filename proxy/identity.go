@@ -4,10 +4,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
-	"github.com/heatsink/heatsink/internal/upstream"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
 // identify has Redis check AUTH, HELLO or SELECT, and then moves the client to the

@@ -3,7 +3,7 @@ package proxy
 import (
 	"sync"
 
-	"github.com/heatsink/heatsink/internal/ledger"
+	"github.com/heatsink/heatsink/internal/relief/ledger"
 )
 
 // keptStates are the states whose increments may be deferred or salted. hotkey.max_keys

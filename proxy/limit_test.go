@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 func TestALimitHoldsItsTenantAndNobodyElse(t *testing.T) {

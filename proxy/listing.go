@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/hotkey"
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/upstream"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
 // maxLabel bounds what is kept of a client's name, or its library's.

@@ -12,10 +12,10 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/operator/sidecar"
+	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/sidecar"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 func TestMain(m *testing.M) {

@@ -3,10 +3,10 @@ package proxy
 import (
 	"slices"
 
-	"github.com/heatsink/heatsink/internal/epoch"
+	"github.com/heatsink/heatsink/internal/base/epoch"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 var mgetName = []byte("MGET")

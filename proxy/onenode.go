@@ -7,9 +7,9 @@ import (
 	"net"
 	"regexp"
 
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
 )
 
 var clusterSizes = regexp.MustCompile(`(cluster_known_nodes|cluster_size):\d+`)

@@ -3,7 +3,7 @@ package proxy
 import (
 	"sync"
 
-	"github.com/heatsink/heatsink/internal/sock"
+	"github.com/heatsink/heatsink/internal/redis/sock"
 )
 
 const (

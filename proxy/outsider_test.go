@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 	"github.com/heatsink/heatsink/proxy"
 )
 

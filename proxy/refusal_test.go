@@ -3,8 +3,8 @@ package proxy_test
 import (
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/redistest"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 // powerless signs in as a user that may only PING and PUBLISH.

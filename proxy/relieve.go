@@ -3,9 +3,9 @@ package proxy
 import (
 	"github.com/heatsink/heatsink/buffer"
 	"github.com/heatsink/heatsink/cache"
-	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
 )
 
 // readHot serves a read of a hot key, and reports whether it did.

@@ -2,8 +2,8 @@ package proxy
 
 import (
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/fleet"
-	"github.com/heatsink/heatsink/internal/journal"
+	"github.com/heatsink/heatsink/internal/relief/fleet"
+	"github.com/heatsink/heatsink/internal/relief/journal"
 )
 
 func (p *Proxy) settings() *config.Config { return p.config.Load() }

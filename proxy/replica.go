@@ -7,12 +7,12 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/epoch"
-	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/base/epoch"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // worthCaching is how often a read must come within max_stale to be fetched from the primary, and cached.

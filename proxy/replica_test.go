@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/redistest"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/hotkey"
-	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/relief/split"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/slot"
-	"github.com/heatsink/heatsink/internal/split"
 )
 
 // Stats returns a snapshot of the proxy's counts.

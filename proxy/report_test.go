@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/redistest"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 func TestAShardsErrorsAreItsOwnAndNotItsClients(t *testing.T) {

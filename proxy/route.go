@@ -1,10 +1,10 @@
 package proxy
 
 import (
-	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // maxSharedFrame is the least that proto-max-bulk-len can be. A larger command

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 func TestAnErrorFromRedisThatQuotesASecretIsMasked(t *testing.T) {

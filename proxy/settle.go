@@ -3,9 +3,9 @@ package proxy
 import (
 	"slices"
 
-	"github.com/heatsink/heatsink/internal/command"
-	"github.com/heatsink/heatsink/internal/ledger"
-	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/relief/ledger"
 )
 
 // maxOwed bounds the counters that a client remembers having added to.

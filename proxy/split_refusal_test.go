@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 // splitACL is what the docs give heatsink's own user under a split rule.

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/redistest"
-	"github.com/heatsink/heatsink/internal/resp"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 const splitInThree = `

@@ -4,11 +4,11 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/heatsink/heatsink/internal/command"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
-	"github.com/heatsink/heatsink/internal/resp"
-	"github.com/heatsink/heatsink/internal/slot"
-	"github.com/heatsink/heatsink/internal/upstream"
 )
 
 // shardBits of a SCAN cursor say which shard it is for. Redis's own cursors stay

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/heatsink/heatsink/internal/redistest"
+	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
 // transcript returns all that a new connection gets for input.

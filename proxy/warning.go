@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/mono"
+	"github.com/heatsink/heatsink/internal/base/mono"
 )
 
 // warning is one that clients can cause at any rate. It is logged once a second at most.

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/heatsink/heatsink/internal/analyze"
-	"github.com/heatsink/heatsink/internal/slot"
+	"github.com/heatsink/heatsink/internal/operator/analyze"
+	"github.com/heatsink/heatsink/internal/redis/slot"
 )
 
 type analyzeCommand struct {

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/demo"
+	"github.com/heatsink/heatsink/internal/operator/demo"
 )
 
 type demoCommand struct {

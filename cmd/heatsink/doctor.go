@@ -3,7 +3,7 @@ package main
 import (
 	"errors"
 
-	"github.com/heatsink/heatsink/internal/doctor"
+	"github.com/heatsink/heatsink/internal/operator/doctor"
 )
 
 // doctorCommand takes serve's flags, since they can add rules and name the journal.

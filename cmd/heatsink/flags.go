@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/upstream"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
 // redisFlags say where Redis is.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/fleet"
+	"github.com/heatsink/heatsink/internal/relief/fleet"
 )
 
 const longestOverride = 7 * 24 * time.Hour

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/release"
-	"github.com/heatsink/heatsink/internal/sidecar"
+	"github.com/heatsink/heatsink/internal/base/release"
+	"github.com/heatsink/heatsink/internal/operator/sidecar"
 )
 
 // lookEvery is how often the configuration file, and the use of memory, are looked at.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/heatsink/heatsink/internal/top"
+	"github.com/heatsink/heatsink/internal/operator/top"
 )
 
 const defaultAdmin = "127.0.0.1:9380"

@@ -5,10 +5,10 @@ import (
 	"fmt"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/ledger"
-	"github.com/heatsink/heatsink/internal/salt"
-	"github.com/heatsink/heatsink/internal/show"
-	"github.com/heatsink/heatsink/internal/split"
+	"github.com/heatsink/heatsink/internal/base/show"
+	"github.com/heatsink/heatsink/internal/relief/ledger"
+	"github.com/heatsink/heatsink/internal/relief/salt"
+	"github.com/heatsink/heatsink/internal/relief/split"
 )
 
 type unsaltCommand struct {

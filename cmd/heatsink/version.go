@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"runtime"
 
-	"github.com/heatsink/heatsink/internal/release"
+	"github.com/heatsink/heatsink/internal/base/release"
 )
 
 type versionCommand struct{}

@@ -2,7 +2,7 @@
 // for the admin port to turn into metrics and JSON.
 package report
 
-import "github.com/heatsink/heatsink/internal/latency"
+import "github.com/heatsink/heatsink/internal/base/latency"
 
 // Route is the way that a client's command was answered.
 type Route uint8

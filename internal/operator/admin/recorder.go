@@ -1,0 +1,149 @@
+package admin
+
+import (
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/release"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+const (
+	// A reading is taken this often. Rates cover rateReadings of those gaps, latencies
+	// latencyReadings, and histories historyLength.
+	readEvery       = time.Second
+	rateReadings    = 2
+	latencyReadings = 10
+	historyLength   = 60
+)
+
+// recorder turns counts into rates and histories, so that a page that has just been
+// opened can show the last minute.
+type recorder struct {
+	source Source
+
+	mu       sync.Mutex
+	readings []reading // oldest first
+	overview report.Overview
+}
+
+type reading struct {
+	at time.Time
+	report.Stats
+}
+
+// latest returns an overview that nothing will change.
+func (r *recorder) latest() report.Overview {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.overview
+}
+
+func (r *recorder) findings() []report.Finding { return r.source.Findings(r.latest().Shards) }
+
+func (r *recorder) read(at time.Time) {
+	now, keys := reading{at, r.source.Stats()}, r.source.HotKeys(defaultKeys)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.readings = slices.Delete(append(r.readings, now), 0, max(len(r.readings)-latencyReadings-1, 0))
+	r.overview = report.Overview{
+		Version: release.Version(), Mode: now.Mode(), Draining: !now.Ready, Clients: now.Clients, HotKeys: now.HotKeys,
+		Pending: now.Counters.Pending, Lost: now.Counters.Lost, Journal: now.Journal,
+		Load: r.load(), Keys: r.track(keys), Shards: r.shards(), Replicas: now.Replicas, Fleet: now.Fleet,
+	}
+}
+
+// span is the time between two readings.
+type span struct{ from, to *reading }
+
+// last returns the span of the latest gaps between readings, or of all that there are.
+func (r *recorder) last(gaps int) span {
+	newest := len(r.readings) - 1
+	return span{&r.readings[max(newest-gaps, 0)], &r.readings[newest]}
+}
+
+func (s span) rate(from, to uint64) float64 {
+	if from == to {
+		return 0
+	}
+	return math.Round(10*float64(to-from)/s.to.at.Sub(s.from.at).Seconds()) / 10
+}
+
+// earlier returns a shard as it was at the start of the span. One that has joined since
+// then, or left and come back, had no counts.
+func (s span) earlier(shard *report.Shard) *report.Shard {
+	for i := range s.from.Shards {
+		if was := &s.from.Shards[i]; was.Addr == shard.Addr && was.Generation == shard.Generation {
+			return was
+		}
+	}
+	return &report.Shard{}
+}
+
+func (s span) offered() float64 { return s.rate(s.from.Offered(), s.to.Offered()) }
+
+func (s span) sent() float64 {
+	var commands uint64
+	for i := range s.to.Shards {
+		commands += s.to.Shards[i].Commands - s.earlier(&s.to.Shards[i]).Commands
+	}
+	return s.rate(0, commands)
+}
+
+func (r *recorder) load() report.Load {
+	s, before := r.last(rateReadings), r.overview.Load
+	load := report.Load{
+		OfferedPerSecond: s.offered(), SentPerSecond: s.sent(),
+		SavedPerSecond: s.rate(s.from.Saved(), s.to.Saved()), SavedTotal: s.to.Saved(), Routes: map[string]float64{},
+		OfferedHistory: extend(before.OfferedHistory, r.last(1).offered()), SentHistory: extend(before.SentHistory, r.last(1).sent()),
+	}
+	for route := range report.Routes {
+		load.Routes[route.String()] = s.rate(s.from.Commands[route], s.to.Commands[route])
+	}
+	return load
+}
+
+func extend(history []float64, rate float64) []float64 {
+	return slices.Concat(history[max(len(history)+1-historyLength, 0):], []float64{rate})
+}
+
+// track carries each key's history over from the last overview, if it was there.
+func (r *recorder) track(keys []report.HotKey) []report.TrackedKey {
+	tracked := make([]report.TrackedKey, len(keys))
+	for i, key := range keys {
+		var history []float64
+		if j := slices.IndexFunc(r.overview.Keys, func(k report.TrackedKey) bool { return idOf(k.HotKey) == idOf(key) }); j >= 0 {
+			history = r.overview.Keys[j].History
+		}
+		tracked[i] = report.TrackedKey{HotKey: key, History: extend(history, math.Round(key.ReadsPerSecond+key.WritesPerSecond))}
+	}
+	return tracked
+}
+
+func (r *recorder) shards() []report.ShardLoad {
+	rates, latencies := r.last(rateReadings), r.last(latencyReadings)
+	loads, total := make([]report.ShardLoad, len(rates.to.Shards)), 0.0
+	for i := range loads {
+		shard := &rates.to.Shards[i]
+		was, window := rates.earlier(shard), shard.Latency.Since(latencies.earlier(shard).Latency)
+		quantile := func(q float64) *float64 {
+			if d, ok := window.Quantile(q); ok {
+				return new(d.Seconds())
+			}
+			return nil
+		}
+		loads[i] = report.ShardLoad{
+			Shard: shard.Addr, Reachable: shard.Reachable, P50Seconds: quantile(0.5), P99Seconds: quantile(0.99),
+			CommandsPerSecond: rates.rate(was.Commands, shard.Commands), ErrorsPerSecond: rates.rate(was.Errors, shard.Errors),
+		}
+		total += loads[i].CommandsPerSecond
+	}
+	for i := range loads {
+		if total > 0 {
+			loads[i].Share = math.Round(1e4*loads[i].CommandsPerSecond/total) / 1e4
+		}
+	}
+	return loads
+}

@@ -1,0 +1,136 @@
+// Package analyze replays a capture through the findings engine and the detector, and reports on it.
+package analyze
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/operator/capture"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/relief/findings"
+)
+
+const (
+	samples = 50_000
+	// maxHosts bounds the names that are kept. Any further hosts count as one.
+	maxHosts = 4096
+)
+
+// Report is what a capture shows.
+type Report struct {
+	Capture Summary `json:"capture"`
+	findings.Diagnosis
+	Absorbed Absorbed `json:"absorbed"`
+}
+
+// Summary is what was read.
+type Summary struct {
+	capture.Tally
+	Commands int `json:"commands"`
+	// KeyUses counts a command once for each of its keys, as every rate and share does.
+	KeyUses int `json:"key_uses"`
+	// Unknown commands are left out, since what looks like a key in one might be a value.
+	Unknown int     `json:"unknown_commands"`
+	Seconds float64 `json:"seconds"`
+	// AssumedPerSecond is set for a list of keys, which has no times.
+	AssumedPerSecond int  `json:"assumed_per_second,omitempty"`
+	Rewinds          int  `json:"rewinds,omitempty"` // times that the clock went back
+	Interrupted      bool `json:"interrupted,omitempty"`
+}
+
+type analysis struct {
+	Summary
+	sampler *findings.Sampler
+	sidecar *sidecar
+	clock   clock
+	keys    [][]byte
+	hosts   map[string]string
+	// caller is the latest command's client. Those in a script follow the one that ran it.
+	caller capture.Command
+}
+
+// Read analyzes a capture as if its keys were spread over some shards.
+func Read(in io.Reader, shards int) (*Report, error) {
+	settings, err := config.Parse("defaults", nil, config.Flags{})
+	if err != nil {
+		return nil, err
+	}
+	reader, err := capture.NewReader(in)
+	if err != nil {
+		return nil, err
+	}
+	a := &analysis{sampler: findings.NewSampler(samples), sidecar: newSidecar(settings), hosts: map[string]string{}}
+	for {
+		c, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+		a.replay(c)
+	}
+	if a.Commands == 0 {
+		return nil, fmt.Errorf("no line of it can be read, from line %d on; it may be cut short", reader.FirstUnreadable)
+	}
+	if a.Tally = reader.Tally; a.Format == capture.KeyList {
+		a.AssumedPerSecond = capture.AssumedRate
+	}
+	a.Seconds, a.Rewinds = a.clock.now.Sub(a.clock.began).Seconds(), a.clock.rewinds
+	diagnosis := a.sampler.Diagnose(findings.Scene{
+		From: a.clock.began, To: a.clock.now, Settings: settings,
+		Shards: equalShards(shards), ShardOf: func(keySlot int) int { return keySlot * shards / slot.Count },
+	})
+	return &Report{a.Summary, diagnosis, a.sidecar.absorbed(a.KeyUses)}, nil
+}
+
+func (a *analysis) replay(c *capture.Command) {
+	a.Commands++
+	a.sidecar.wait(a.clock.advance(c.At))
+	if !c.InScript {
+		a.caller.Client = append(a.caller.Client[:0], c.Client...)
+	}
+	spec := command.Lookup(c.Args)
+	if spec == nil {
+		a.Unknown++
+		return
+	}
+	a.keys = spec.Keys(a.keys[:0], c.Args)
+	a.KeyUses += len(a.keys)
+	a.sidecar.begin(c, spec)
+	value := spec.Value(c.Args)
+	for _, key := range a.keys {
+		seen := findings.Command{At: a.clock.now, DB: c.DB, Key: key, Spec: spec, Args: c.Args, Size: c.Size / len(a.keys), InScript: c.InScript}
+		if counted := a.sidecar.use(&seen, len(a.keys)); counted && value != nil {
+			a.sampler.NoteWrite(seen)
+		}
+		if size := c.SizeOf(value); size >= findings.Large {
+			a.sampler.NoteSize(c.DB, key, size)
+		}
+		if a.sampler.Wants() {
+			seen.Host = a.intern(a.caller.Host())
+			a.sampler.Add(seen)
+		}
+	}
+}
+
+func (a *analysis) intern(host []byte) string {
+	name, known := a.hosts[string(host)]
+	if !known && len(a.hosts) < maxHosts {
+		name = string(host)
+		a.hosts[name] = name
+	}
+	return name
+}
+
+func equalShards(n int) []findings.Shard {
+	firstSlot := func(shard int) int { return (shard*slot.Count + n - 1) / n }
+	shards := make([]findings.Shard, n)
+	for i := range shards {
+		shards[i].Name = fmt.Sprintf("slots %d-%d", firstSlot(i), firstSlot(i+1)-1)
+	}
+	return shards
+}

@@ -1,0 +1,122 @@
+package analyze
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/relief/findings"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+const barWidth = 30
+
+// Text is the report for a person.
+func (r *Report) Text() string {
+	var p page
+	p.summary(r.Capture)
+	p.loads("Top keys", r.Keys)
+	p.loads("Top patterns", r.Patterns)
+	p.shards(r.Shards)
+	p.line("\nFindings")
+	if len(r.Findings) == 0 {
+		p.line("  None.")
+	}
+	for _, f := range r.Findings {
+		p.finding(f)
+	}
+	p.line("\nWhat one sidecar could absorb")
+	p.line("  Reads that it could share or cache: %s (%s of the load)", figure(r.Absorbed.Reads), percent(r.Absorbed.ReadShare))
+	p.line("  Increments that it could merge or defer: %s (%s of the load)", figure(r.Absorbed.Increments), percent(r.Absorbed.IncrementShare))
+	return p.String()
+}
+
+func (p *page) summary(s Summary) {
+	if s.AssumedPerSecond > 0 {
+		p.line("Read %s. A list has no times, so each is taken as a GET, at an assumed %s a second.", counted(s.Commands, "key"), figure(s.AssumedPerSecond))
+	} else {
+		rate := ""
+		if s.Seconds > 0 {
+			rate = ": " + figure(float64(s.Commands)/s.Seconds) + " a second"
+		}
+		p.line("Read %s over %s s%s.", counted(s.Commands, "command"), figure(s.Seconds), rate)
+		if s.KeyUses != s.Commands {
+			p.line("Below, a command counts once for each of its keys, which makes %s.", figure(s.KeyUses))
+		}
+	}
+	if s.Interrupted {
+		p.line("Reading was interrupted.")
+	}
+	if s.Damaged {
+		p.line("The gzip stream is cut short or damaged. This is what came before that.")
+	}
+	if s.Unreadable > 0 {
+		p.line("%s couldn't be read; the first is line %d.", counted(s.Unreadable, "line"), s.FirstUnreadable)
+	}
+	if s.Unknown > 0 {
+		p.line("Left out: %s that heatsink doesn't know, such as a module's.", counted(s.Unknown, "command"))
+	}
+	if s.Rewinds > 0 {
+		p.line("Time goes back at %s. Each stretch is taken to follow the one before.", counted(s.Rewinds, "line"))
+	}
+}
+
+// loads puts names last, since they may be long.
+func (p *page) loads(title string, loads []findings.Load) {
+	if len(loads) == 0 {
+		return
+	}
+	const row = "  %10s  %6s  %6s  %s"
+	p.line("\n%s", title)
+	p.line(row, "a second", "share", "writes", "name")
+	for _, l := range loads {
+		if l.DB != 0 {
+			l.Name += fmt.Sprintf(" (db %d)", l.DB)
+		}
+		p.line(row, figure(l.PerSecond), percent(l.Share), percent(l.Writes), l.Name)
+	}
+}
+
+func (p *page) shards(shards []findings.Load) {
+	if len(shards) == 1 {
+		p.line("\nTaken as one shard. --shards N shows how a Cluster would share the load.")
+		return
+	}
+	busiest := math.SmallestNonzeroFloat64
+	for _, s := range shards {
+		busiest = max(busiest, s.Share)
+	}
+	p.line("\nShards")
+	for _, s := range shards {
+		bar := strings.Repeat("█", int(math.Round(s.Share/busiest*barWidth)))
+		p.line("  %-17s  %-*s  %6s  %s a second", s.Name, barWidth, bar, percent(s.Share), figure(s.PerSecond))
+	}
+}
+
+func (p *page) finding(f report.Finding) {
+	p.line("\n  %s  %s  %s", strings.ToUpper(string(f.Severity)), f.Code, f.Subject)
+	p.paragraph("", f.Summary)
+	var evidence []string
+	for _, name := range slices.Sorted(maps.Keys(f.Evidence)) {
+		evidence = append(evidence, name+"="+plain(f.Evidence[name]))
+	}
+	p.paragraph("Evidence:", strings.Join(evidence, " "))
+	label := "Blame:"
+	for _, c := range f.Blame {
+		if c.Place != nil {
+			c.Name += fmt.Sprintf(" at latitude %.3f, longitude %.3f", c.Place.Latitude, c.Place.Longitude)
+		}
+		p.line("    %-*s%s  %s", labelWidth, label, percent(c.Share), c.Name)
+		label = ""
+	}
+	p.paragraph("Advice:", f.Fix.Advice)
+	if f.Fix.SavesPerSecond > 0 {
+		p.paragraph("Saves:", "about "+figure(f.Fix.SavesPerSecond)+" commands a second")
+	}
+	p.paragraph("Price:", f.Fix.Price)
+	if f.Fix.Rule != "" { // at the margin, so that it can be pasted as it is
+		p.line("    For the configuration file:\n\n%s", strings.TrimSuffix(f.Fix.Rule, "\n"))
+	}
+}

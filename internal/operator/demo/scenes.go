@@ -1,0 +1,141 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/internal/operator/sidecar"
+)
+
+// scene is one kind of surge on one key, which starts at 0.
+type scene struct {
+	title, key        string
+	increments        bool // or else reads
+	sidecars, clients int
+	exactReplies      bool
+	price             string // what its rule gives up, if the verdict doesn't show it
+}
+
+var scenes = []scene{
+	{title: "Exact reads", key: "stock:7", sidecars: 1, clients: 64, exactReplies: true},
+	{
+		title: "Cached reads", key: celebrity, sidecars: 1, clients: 64,
+		price: "Its rule says reads: cached, so a write made elsewhere would show a moment late.",
+	},
+	{title: "Merging", key: "next-id", increments: true, sidecars: 1, clients: 64, exactReplies: true},
+	{title: "Deferring", key: "views:7", increments: true, sidecars: 1, clients: 64},
+	// With one client each, the sidecars have nothing to merge.
+	{title: "Salting", key: "likes:7", increments: true, sidecars: 6, clients: 6},
+}
+
+// sceneCount includes splitting, which is played its own way.
+var sceneCount = len(scenes) + 1
+
+func (sc scene) send(ctx context.Context, to redis.Cmdable, key string) (int64, error) {
+	if sc.increments {
+		return to.Incr(ctx, key).Result()
+	}
+	return to.Get(ctx, key).Int64()
+}
+
+func (s *stage) play(ctx context.Context, sc scene) error {
+	key := s.prefix + sc.key
+	request := func(ctx context.Context, to redis.Cmdable, _ int) (int64, error) { return sc.send(ctx, to, key) }
+	direct := surge{scene: sc, request: request, label: "without heatsink", key: key, targets: []redis.Cmdable{s.redis.Control(0)}}
+	without, err := s.measure(ctx, key, func() (replies []int64, err error) { return s.drive(ctx, direct) })
+	if err != nil {
+		return err
+	}
+	// The run through heatsink is measured from a cold start to its last fold.
+	var verdict string
+	with, err := s.measure(ctx, key, func() (replies []int64, err error) {
+		replies, verdict, err = s.throughSidecars(ctx, surge{scene: sc, request: request, label: "with heatsink", key: key, requests: len(without.replies)})
+		return replies, err
+	})
+	if err != nil {
+		return err
+	}
+	if sc.increments {
+		stored, err := s.redis.Control(0).Get(ctx, key).Result()
+		if err != nil || stored != strconv.Itoa(len(with.replies)) {
+			return errors.Join(fmt.Errorf("after %d increments, Redis holds %q", len(with.replies), stored), err)
+		}
+		verdict += ", and Redis holds " + commas(int64(len(with.replies)))
+	}
+	s.print(sc, without, with, verdict)
+	return nil
+}
+
+func (s *stage) throughSidecars(ctx context.Context, load surge) (replies []int64, verdict string, err error) {
+	if load.sidecars > 1 {
+		defer func() { err = errors.Join(err, s.unsalt(ctx)) }()
+	}
+	for range load.sidecars {
+		running, failure := sidecar.Start(s.settings, quiet)
+		if failure != nil {
+			return nil, "", failure
+		}
+		defer func() { err = errors.Join(err, running.Stop()) }()
+		client, failure := s.connect(running, load.clients)
+		if failure != nil {
+			return nil, "", failure
+		}
+		defer client.Close()
+		load.targets = append(load.targets, client)
+	}
+	if replies, err = s.drive(ctx, load); err != nil {
+		return nil, "", err
+	}
+	verdict, err = load.check(ctx, replies, s.redis.Control(0))
+	return replies, verdict, err
+}
+
+// check says what was right about a surge through the sidecars, or what was wrong.
+func (load surge) check(ctx context.Context, replies []int64, direct redis.Cmdable) (verdict string, err error) {
+	want := int64(len(replies))
+	switch slices.Sort(replies); {
+	case !load.increments:
+		if replies[0] != 0 || replies[len(replies)-1] != 0 {
+			return "", errors.New("a read gave a value that the key never held")
+		}
+		want = 42
+		writer, way := load.targets[0], "through"
+		if load.exactReplies {
+			writer, way = direct, "that bypassed"
+		}
+		verdict = "every reply was right, and a write " + way + " the sidecar showed at once"
+		if err := writer.Set(ctx, load.key, want, 0).Err(); err != nil {
+			return "", err
+		}
+	case load.exactReplies:
+		for i, reply := range replies {
+			if reply != int64(i+1) {
+				return "", fmt.Errorf("the number %d wasn't handed out exactly once", i+1)
+			}
+		}
+		verdict = "each number from 1 to " + commas(want) + " was handed out once"
+	default:
+		verdict = "a GET through each sidecar gave " + commas(want) + " at once"
+	}
+	for _, target := range load.targets {
+		got, err := target.Get(ctx, load.key).Int64()
+		// Of several sidecars, one that hasn't yet read a new layout sees the key as of the last fold.
+		for end := time.Now().Add(foldPatience); err == nil && got < want && len(load.targets) > 1 && time.Now().Before(end); {
+			time.Sleep(foldPatience / 100)
+			got, err = target.Get(ctx, load.key).Int64()
+			verdict = "a GET through each sidecar gave " + commas(want) + " after a fold"
+		}
+		if err != nil || got != want {
+			return "", errors.Join(fmt.Errorf("a GET gave %d, not %d", got, want), err)
+		}
+	}
+	return verdict, nil
+}
+
+const foldPatience = 10 * time.Second

@@ -1,0 +1,132 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/internal/operator/sidecar"
+	"github.com/heatsink/heatsink/internal/redis/glob"
+	"github.com/heatsink/heatsink/internal/relief/split"
+)
+
+var splitting = scene{title: "Splitting", sidecars: 1, clients: cityClients}
+
+const (
+	// splitWithin bounds the wait for a split to begin, which a server's eviction policy may forbid.
+	splitWithin = 5 * time.Second
+	// moveWithin bounds the wait for one that has begun.
+	moveWithin = time.Minute
+)
+
+// splitRun is what came of the surge through a sidecar.
+type splitRun struct {
+	measurement
+	keys, parts int
+	withheld    string              // why the dense cell wasn't split
+	nearest     []redis.GeoLocation // by a search of the parts
+}
+
+func (s *stage) playSplitting(ctx context.Context) error {
+	town, direct := newCity(s.prefix), s.redis.Control(0)
+	if err := town.populate(ctx, direct); err != nil {
+		return err
+	}
+	load := surge{scene: splitting, request: town.moveOne, label: "without heatsink", targets: []redis.Cmdable{direct}}
+	without, err := s.count(ctx, func() ([]int64, error) { return s.drive(ctx, load) })
+	if err != nil {
+		return err
+	}
+	load.label, load.requests = "with heatsink", len(without.replies)
+	with, err := s.whileSplit(ctx, town, load)
+	if err != nil {
+		return err
+	}
+	nearest, err := town.nearest(ctx, direct)
+	if err != nil || !sameSearch(nearest, with.nearest) {
+		return errors.Join(fmt.Errorf("a search of the parts found %v, and one of the whole key %v", with.nearest, nearest), err)
+	}
+	if err := town.check(ctx, direct); err != nil {
+		return err
+	}
+
+	fmt.Fprintf(s.Out, "\n%s: %d clients GEOADD %s drivers in one dense cell, beside %d quiet cells", load.title, load.clients, commas(denseDrivers), quietCells)
+	s.printShards(without, with.measurement)
+	switch {
+	case with.keys == 0:
+		fmt.Fprintf(s.Out, "  The dense cell wasn't split: %s.\n", with.withheld)
+	case len(s.redis.Shards()) == 1:
+		fmt.Fprintln(s.Out, "  One server holds every part here: splitting needs a Cluster to help.")
+	default:
+		fmt.Fprintf(s.Out, "  Its share went from %.0f%% to %.0f%%, once %d of the %d cells was split into %d parts.\n",
+			without.busiestShare(), with.busiestShare(), with.keys, quietCells+1, with.parts)
+	}
+	fmt.Fprintf(s.Out, "  Exact: no driver's last move was lost, and a search gave Redis's own nearest %d.\n", len(nearest))
+	return nil
+}
+
+// whileSplit measures a surge once it has had the dense cell split, and leaves every key plain.
+func (s *stage) whileSplit(ctx context.Context, town *city, load surge) (run splitRun, err error) {
+	rule, width := "auto", min(len(s.redis.Shards()), 3)
+	if width == 1 {
+		rule, width = "3", 3
+	}
+	settings, err := s.configure(`
+salt: {rate_per_part: 30, max_width: 3, fold_interval: 100ms}
+rules: [{match: %q, split: %s}]`, glob.Quote(s.prefix)+"cell:*", rule)
+	if err != nil {
+		return run, err
+	}
+	running, err := sidecar.Start(settings, quiet)
+	if err != nil {
+		return run, err
+	}
+	defer func() {
+		keys := split.New(s.redis, settings, quiet, nil)
+		defer keys.Close()
+		releaser := split.Releaser{Keys: keys, Progress: func(split.Released, uint64) {}, Report: func(split.Released) {}}
+		err = errors.Join(err, running.Stop(), releaser.All(context.WithoutCancel(ctx)))
+	}()
+	client, err := s.connect(running, load.clients)
+	if err != nil {
+		return run, err
+	}
+	defer client.Close()
+	load.targets = []redis.Cmdable{client}
+
+	if err := s.warmUp(ctx, load, running, width); err != nil {
+		return run, err
+	}
+	if run.measurement, err = s.count(ctx, func() ([]int64, error) { return s.drive(ctx, load) }); err != nil {
+		return run, err
+	}
+	splits := running.Stats().Splits
+	run.keys, run.parts, run.withheld = splits.Keys, splits.Parts, "it didn't turn hot"
+	for _, key := range running.HotKeys(1) {
+		for _, withheld := range key.Withheld {
+			run.withheld = withheld.Because
+		}
+	}
+	run.nearest, err = town.nearest(ctx, client)
+	return run, err
+}
+
+// warmUp drives short surges until the sidecar has made so many parts.
+func (s *stage) warmUp(ctx context.Context, load surge, running *sidecar.Sidecar, parts int) error {
+	load.label, load.requests = "until the cell is split", 5*load.clients
+	for began, patience := time.Now(), splitWithin; time.Since(began) < patience; {
+		if _, err := s.drive(ctx, load); err != nil {
+			return err
+		}
+		switch splits := running.Stats().Splits; {
+		case splits.Parts >= parts && splits.Moving == 0:
+			return nil
+		case splits.Keys > 0:
+			patience = moveWithin
+		}
+	}
+	return nil
+}

@@ -1,0 +1,54 @@
+package doctor
+
+import (
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// maxReply is far more than CLUSTER SLOTS takes, with every slot a range of its own.
+const maxReply = 32 << 20
+
+var errNotRedis = errors.New("what answers isn't Redis")
+
+// conn asks one server one thing at a time. After a failure every reply is nil, at
+// once, so a check needn't look at err until it has asked all that it wants to.
+type conn struct {
+	socket  net.Conn
+	timeout time.Duration
+	err     error
+}
+
+func (c *conn) ask(args ...string) (reply []byte) {
+	if c.err == nil {
+		reply, c.err = c.roundTrip(resp.Frame(args...))
+	}
+	return reply
+}
+
+func (c *conn) roundTrip(frame []byte) ([]byte, error) {
+	if err := c.socket.SetDeadline(time.Now().Add(c.timeout)); err != nil {
+		return nil, err
+	}
+	if _, err := c.socket.Write(frame); err != nil {
+		return nil, err
+	}
+	var scanner resp.Scanner
+	for data := []byte(nil); len(data) < maxReply; {
+		data = slices.Grow(data, 4096)
+		n, err := c.socket.Read(data[len(data):cap(data)])
+		data = data[:len(data)+n]
+		switch length, malformed := scanner.Next(data, 1); {
+		case malformed != nil:
+			return nil, errNotRedis
+		case length > 0:
+			return data[:length], nil
+		case err != nil:
+			return nil, err
+		}
+	}
+	return nil, errNotRedis
+}

@@ -1,0 +1,40 @@
+package doctor
+
+import (
+	"fmt"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+const eventsSetting = "notify-keyspace-events"
+
+// eventRights let heatsink find out whether anyone listens for keyspace events. The first is enough.
+var eventRights = words("+config|get +pubsub|numpat +pubsub|channels")
+
+// checkEvents asks what a sidecar asks before it merges increments that no rule speaks of.
+func (s *survey) checkEvents(n *server) []problem {
+	if s.settings.ChoosesIncrements([]byte(keyMatching("*"))) {
+		return nil
+	}
+	setting := n.ask("CONFIG", "GET", eventsSetting)
+	if len(setting) > 0 && resp.Field(setting, eventsSetting) != nil {
+		return nil
+	}
+	patterns := n.ask("PUBSUB", "NUMPAT")
+	channels := n.ask("PUBSUB", "CHANNELS", "__key*@*__:*")
+	if !isError(patterns) && !isError(channels) {
+		return nil
+	}
+
+	const job = "to see whether anyone listens for keyspace events"
+	const lost = "increments are merged only where a rule says so, since merging would cost a listener events"
+	const byPubSub = "+pubsub|numpat +pubsub|channels"
+	switch {
+	case refused(setting, "NOPERM"):
+		return []problem{{warn, fmt.Sprintf("%s, %q needs +config|get, or else %s", job, s.user(), byPubSub), lost, s.grant("+config|get")}}
+	case refused(patterns, "NOPERM"), refused(channels, "NOPERM"):
+		return []problem{{warn, fmt.Sprintf("%s, %q needs %s", job, s.user(), byPubSub), lost, s.grant(byPubSub)}}
+	}
+	return []problem{{warn, job + ", heatsink needs CONFIG GET or PUBSUB, and Redis answers neither", lost,
+		"allow either on the server; or give keys whose events nobody needs a rule with increments: merged"}}
+}

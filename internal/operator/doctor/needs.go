@@ -1,0 +1,146 @@
+package doctor
+
+import (
+	"cmp"
+	"crypto/rand"
+	"slices"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/redis/glob"
+)
+
+// probes try each right without using it. Redis applies the ACL after it has counted
+// the arguments and before it reads them, so a write is given one that it must refuse,
+// or a key that can't exist. ACL DRYRUN and MULTI would need rights of their own.
+var probes = map[string]string{
+	"cluster|slots":   "CLUSTER SLOTS",
+	"command|getkeys": "COMMAND GETKEYS PTTL <key>",
+	"command|info":    "COMMAND INFO PTTL",
+	"del":             "DEL <key>",
+	"eval":            "EVAL return -1", // a script that ran would stay in Redis's cache
+	"evalsha":         "EVALSHA none 1 <key>",
+	"exists":          "EXISTS <key>",
+	"get":             "GET <key>",
+	"hdel":            "HDEL <key> field",
+	"hgetall":         "HGETALL <key>",
+	"hset":            "HSET <key> field value unpaired",
+	"incrby":          "INCRBY <key> no-number",
+	"info":            "INFO keyspace",
+	"pexpire":         "PEXPIRE <key> no-number",
+	"ping":            "PING",
+	"pttl":            "PTTL <key>",
+	"scan":            "SCAN no-cursor",
+	"select":          "SELECT 0",
+	"set":             "SET <key> value no-option",
+	"time":            "TIME",
+	"wait":            "WAIT 0 0",
+	"waitaof":         "WAITAOF 0 0 0",
+	"zadd":            "ZADD <key> no-number member",
+	"zrange":          "ZRANGE <key> 0 0",
+	"zrem":            "ZREM <key> member",
+	"zscore":          "ZSCORE <key> member",
+}
+
+// clusterProbes are the probes of rights that only a Cluster needs.
+var clusterProbes = map[string]string{"cluster|nodes": "CLUSTER NODES"}
+
+const keyWord = "<key>"
+
+func probeFor(right, key string) []string {
+	args := strings.Fields(cmp.Or(probes[right], hashProbes[right], clusterProbes[right], fleetProbes[right]))
+	if i := slices.Index(args, keyWord); i >= 0 {
+		args[i] = key
+	}
+	return args
+}
+
+// need is the rights that one of heatsink's jobs takes.
+type need struct {
+	level    level
+	job      string
+	lost     string
+	commands []string
+	keys     []keyNeed
+}
+
+// mayBeAbsent are commands that heatsink does without, on a server that doesn't have them.
+var mayBeAbsent = words("cluster|slots hpttl waitaof")
+
+// keyNeed is a pattern, and the commands by which to try a key that it matches.
+type keyNeed struct {
+	pattern, key string
+	tryWith      []string
+}
+
+// needs lists only what this configuration uses. Tracking has a check of its own, and
+// hashes, keyspace events and splitting their own ways of being tried.
+func (s *survey) needs() []need {
+	needs := []need{
+		{fail, "cache", "hot reads are shared but not cached, in some databases or all", words("ping select pttl"), theirs(s.rules.pinned, "pttl")},
+		{fail, "look up commands", "the keys of a command that heatsink doesn't know, such as a module's, so it can't be routed by them",
+			words("command|info command|getkeys"), nil},
+		{warn, "wait for replicas", "WAIT fails for clients that may not write under redis.key_prefix", words("set del wait waitaof"), s.own("set", "del")},
+	}
+	if s.kind != watched && s.kind != cluster { // on a Cluster, the topology's check says more
+		needs = append(needs, need{warn, "read the topology", "heatsink has to guess that Redis is standalone, and keeps asking", words("cluster|slots"), nil})
+	}
+	if s.rules.fold() {
+		commands := words("eval evalsha time get incrby exists pexpire hgetall hset hdel del")
+		if len(s.rules.salted) > 0 {
+			commands = append(commands, words("zadd zrange zrem zscore")...)
+		}
+		needs = append(needs, need{fail, "defer and salt", "increments aren't deferred or salted, or their sums can't be folded into Redis", commands,
+			append(s.own("evalsha", "incrby", "del"), theirs(slices.Concat(s.rules.deferred, s.rules.salted), "evalsha", "incrby")...)})
+	}
+	if len(s.rules.salted)+len(s.rules.split) > 0 {
+		needs = append(needs, need{warn, "unsalt", "heatsink unsalt fails under these credentials", words("scan info"), nil})
+		if s.kind == cluster {
+			needs = append(needs, need{warn, "count a shard's replicas", "parts may be deleted before a replica that is marked as failed has their copy",
+				words("cluster|nodes"), nil})
+		}
+	}
+	if s.settings.Fleet != "" {
+		needs = append(needs, s.fleetNeed())
+	}
+	return needs
+}
+
+func (s *survey) own(tryWith ...string) []keyNeed {
+	return []keyNeed{{glob.Quote(s.settings.Redis.KeyPrefix) + "*", s.ownKey(), tryWith}}
+}
+
+// theirs makes up keys that may be real, so no command in tryWith may read or change one.
+func theirs(globs []string, tryWith ...string) (keys []keyNeed) {
+	for _, pattern := range globs {
+		keys = append(keys, keyNeed{pattern, keyMatching(pattern), tryWith})
+	}
+	return keys
+}
+
+// ownKey returns a name like those of heatsink's keys, which nobody has used.
+func (s *survey) ownKey() string { return s.settings.Redis.KeyPrefix + "{0}:doctor-" + rand.Text() }
+
+// everyRight returns the commands of a new user. It leaves out WAITAOF and HPTTL, since a
+// server that lacks one would refuse the whole ACL SETUSER.
+func (s *survey) everyRight() []string {
+	rights := slices.Concat(words("+client|tracking +hkeys +info"), eventRights)
+	needs := s.needs()
+	if len(s.rules.split) > 0 {
+		rights, needs = append(rights, "+multi", "+exec"), append(needs, s.splitNeed())
+	}
+	for _, need := range needs {
+		for _, command := range need.commands {
+			if command != "waitaof" && command != "hpttl" && !slices.Contains(rights, "+"+command) {
+				rights = append(rights, "+"+command)
+			}
+		}
+	}
+	if s.kind == cluster {
+		rights = append(rights, "+cluster|slots")
+	} else if len(s.rules.salted)+len(s.rules.split) > 0 { // without credentials, a Cluster isn't known for one
+		rights = append(rights, "+cluster|nodes")
+	}
+	return rights
+}
+
+func words(list string) []string { return strings.Fields(list) }

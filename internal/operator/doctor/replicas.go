@@ -1,0 +1,126 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+)
+
+const (
+	lostReplicas = "reads that could go to a replica all go to this shard's primary"
+	spareReplica = "this replica's share of the reads, which the others take"
+	announce     = "the primary reports this address, so behind NAT set replica-announce-ip and replica-announce-port on the replica"
+)
+
+// checkReplicas finds each shard's replicas as a sidecar would, by its primary's INFO.
+func checkReplicas(ctx context.Context, s *survey) (v verdict) {
+	primaries := s.usable()
+	infos := sideBySide(primaries, func(n *server) []byte { return n.ask("INFO", "replication") })
+	var everyOnline []upstream.Endpoint
+	for _, info := range infos {
+		online, _ := readReplicas(info)
+		everyOnline = append(everyOnline, online...)
+	}
+	s.meet(ctx, server{announced: true}, everyOnline) // all at once, so that the silent ones cost one timeout
+
+	for i, primary := range primaries {
+		if p := s.withoutInfo(primary, infos[i]); p != nil {
+			v.add(problem{fail, p.what, lostReplicas, p.mend}, primary.Addr)
+		} else {
+			s.judgeShard(ctx, &v, primary, infos[i])
+		}
+	}
+	v.fine = count(len(everyOnline), "replica", "replicas") + " can take reads"
+	if len(primaries) < len(s.primaries) {
+		v.fine += fmt.Sprintf(" (checked on %d of %d primaries)", len(primaries), len(s.primaries))
+	}
+	if s.kind == cluster {
+		v.fine += ", from clients whose users have +readonly"
+	}
+	return v
+}
+
+// judgeShard only warns of a replica that has another to stand in for it.
+func (s *survey) judgeShard(ctx context.Context, v *verdict, primary *server, info []byte) {
+	online, syncing := readReplicas(info)
+	if len(online)+len(syncing) == 0 {
+		mend := "start one with REPLICAOF"
+		if s.kind == cluster {
+			mend = "add one with redis-cli --cluster add-node --cluster-slave"
+		}
+		v.add(problem{fail, "no replica is connected to it", lostReplicas, mend + ", or see in its log why one has no link; or remove read_from from the rules"}, primary.Addr)
+		return
+	}
+	replicas := s.meet(ctx, server{announced: true}, online)
+	faults := sideBySide(replicas, func(n *server) *problem { return s.replicaFault(n, infoField(info, "master_replid")) })
+	severity, lost := fail, lostReplicas
+	for _, fault := range faults {
+		if fault == nil {
+			severity, lost = warn, spareReplica
+		}
+	}
+	for i, fault := range faults {
+		if fault != nil {
+			v.add(problem{severity, fault.what, lost, fault.mend}, replicas[i].Addr)
+		}
+	}
+	for _, replica := range syncing {
+		v.add(problem{severity, "it isn't online, since it is still copying its primary", lost, "wait until it has; if it keeps starting again, its log says why"}, replica.Addr)
+	}
+}
+
+// replicaFault says why a sidecar wouldn't read from n. history is its primary's replication ID.
+func (s *survey) replicaFault(n *server, history string) *problem {
+	switch {
+	case !n.answered() && n.err != nil:
+		return &problem{what: "this replica can't be reached: " + n.unreachable.what, mend: "see that it is running, with TLS as its primary has, and that no firewall is in the way; " + announce}
+	case !n.answered() && n.says("role") != "replica":
+		return n.unreachable
+	case n.rejected != nil:
+		return n.rejected
+	}
+	info := n.ask("INFO", "replication")
+	if p := s.withoutInfo(n, info); p != nil {
+		return p
+	}
+	switch link := infoField(info, "master_link_status"); {
+	case link == "down":
+		return &problem{what: "its link to its primary is down", mend: "its log says why; see that it can reach the primary, and check its masteruser and masterauth"}
+	case link != "up" || infoField(info, "master_replid") != history:
+		return &problem{what: "what answers here isn't a replica of the primary that reports it", mend: announce}
+	}
+	return n.unreachable
+}
+
+// withoutInfo says why a server gave no INFO, if it didn't.
+func (s *survey) withoutInfo(n *server, reply []byte) *problem {
+	switch {
+	case n.err != nil:
+		return s.broken(n)
+	case refused(reply, "NOPERM"):
+		return &problem{what: fmt.Sprintf("to measure replicas' lag, %q needs +info", s.user()), mend: s.grant("+info")}
+	case isError(reply):
+		return &problem{what: "it refuses INFO, by which heatsink measures replicas' lag", mend: "let INFO be run under that name"}
+	}
+	return nil
+}
+
+// readReplicas reads lines such as slave0:ip=10.0.0.2,port=6379,state=online,offset=7,lag=0.
+func readReplicas(info []byte) (online, syncing []upstream.Endpoint) {
+	for i := 0; ; i++ {
+		fields := strings.Split(infoField(info, "slave"+strconv.Itoa(i)), ",")
+		if len(fields) < 3 {
+			return online, syncing
+		}
+		at := upstream.Endpoint{Network: "tcp", Addr: net.JoinHostPort(strings.TrimPrefix(fields[0], "ip="), strings.TrimPrefix(fields[1], "port="))}
+		if fields[2] == "state=online" {
+			online = append(online, at)
+		} else {
+			syncing = append(syncing, at)
+		}
+	}
+}

@@ -1,0 +1,48 @@
+package doctor
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// These read a reply, or the nil that a failed conn gives in its place.
+
+// text is the content of a reply that isn't an aggregate, or empty for none.
+func text(reply []byte) string {
+	if len(reply) == 0 {
+		return ""
+	}
+	return string(resp.Text(reply))
+}
+
+func elements(reply []byte) [][]byte {
+	if len(reply) == 0 {
+		return nil
+	}
+	return slices.Collect(resp.All(resp.Elements(reply)))
+}
+
+func field(reply []byte, name string) string {
+	if len(reply) == 0 {
+		return ""
+	}
+	return text(resp.Field(reply, name))
+}
+
+// refused reports whether reply is an error that begins with any of prefixes.
+func refused(reply []byte, prefixes ...string) bool {
+	return len(reply) > 0 && resp.HasError(reply, prefixes...)
+}
+
+func isError(reply []byte) bool { return refused(reply, "") }
+
+func isUnknown(reply []byte) bool {
+	return refused(reply, "ERR unknown command", "ERR unknown subcommand", "ERR Unknown subcommand")
+}
+
+func number(digits string) int {
+	n, _ := strconv.Atoi(digits) // 0 serves for anything else
+	return n
+}

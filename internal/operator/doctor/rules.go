@@ -1,0 +1,82 @@
+package doctor
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/redis/glob"
+)
+
+// rules are the globs of those that ask something of Redis. The mode is ignored,
+// so that a configuration can be proved while it only observes.
+type rules struct{ deferred, salted, saltAuto, split, splitAuto, pinned, replicated []string }
+
+func (r rules) fold() bool { return len(r.deferred)+len(r.salted) > 0 }
+
+// aclPattern returns the right to a glob's keys. Redis refuses any pattern after ~*,
+// so if one rule needs that, it is the only one to be advised.
+func (r rules) aclPattern(pattern string) string {
+	if slices.Contains(slices.Concat(r.deferred, r.salted, r.split, r.pinned), "*") {
+		return "~*"
+	}
+	return "~" + strings.ReplaceAll(pattern, " ", "?") // an ACL can't hold a space
+}
+
+func rulesOf(settings *config.Config) rules {
+	return rules{
+		deferred:   settings.Globs(func(p config.Policy) bool { return p.Increments == config.IncrementsDeferred }),
+		salted:     settings.Globs(func(p config.Policy) bool { return p.Salt != 0 }),
+		saltAuto:   settings.Globs(func(p config.Policy) bool { return p.Salt == config.SaltAuto }),
+		split:      settings.Globs(func(p config.Policy) bool { return p.Split != 0 }),
+		splitAuto:  settings.Globs(func(p config.Policy) bool { return p.Split == config.SaltAuto }),
+		pinned:     settings.Globs(func(p config.Policy) bool { return p.Pin }),
+		replicated: settings.Globs(func(p config.Policy) bool { return p.FromReplicas }),
+	}
+}
+
+func (s *survey) showGlobs(globs []string) string {
+	var shown []string
+	for _, pattern := range globs {
+		shown = append(shown, s.settings.ShowGlob(pattern))
+	}
+	return strings.Join(shown, ", ")
+}
+
+// keyMatching makes up a key that pattern matches.
+func keyMatching(pattern string) string {
+	var key strings.Builder
+	for pattern != "" {
+		size := tokenSize(pattern)
+		if pattern[0] == '*' {
+			key.WriteString("doctor")
+		} else {
+			key.WriteByte(byteMatching(pattern[:size]))
+		}
+		pattern = pattern[size:]
+	}
+	return key.String()
+}
+
+// tokenSize measures the byte, escape or class that a glob begins with.
+func tokenSize(pattern string) (size int) {
+	for size < len(pattern) {
+		b := pattern[size]
+		if size++; b == '\\' {
+			size++
+		}
+		if pattern[0] != '[' || b == ']' {
+			break
+		}
+	}
+	return min(size, len(pattern))
+}
+
+func byteMatching(token string) byte {
+	for i := range 256 {
+		if b := 'a' + byte(i); glob.Match(token, []byte{b}) {
+			return b
+		}
+	}
+	return 'a' // the class is empty, so no key matches
+}

@@ -1,0 +1,281 @@
+// Package command holds all that heatsink knows about each Redis command.
+package command
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// Kind says what a command does, as far as a proxy must care.
+type Kind uint8
+
+// The kinds of command. Those from Alone on never travel on a shared connection
+// as they are.
+const (
+	Plain     Kind = iota // touches no key's value, and may be repeated
+	Effect                // changes something other than a key
+	Read                  // reads, but the reply depends on more than the value
+	Cacheable             // the same value always gives the same reply
+	MultiGet              // MGET: cacheable key by key
+	Write
+	Increment // a write that may be merged
+	Script    // a write that may reach keys it doesn't declare
+	Global    // may change any key
+	Rights    // may change who can use a key
+	ListKeys  // its reply holds the names of keys
+
+	Alone    // must get past a busy connection, or ends its own
+	Blocking // waits for data, except in a transaction
+	Wait     // waits for its connection's writes to be replicated or saved
+	Identify // changes the connection's credentials, database or protocol
+	StandIn  // speaks of the connection or the server, where heatsink must speak of its own
+	Reset
+	Quit
+	Multi
+	Exec
+	Discard
+	Watch
+	Unwatch
+	Flag // sets something on its connection that heatsink needn't understand
+
+	// The rest can't be in a transaction.
+
+	Subscription // begins or ends one
+	Monitor
+	Tracking
+	ReplyMode
+	Tunnel   // starts a protocol of its own
+	Declined // an offer of news about Redis's servers, which clients mustn't act on
+	HTTP     // the start of a web request, which Redis hangs up on
+)
+
+// Spread says how a command is run on a Cluster.
+type Spread uint8
+
+// The ways. Those that begin By split the command by its keys' slots, and those
+// that begin All send it to every shard.
+const (
+	OneShard    Spread = iota
+	ByKeyList          // an element for each key
+	ByKeySum           // a count
+	ByKeyPair          // keys with their values, and one OK
+	AllAgree           // the first reply
+	AllSum             // numbers are added
+	AllLeast           // of each number, the least
+	AllJoin            // lists are joined
+	AllPick            // any reply that isn't null
+	AllUntilOne        // any reply that isn't an error
+	Cursor             // one shard after another
+	SlotNumber         // its argument is a slot
+	OptIn              // it is about the next command, whose shard isn't known yet
+	OneNode            // it is meant for a node that the client can't name
+)
+
+// ByKey reports whether the command is split by its keys' slots.
+func (s Spread) ByKey() bool { return ByKeyList <= s && s <= ByKeyPair }
+
+// Wide reports whether the command needs more than one shard, whatever its keys.
+func (s Spread) Wide() bool { return AllAgree <= s && s <= Cursor }
+
+// Reads reports whether the command reads its keys and changes none.
+func (k Kind) Reads() bool { return k == Read || k == Cacheable || k == MultiGet }
+
+// Writes reports whether the command may change a key.
+func (k Kind) Writes() bool {
+	return k == Write || k == Increment || k == Script || k == Global || k == Blocking
+}
+
+// Changes reports whether it matters to anyone that the command has run.
+func (k Kind) Changes() bool { return k.Writes() || k == Effect || k == Rights }
+
+// Shareable reports whether the command may travel on a shared connection as it is.
+func (k Kind) Shareable() bool { return k < Alone }
+
+// AboutConnection reports whether heatsink must do more than pass the command on.
+func (k Kind) AboutConnection() bool { return k > Alone }
+
+// Queueable reports whether the command may be in a transaction.
+func (k Kind) Queueable() bool { return k < Subscription }
+
+// Shapes reports whether the command changes what its client's later ones mean.
+func (k Kind) Shapes() bool {
+	return k == Identify || k == Multi || k == Watch || k == Tracking || k == ReplyMode || k == Flag
+}
+
+// Spec is a row of the command table.
+type Spec struct {
+	// Name is in lower case; a subcommand's is "parent|child".
+	Name string
+	// Arity counts the name too. A negative one is a minimum.
+	Arity  int
+	Kind   Kind
+	Spread Spread
+
+	// Lua is set if it runs a script that its first argument gives or names.
+	Lua bool
+	// Undeclared is set if it may read keys that it doesn't name.
+	Undeclared bool
+	// Search is set for a cacheable read that can take Redis long, however short its reply.
+	Search bool
+	// Collection is nil unless the command works on a split key.
+	Collection *Collection
+
+	listed      bool // in the table
+	movable     bool // only Redis can find its keys
+	keys        keyFinder
+	subcommands map[string]*Spec
+	refine      func(args [][]byte) *Spec // for a command whose kind depends on its options
+	form        Form
+	valueAt     int
+	fieldRead   fieldRead
+}
+
+// Keys appends the keys among args to dst.
+func (s *Spec) Keys(dst, args [][]byte) [][]byte {
+	if s.keys == nil {
+		return dst
+	}
+	return s.keys(dst, args)
+}
+
+// Accepts reports whether a command of count arguments has the right arity.
+func (s *Spec) Accepts(count int) bool {
+	return count == s.Arity || s.Arity < 0 && count >= -s.Arity
+}
+
+// Plainly reports whether Redis is sure to know the command, and to accept its arity.
+func (s *Spec) Plainly(args [][]byte) bool {
+	return s.listed && s.subcommands == nil && s.Accepts(len(args))
+}
+
+// Title returns the name as Redis's documentation writes it.
+func (s *Spec) Title() string { return strings.ToUpper(strings.ReplaceAll(s.Name, "|", " ")) }
+
+// IsGet reports whether this is GET itself.
+func (s *Spec) IsGet() bool { return s.form == Get }
+
+// Lookup returns the row for a command, or nil if the table has none.
+func Lookup(args [][]byte) *Spec {
+	spec := findCommand(args[0])
+	switch {
+	case spec == nil:
+	case spec.subcommands != nil && len(args) > 1:
+		if sub := find(spec.subcommands, args[1]); sub != nil {
+			return sub
+		}
+	case spec.refine != nil:
+		if refined := spec.refine(args); refined != nil {
+			return refined
+		}
+	}
+	return spec
+}
+
+// shortNames holds the commands of under eight bytes, most of those that are ever sent, by
+// their names as integers, which a map finds sooner than strings.
+var shortNames = func() map[uint64]*Spec {
+	specs := map[uint64]*Spec{}
+	for name, spec := range table {
+		if len(name) < 8 {
+			specs[packed([]byte(name))] = spec
+		}
+	}
+	return specs
+}()
+
+func packed(name []byte) uint64 {
+	word := uint64(len(name))
+	for _, b := range name {
+		word = word<<8 | uint64(lowerCase(b))
+	}
+	return word
+}
+
+func lowerCase(b byte) byte {
+	if 'A' <= b && b <= 'Z' {
+		return b + 'a' - 'A'
+	}
+	return b
+}
+
+func findCommand(name []byte) *Spec {
+	if len(name) < 8 {
+		return shortNames[packed(name)]
+	}
+	return find(table, name)
+}
+
+func find(specs map[string]*Spec, name []byte) *Spec {
+	var lower [24]byte // longer than any name in the table
+	if len(name) > len(lower) {
+		return nil
+	}
+	for i, b := range name {
+		lower[i] = lowerCase(b)
+	}
+	return specs[string(lower[:len(name)])]
+}
+
+// Learned returns a row for a command that the table lacks, from what COMMAND
+// says of it. To be safe, unless it only reads it counts as a script: a write that
+// may reach further than the keys that it names.
+func Learned(name string, arity, firstKey, lastKey, step int, flags []string) *Spec {
+	spec := &Spec{Name: name, Arity: arity, Kind: Script, movable: slices.Contains(flags, "movablekeys")}
+	if firstKey > 0 {
+		spec.keys = stride(firstKey, lastKey, max(step, 1))
+	}
+	switch {
+	case slices.Contains(flags, "blocking"):
+		spec.Kind = Blocking
+	case slices.Contains(flags, "readonly"):
+		spec.Kind = Read
+	case spec.movable:
+		spec.Kind = Global // until WithKeys
+	}
+	spec.Undeclared = spec.keys == nil
+	return spec
+}
+
+// Movable reports whether only COMMAND GETKEYS can find the command's keys.
+func (s *Spec) Movable() bool { return s.movable }
+
+// WithKeys returns the row for one call of a Movable command.
+func (s *Spec) WithKeys(keys []string) *Spec {
+	spec := *s
+	spec.keys = func(dst, _ [][]byte) [][]byte {
+		for _, key := range keys {
+			dst = append(dst, []byte(key))
+		}
+		return dst
+	}
+	if spec.Kind == Global {
+		spec.Kind = Script
+	}
+	return &spec
+}
+
+// Unknown is the row for a command that Redis hasn't described either. If it
+// exists after all, as once a module is loaded, its first argument is the likeliest key.
+var Unknown = &Spec{Name: "an unknown command", Arity: -1, Kind: Script, keys: first}
+
+// OtherDatabase returns the key that MOVE or COPY writes in a database other
+// than the client's.
+func (s *Spec) OtherDatabase(args [][]byte) (db int, key []byte, ok bool) {
+	var number []byte
+	switch {
+	case s.Name == "move" && len(args) == 3:
+		key, number = args[1], args[2]
+	case s.Name == "copy":
+		for i := 3; i+1 < len(args); i++ {
+			if resp.Is(args[i], "db") {
+				key, number = args[2], args[i+1]
+			}
+		}
+	default:
+		return 0, nil, false
+	}
+	n, ok := resp.ParseInt(number)
+	return int(n), key, ok
+}

@@ -1,0 +1,117 @@
+package command
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/test/redistest"
+)
+
+func words(command string) [][]byte { return bytes.Fields([]byte(command)) }
+
+func keysOf(command string) string {
+	args := words(command)
+	return string(bytes.Join(Lookup(args).Keys(nil, args), []byte(" ")))
+}
+
+// description is what COMMAND says of a command or a subcommand.
+type description struct {
+	name                     string
+	arity, first, last, step int
+	flags                    []string // with its ACL categories
+}
+
+func describe(commands []byte) (all []description) {
+	for entry := range resp.All(resp.Elements(commands)) {
+		fields := slices.Collect(resp.All(resp.Elements(entry)))
+		number := func(i int) int { n, _ := resp.Int(fields[i]); return int(n) }
+		d := description{name: strings.ToLower(string(resp.Text(fields[0]))), arity: number(1), first: number(3), last: number(4), step: number(5)}
+		for flag := range resp.All(slices.Concat(resp.Elements(fields[2]), resp.Elements(fields[6]))) {
+			d.flags = append(d.flags, string(resp.Text(flag)))
+		}
+		all = append(append(all, d), describe(fields[9])...)
+	}
+	return all
+}
+
+func (d description) has(flags ...string) bool {
+	return slices.ContainsFunc(flags, func(flag string) bool { return slices.Contains(d.flags, flag) })
+}
+
+func TestTheTableAgreesWithTheServer(t *testing.T) {
+	server := redistest.Start(t)
+	complete := strings.HasPrefix(server.Info("redis_version"), "7.0.") // later commands are learned
+	described := describe([]byte(server.Do("COMMAND")))
+	if len(described) < 350 {
+		t.Fatalf("COMMAND describes only %d", len(described))
+	}
+	for _, d := range described {
+		name := strings.ReplaceAll(d.name, "|", " ")
+		spec := Lookup(words(name))
+		if spec == nil {
+			if complete || d.has("@connection", "@pubsub", "@transaction", "@scripting") {
+				t.Errorf("%s isn't in the table, and can't be left to be learned", name)
+			}
+			spec = Learned(d.name, d.arity, d.first, d.last, d.step, d.flags)
+		}
+		if spec.Name == d.name && (!spec.Accepts(max(d.arity, -d.arity)) || d.arity < 0 && spec.Arity > 0) {
+			t.Errorf("%s has arity %d, but %d in the table", name, d.arity, spec.Arity)
+		}
+		if d.has("write") && spec.Spread != OneNode && (!spec.Kind.Changes() || d.first > 0 && !spec.Kind.Writes()) {
+			t.Errorf("%s writes, but not in the table", name)
+		}
+		if d.has("blocking") && spec.Kind != Blocking && spec.Kind != Wait && spec.refine == nil {
+			t.Errorf("%s blocks, but not in the table", name)
+		}
+		if d.first > 0 && !d.has("movablekeys") && spec.Kind != Subscription {
+			args := words(name + " 1 2 3 4 5 6")[:min(7, max(d.arity, 7*-d.arity))]
+			want := stride(d.first, d.last, d.step)(nil, args)
+			if got := spec.Keys(nil, args); !slices.EqualFunc(got, want, bytes.Equal) {
+				t.Errorf("%s has keys at %s, but at %s in the table", name, want, got)
+			}
+		}
+	}
+}
+
+func TestMovableKeysAreThoseThatTheServerFinds(t *testing.T) {
+	server := redistest.Start(t)
+	for _, command := range []string{
+		"EVAL script 2 a b c", "FCALL f 1 a b", "ZUNIONSTORE d 2 a b WEIGHTS 1 2", "ZINTER 2 a b", "LMPOP 2 a b LEFT", "BZMPOP 0 1 a MIN",
+		"SORT a BY store LIMIT 0 1 STORE d", "GEORADIUS a 0 0 1 km STORE d", "GEORADIUSBYMEMBER a m 1 km STOREDIST d",
+		"XREAD COUNT 1 STREAMS a b 0 0", "XREADGROUP GROUP g c STREAMS a >", "MIGRATE h 1 a 0 5", "OBJECT ENCODING a", "MEMORY USAGE a",
+	} {
+		var want []string
+		for key := range resp.All(resp.Elements([]byte(server.Do(strings.Fields("COMMAND GETKEYS " + command)...)))) {
+			want = append(want, string(resp.Text(key)))
+		}
+		if got := strings.Fields(keysOf(command)); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+			t.Errorf("%s: got %q, want %q", command, got, want)
+		}
+	}
+}
+
+func TestMalformedCommandsHaveNoKeysBeyondTheirArguments(t *testing.T) {
+	for name := range table {
+		for _, tail := range []string{"", " 9", " -1 9 9", " a 99999999999999999999 streams", " a b c d e store", " a b c d e f keys"} {
+			for key := range strings.FieldsSeq(keysOf(name + tail)) {
+				if !strings.Contains(tail, key) {
+					t.Errorf("%s%s has the key %q", name, tail, key)
+				}
+			}
+		}
+	}
+}
+
+func TestOnlySmallWellFormedIncrementsHaveADelta(t *testing.T) {
+	for command, want := range map[string]int64{
+		"incr k": 1, "DECR k": -1, "INCRBY k -5": -5, "DECRBY k -5": 5, "HINCRBY k f 2147483648": MaxDelta,
+		"INCRBY k 2147483649": 0, "DECRBY k -9223372036854775808": 0, "INCRBY k +1": 0, "INCR k 1": 0, "INCRBYFLOAT k 1": 0, "GET k": 0,
+	} {
+		if delta, ok := Lookup(words(command)).Delta(words(command)); delta.By != want || ok != (want != 0) {
+			t.Errorf("%s: got %+v, %v", command, delta, ok)
+		}
+	}
+}

@@ -1,0 +1,130 @@
+package upstream
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/heatsink/heatsink/internal/base/epoch"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// hedgeAfter is how long RunOnAny gives one shard before it turns to the rest.
+const hedgeAfter = 50 * time.Millisecond
+
+var pingFrame = resp.Frame("PING")
+
+// Leave is a moment at which Redis was asked whether it allows something. The
+// zero Leave has lapsed.
+type Leave struct {
+	at     mono.Time
+	rights epoch.Stamp
+}
+
+// Asking returns the Leave for a question that is about to be sent.
+func (r *Redis) Asking() Leave { return Leave{mono.Now(), r.Everything.Stamp()} }
+
+// Holds reports whether an answer is younger than maxAge and than any known
+// change of rights.
+func (r *Redis) Holds(l Leave, maxAge time.Duration) bool {
+	return mono.Now().Sub(l.at) < maxAge && r.Everything.Unchanged(l.rights)
+}
+
+// admission is what Redis last said of new connections.
+type admission struct {
+	anonymous verdict // one that sends no AUTH
+	outsider  verdict // one that has neither heatsink's address nor its certificate
+}
+
+// verdict is the latest answer to one question.
+type verdict struct {
+	asking singleflight.Group
+
+	mu      sync.Mutex
+	asked   Leave
+	refusal []byte
+}
+
+// get returns an answer that is younger than maxAge. It keeps what ask returns if that
+// is lasting, as a failure to reach Redis isn't.
+func (v *verdict) get(r *Redis, maxAge time.Duration, ask func() (refusal []byte, lasting bool)) (refusal []byte) {
+	v.mu.Lock()
+	asked := v.asked
+	refusal = v.refusal
+	v.mu.Unlock()
+	if r.Holds(asked, maxAge) {
+		return refusal
+	}
+	answer, _, _ := v.asking.Do("", func() (any, error) {
+		asked := r.Asking()
+		refusal, lasting := ask()
+		if lasting {
+			v.mu.Lock()
+			defer v.mu.Unlock()
+			v.asked = asked
+			v.refusal = refusal
+		}
+		return refusal, nil
+	})
+	return answer.([]byte)
+}
+
+// Admission returns nil if, within maxAge, Redis has served a new connection that
+// sent no AUTH. Otherwise it returns the error that such a one gets.
+func (r *Redis) Admission(maxAge time.Duration) (refusal []byte) {
+	return r.admission.anonymous.get(r, maxAge, func() ([]byte, bool) {
+		reply := r.Ask(Identity{}, pingFrame)
+		if reply.Failed || turnsAway(reply.Frame) {
+			return reply.Frame, resp.HasError(reply.Frame, "NOAUTH")
+		}
+		return nil, true
+	})
+}
+
+// unwelcome begins what Redis says to a connection that it is about to close.
+var unwelcome = []string{"DENIED", "ERR max number of clients"}
+
+func turnsAway(reply []byte) bool {
+	return resp.HasError(reply, "NOAUTH") || resp.HasError(reply, unwelcome...)
+}
+
+// Ask runs a command that changes nothing but its connection, on a new one.
+func (r *Redis) Ask(identity Identity, frame []byte) Reply {
+	pool := r.Aside(identity)
+	defer pool.Close()
+	reply := pool.RunOnAny(&Request{Frame: frame})
+	reply.Failed = reply.Failed || resp.HasError(reply.Frame, unwelcome...)
+	return reply
+}
+
+// RunOnAny runs harmless commands on whichever shard answers first, and waits.
+func (p *Pool) RunOnAny(r *Request) (reply Reply) {
+	layout := p.redis.layout.Load()
+	if layout.unknown != nil {
+		return Reply{Frame: layout.unknown, Failed: true}
+	}
+	replies := make(Await, len(layout.shards))
+	first := layout.anyShard()
+	p.link(first).Send(r.again(replies))
+	unanswered := len(layout.shards)
+	select {
+	case reply = <-replies:
+		if unanswered--; !reply.Failed {
+			return reply
+		}
+	case <-time.After(hedgeAfter):
+	}
+	for _, shard := range layout.shards {
+		if shard != first {
+			p.link(shard).Send(r.again(replies))
+		}
+	}
+	for range unanswered {
+		if reply = <-replies; !reply.Failed {
+			break
+		}
+	}
+	return reply
+}

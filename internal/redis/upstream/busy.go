@@ -1,0 +1,147 @@
+package upstream
+
+import (
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// A slow script holds up all that is behind it on its connection, while on any
+// other Redis soon answers BUSY. So once a connection has stalled on a script:
+//
+//  1. New requests are parked, and are written when Redis is heard from again.
+//  2. A second connection asks Redis whether it is busy.
+//  3. While it is, parked requests get its BUSY, and so do reads that were already
+//     written. The script's own client goes on waiting, for as long as it takes.
+const (
+	parkAfter  = 5 * time.Millisecond
+	probeAfter = 50 * time.Millisecond
+	probeEvery = 10 * time.Millisecond
+)
+
+var replyBehindScript = resp.Refusal("the command is behind another client's slow script; it may or may not run")
+
+// stall is guarded by its connection's mu.
+type stall struct {
+	scripts           int       // written and unanswered
+	since             mono.Time // when Redis was last heard from, or the first of them was sent
+	parked            queue
+	watching, probing bool
+}
+
+func (s *stall) longerThan(limit time.Duration) bool {
+	return s.scripts > 0 && mono.Now().Sub(s.since) > limit
+}
+
+func (c *conn) noteScript() {
+	s := &c.stall
+	if s.scripts++; s.scripts == 1 {
+		s.since = mono.Now()
+	}
+	if !s.watching {
+		s.watching = true
+		c.watchdog.Reset(probeAfter)
+	}
+}
+
+// noteProgress follows each read.
+func (c *conn) noteProgress() {
+	s := &c.stall
+	if s.scripts == 0 {
+		return
+	}
+	s.scripts, s.since, c.scriptsAnswered = s.scripts-c.scriptsAnswered, mono.Now(), 0
+	if parked := s.parked; parked.head != nil {
+		s.parked = queue{}
+		c.enqueue(parked)
+	}
+}
+
+// watchScripts returns when the watchdog should next run, given the earliest deadline.
+func (c *conn) watchScripts(deadline, now mono.Time) mono.Time {
+	s, redis := &c.stall, c.link.redis
+	if s.watching = s.scripts > 0; !s.watching {
+		return deadline
+	}
+	if !s.probing && s.longerThan(probeAfter) && c.socket != nil {
+		s.probing = true
+		redis.goroutines.Go(c.probe)
+	}
+	// By default Redis turns busy just as redis.timeout ends, so leave time to hear of it.
+	return min(deadline.Add(redis.timeout/5), now.Add(probeAfter))
+}
+
+func (c *conn) probe() {
+	side := &Link{redis: c.link.redis, shard: c.link.shard, identity: c.link.identity, private: true}
+	side.identity.DB = 0
+	defer side.Close()
+	for stalled := true; stalled; time.Sleep(probeEvery) {
+		await := NewAwait()
+		side.Send(&Request{Frame: pingFrame, To: await})
+		if reply := <-await; resp.HasError(reply.Frame, "BUSY") {
+			c.turnAway(reply.Frame)
+		}
+		c.mu.Lock()
+		stalled = c.ctx.Err() == nil && c.stall.longerThan(probeAfter)
+		c.stall.probing = stalled
+		c.mu.Unlock()
+	}
+}
+
+var discard = ReceiverFunc(func(Reply) {})
+
+// turnAway answers the requests that needn't wait for the script.
+func (c *conn) turnAway(busy []byte) {
+	refused, unknown := c.takeBystanders()
+	c.link.shard.errors.Add(uint64(refused.len + unknown.len))
+	for r := refused.pop(); r != nil; r = refused.pop() {
+		r.answer(Reply{Frame: busy, Failed: true})
+	}
+	for r := unknown.pop(); r != nil; r = unknown.pop() {
+		r.answer(Reply{Frame: replyBehindScript, Failed: true, Unknown: true})
+	}
+}
+
+func (c *conn) takeBystanders() (refused, unknown queue) {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended || !c.stall.longerThan(probeAfter) {
+		return refused, unknown
+	}
+	now := mono.Now()
+	later := now.Add(c.link.redis.timeout)
+	scripting := map[uint64]bool{} // sessions; any of their scripts may be the slow one
+	sift := func(q *queue, written bool) {
+		var kept queue
+		for r := q.pop(); r != nil; r = q.pop() {
+			if written && r.Script && r.origin != 0 {
+				scripting[r.origin] = true
+			}
+			switch {
+			case written && r.Script, scripting[r.origin], r.abandoned:
+				r.setDeadline(later)
+				kept.push(r)
+			case !written:
+				refused.push(r)
+			case r.Writes && now < r.deadline: // its real reply may yet come in time
+				kept.push(r)
+			default:
+				kept.push(&Request{Extra: r.Extra, To: discard, deadline: later, abandoned: true})
+				if r.Writes {
+					unknown.push(r)
+				} else {
+					refused.push(r)
+				}
+			}
+		}
+		*q = kept
+	}
+	sift(&c.taken, true)
+	sift(&c.waiting, true)
+	sift(&c.stall.parked, false)
+	c.noteTaken()
+	return refused, unknown
+}

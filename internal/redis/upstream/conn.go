@@ -1,0 +1,340 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/guard"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/sock"
+)
+
+// fullBatch is a batch that gains little by growing. Its sender writes it at once,
+// so that Redis can work on it while other clients are still being read.
+const fullBatch = 8 << 10
+
+// suspectWait is how long requests wait for a connection to a shard that was
+// unreachable when last tried. The attempt itself goes on for redis.timeout.
+const suspectWait = 500 * time.Millisecond
+
+// conn is one connection, from its dial to its end: a writer and a reader around
+// an ordered queue.
+//
+//  1. Requests are written, and answered, in the order queued.
+//  2. None is written before the handshake has succeeded.
+//  3. None is written twice. When the oldest is overdue the connection ends and
+//     all fail, so a late reply can't reach the wrong request.
+type conn struct {
+	link  *Link
+	ctx   context.Context
+	abort context.CancelCauseFunc
+	wake  chan struct{}
+
+	mu        sync.Mutex
+	unwritten []byte
+	bulky     [][]byte   // what comes before unwritten, with large frames left uncopied
+	refusal   []byte     // for requests until the handshake is over, once suspectWait is
+	socket    *sock.Conn // once the handshake is over
+	idle      bool       // the writer isn't using it
+	lonely    bool       // its last batch gained nothing by waiting for others
+	waiting   queue
+	answering mono.Time // the earliest deadline of those that the reader has taken
+	watchdog  *time.Timer
+	ended     bool
+	stall     stall
+
+	// The reader holds this, before mu, while it handles what it has read.
+	reading         sync.Mutex
+	scanner         resp.Scanner
+	taken           queue // older than any in waiting
+	answers         Answers
+	scriptsAnswered int
+	stopwatch       stopwatch
+	// The replies so far to a request of several commands, where pushes can come between.
+	group   []byte
+	grouped int
+}
+
+func newConn(link *Link, first queue) *conn {
+	redis := link.redis
+	ctx, abort := context.WithCancelCause(link.shard.ctx)
+	c := &conn{link: link, ctx: ctx, abort: abort, wake: make(chan struct{}, 1), answering: mono.Never}
+	c.mu.Lock()
+	c.watchdog = time.AfterFunc(min(first.head.deadline.Sub(mono.Now()), redis.timeout), c.checkDeadline)
+	c.mu.Unlock()
+	c.send(first)
+	redis.goroutines.Go(func() { c.run(ctx) })
+	return c
+}
+
+// send queues requests, unless the connection has ended.
+func (c *conn) send(requests queue) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended {
+		return false
+	}
+	switch {
+	case c.socket == nil && c.refusal != nil:
+		c.link.shard.refuse(&requests, c.refusal)
+	case c.waiting.full() || c.stall.parked.full():
+		c.link.shard.refuse(&requests, replyQueueFull)
+	case c.socket != nil && c.stall.longerThan(parkAfter):
+		c.stall.parked.pushAll(requests)
+	default:
+		c.enqueue(requests)
+	}
+	return true
+}
+
+func (c *conn) wakeWriter() {
+	if c.unwritten == nil {
+		c.unwritten = sock.Buffer()
+		c.wake <- struct{}{} // never blocks: the writer takes this before it takes the buffer
+	}
+}
+
+// blankLine is no command and gets no reply, but Redis no longer sees the connection as idle.
+var blankLine = []byte("\r\n")
+
+func (c *conn) touch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.socket != nil && !c.ended {
+		c.wakeWriter()
+		c.unwritten = append(c.unwritten, blankLine...)
+	}
+}
+
+func (c *conn) enqueue(requests queue) {
+	if r := requests.head; c.lonely && c.quiet() && r.next == nil && !r.Script && len(r.Frame) < fullBatch {
+		if rest := c.socket.TryWrite(r.Frame); len(rest) > 0 {
+			c.wakeWriter()
+			c.unwritten = append(c.unwritten, rest...)
+		}
+		c.waiting = requests
+		return
+	}
+	c.wakeWriter()
+	for r := requests.head; r != nil; r = r.next {
+		if len(r.Frame) > sock.BufferSize && c.link.private {
+			c.bulky, c.unwritten = append(c.bulky, c.unwritten, r.Frame), []byte{}
+		} else {
+			c.unwritten = append(c.unwritten, r.Frame...)
+		}
+		if r.Script {
+			c.noteScript()
+		}
+	}
+	c.waiting.pushAll(requests)
+	if c.idle && c.bulky == nil && len(c.unwritten) >= fullBatch {
+		c.unwritten = append(c.unwritten[:0], c.socket.TryWrite(c.unwritten)...)
+	}
+}
+
+// quiet reports whether nothing is unwritten or unanswered.
+func (c *conn) quiet() bool {
+	return c.idle && c.unwritten == nil && c.waiting.head == nil && c.answering == mono.Never
+}
+
+// hangUp makes Redis drop a blocked command. A reply that is on its way still arrives.
+func (c *conn) hangUp() {
+	c.mu.Lock()
+	socket := c.socket
+	c.mu.Unlock()
+	if socket == nil || socket.CloseWrite() != nil {
+		c.abort(errClosed)
+	}
+}
+
+// stopWaiting fails the requests of a connection that still isn't made.
+func (c *conn) stopWaiting() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.socket == nil && !c.ended {
+		c.refusal = resp.Refusal("can't reach Redis at " + c.link.shard.Addr + ": it has stopped answering")
+		c.link.shard.refuse(&c.waiting, c.refusal)
+		c.bulky, c.unwritten, c.stall.scripts = nil, c.unwritten[:0], 0
+	}
+}
+
+func (c *conn) run(ctx context.Context) {
+	if !c.link.shard.Reachable() {
+		defer time.AfterFunc(suspectWait, c.stopWaiting).Stop()
+	}
+	socket, err := c.link.connect(ctx, c.abort)
+	established := err == nil
+	if established {
+		c.serve(ctx, socket)
+	}
+	c.abort(err)
+	failure := Reply{Frame: c.link.ended(context.Cause(ctx), established), Failed: true, Unknown: established}
+
+	c.reading.Lock()
+	c.mu.Lock()
+	c.ended = true
+	c.watchdog.Stop()
+	c.mu.Unlock()
+	c.reading.Unlock()
+	shardsFault := !errors.Is(context.Cause(ctx), errClosed) && (established || !c.link.shard.Reachable())
+	for _, unanswered := range []queue{c.taken, c.waiting, c.stall.parked} {
+		if shardsFault {
+			c.link.shard.errors.Add(uint64(unanswered.len))
+		}
+		for r := unanswered.pop(); r != nil; r = unanswered.pop() {
+			if shardsFault && established { // or a stalled shard would look no slower
+				c.time(r)
+			}
+			r.answer(failure)
+		}
+	}
+	c.recordTime()
+}
+
+// serve returns once ctx holds the reason that the connection ended.
+func (c *conn) serve(ctx context.Context, socket *sock.Conn) {
+	var writer sync.WaitGroup
+	writer.Go(func() { c.abort(c.write(ctx, socket)) })
+	c.abort(guard.Run(c.link.redis.log, func() error { return socket.Consume(c.read) }))
+	writer.Wait()
+	_ = socket.Close() // nothing is left to do about a failure
+}
+
+func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
+	for {
+		c.mu.Lock()
+		c.socket, c.idle = socket, true
+		c.mu.Unlock()
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-c.wake:
+		}
+		// Let every client that is ready add its commands first. Larger batches
+		// save system calls here and in Redis, and matter more than anything else.
+		runtime.Gosched()
+
+		c.mu.Lock()
+		bulky, batch := c.bulky, c.unwritten
+		c.bulky, c.unwritten, c.idle, c.lonely = nil, nil, false, c.waiting.len == 1
+		c.mu.Unlock()
+		for _, part := range bulky {
+			if _, err := socket.Write(part); err != nil {
+				return err
+			}
+		}
+		if rest := socket.TryWrite(batch); len(rest) > 0 {
+			if _, err := socket.Write(rest); err != nil {
+				return err
+			}
+		}
+		sock.Recycle(batch)
+	}
+}
+
+var errUnasked = errors.New("it sent a reply that nothing asked for")
+
+func (c *conn) read(data []byte) (used int, err error) {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	defer c.flush()
+	for used < len(data) {
+		rest := data[used:]
+		count := 1
+		if rest[0] != '>' {
+			if c.taken.head == nil && !c.takeWaiting() {
+				return used, errUnasked
+			}
+			if c.link.watcher == nil {
+				count += c.taken.head.Extra
+			}
+		}
+		length, err := c.scanner.Next(rest, count)
+		if length == 0 {
+			return used, err
+		}
+		used += length
+		c.deliver(rest[:length])
+	}
+	return used, nil
+}
+
+// takeWaiting takes all the requests at once, to spare the lock.
+func (c *conn) takeWaiting() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.taken, c.waiting = c.waiting, queue{}
+	c.noteTaken()
+	return c.taken.head != nil
+}
+
+func (c *conn) noteTaken() {
+	if c.answering = mono.Never; c.taken.head != nil {
+		c.answering = c.taken.head.deadline
+	}
+}
+
+func (c *conn) deliver(frame []byte) {
+	if frame[0] == '>' {
+		if c.link.watcher != nil {
+			c.link.watcher.Pushed(frame)
+		}
+		return
+	}
+	if frame[0] == '-' && resp.HasError(frame, ailments...) {
+		c.noteAilment(frame)
+	}
+	if extra := c.taken.head.Extra; extra > 0 && c.link.watcher != nil {
+		if c.group, c.grouped = append(c.group, frame...), c.grouped+1; c.grouped <= extra {
+			return
+		}
+		frame, c.group, c.grouped = c.group, nil, 0
+	}
+	r := c.taken.pop()
+	if c.time(r); r.Script {
+		c.scriptsAnswered++
+	}
+	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, Shard: c.link.shard, flushes: &c.answers.flushes})
+}
+
+func (c *conn) noteAilment(reply []byte) {
+	switch c.link.shard.errors.Add(1); {
+	case resp.HasError(reply, "READONLY", "CLUSTERDOWN"): // the primary may be elsewhere now
+		c.link.redis.refreshSoon()
+	case resp.HasError(reply, "BUSY "):
+		c.link.shard.noteBusy()
+	}
+}
+
+func (c *conn) flush() {
+	c.recordTime()
+	c.mu.Lock()
+	c.noteTaken()
+	c.noteProgress()
+	c.mu.Unlock()
+	c.answers.Flush()
+}
+
+// checkDeadline runs when the oldest request may be overdue, so that requests
+// need no timer of their own.
+func (c *conn) checkDeadline() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended {
+		return
+	}
+	timeout, now := c.link.redis.timeout, mono.Now()
+	next := min(c.answering, now.Add(timeout))
+	if c.waiting.head != nil {
+		next = min(next, c.waiting.head.deadline)
+	}
+	if next = c.watchScripts(next, now); next <= now {
+		c.abort(c.link.redis.overdue())
+		return
+	}
+	c.watchdog.Reset(next.Sub(now))
+}

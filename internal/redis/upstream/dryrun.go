@@ -1,0 +1,302 @@
+package upstream
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+)
+
+// A dry run finds out whether Redis would refuse a command, without running it.
+//
+//  1. Redis applies the ACL as it queues a command. So the command is sent as its
+//     client on a stage: a connection that stays inside a transaction.
+//  2. Nothing is sent on a stage until Redis has accepted its MULTI, and a stage that
+//     is lost is never redialled. It ends by closing, so it needs no right to DISCARD.
+//  3. The transaction is spoiled from the start, so Redis keeps none of its commands.
+//  4. If the client may not run MULTI, heatsink's own user tries ACL DRYRUN.
+const (
+	// retryRefusedAfter spaces out the questions that Redis refuses. Its ACL LOG makes
+	// one entry of refusals that are under a minute apart, so they push no other out.
+	retryRefusedAfter = 30 * time.Second
+	// stageLife bounds the stages to those of the identities that were lately in use.
+	stageLife = retryRefusedAfter
+	// maxStagedFrame is the least that proto-max-bulk-len can be. A larger command might
+	// make Redis close the connection, so it gets a stage of its own.
+	maxStagedFrame = 1 << 20
+)
+
+var (
+	spoiledMulti = slices.Concat(multiFrame, resp.Frame("GET")) // which lacks its key
+	unwatchFrame = resp.Frame("UNWATCH")
+)
+
+// Verdict is the outcome of a dry run.
+type Verdict uint8
+
+// The verdicts.
+const (
+	// Undecided means that Redis couldn't be asked, for lack of rights or of a connection.
+	Undecided Verdict = iota
+	// Allowed commands may still fail as they run, or for the server's state.
+	Allowed
+	Refused
+)
+
+// IsRefusal reports whether Redis turned a command away for what it is or who sent it,
+// so that it never began to run. A script can give such an error as its own.
+func IsRefusal(reply []byte) bool {
+	return resp.HasError(reply, "NOPERM", "NOAUTH", "WRONGPASS", "CROSSSLOT",
+		"ERR unknown command", "ERR unknown subcommand", "ERR wrong number of arguments",
+		"ERR DEBUG command not allowed", "ERR MODULE command not allowed")
+}
+
+// DryRun asks the owner of keySlot, which may be slot.None, whether it would refuse
+// identity any of the commands. If so it also returns the first refusal, in Redis's
+// words. It waits, usually for one round trip.
+func (r *Redis) DryRun(identity Identity, keySlot int, commands ...resp.Command) (verdict Verdict, refusal []byte) {
+	if r.Err() != nil {
+		return Undecided, nil
+	}
+	shard := r.shardFor(keySlot)
+	verdict, refusal = r.dryRunOnStage(identity, shard, commands)
+	if verdict != Undecided || !shard.Reachable() {
+		return verdict, refusal
+	}
+	for _, cmd := range commands {
+		verdict, refusal = r.dryRunByACL(identity, shard, cmd)
+		if verdict != Allowed {
+			break
+		}
+	}
+	return verdict, refusal
+}
+
+func (r *Redis) shardFor(keySlot int) *Shard {
+	if keySlot == slot.None {
+		return r.AnyShard()
+	}
+	return r.Owner(keySlot)
+}
+
+func (r *Redis) dryRunOnStage(identity Identity, shard *Shard, commands []resp.Command) (Verdict, []byte) {
+	identity.RESP3 = false // errors are the same in both protocols
+	id := stageID{identity: identity, shard: shard}
+	request := &Request{Extra: len(commands) - 1}
+	alone := false
+	for _, cmd := range commands {
+		spec := command.Lookup(cmd.Args)
+		switch {
+		case spec == nil: // with no argument, it could be EXEC under another name
+			if len(cmd.Args) == 1 && len(commands) > 1 {
+				return Undecided, nil
+			}
+			alone = alone || len(cmd.Args) == 1
+		case spec.Kind == command.Watch && len(commands) == 1:
+			id.forWatch = true
+		case skipsQueue(spec) && spec.Accepts(len(cmd.Args)), spec.Kind == command.Exec:
+			return Undecided, nil
+		}
+		alone = alone || len(cmd.Frame) > maxStagedFrame
+		request.Frame = append(request.Frame, cmd.Frame...)
+	}
+	if id.forWatch {
+		request.Frame = append(request.Frame, unwatchFrame...)
+		request.Extra++
+	}
+
+	var reply Reply
+	if alone {
+		s := r.newStage(id)
+		defer s.link.Close()
+		reply = s.run(request)
+	} else {
+		reply = r.runOnSharedStage(id, request)
+	}
+	if reply.Failed {
+		return Undecided, nil
+	}
+	return judgeQueueing(slices.Collect(resp.All(reply.Frame))[:len(commands)])
+}
+
+// skipsQueue reports whether Redis runs a command at once, even inside a transaction.
+func skipsQueue(spec *command.Spec) bool {
+	switch spec.Kind {
+	case command.Multi, command.Exec, command.Discard, command.Watch, command.Reset, command.Quit, command.HTTP:
+		return true
+	}
+	return false
+}
+
+// judgeQueueing reads the replies from a stage. Redis looks at the ACL before it looks at
+// its own state, so errors such as MOVED and OOM show that a command is allowed.
+func judgeQueueing(replies [][]byte) (Verdict, []byte) {
+	verdict := Allowed
+	for _, reply := range replies {
+		if IsRefusal(reply) {
+			return Refused, reply
+		}
+		if resp.HasError(reply, "ERR") { // such as that it can't be in a transaction
+			verdict = Undecided
+		}
+	}
+	return verdict, nil
+}
+
+type stageID struct {
+	identity Identity
+	shard    *Shard
+	// forWatch marks a stage that is outside any transaction. WATCH can't be queued,
+	// but it changes only its own connection, so there it simply runs.
+	forWatch bool
+}
+
+// stage is a connection for dry runs.
+type stage struct {
+	link *Link
+	// open sends MULTI, once, and returns the reply.
+	open  func() Reply
+	asked Leave
+	users sync.WaitGroup
+}
+
+func (r *Redis) newStage(id stageID) *stage {
+	s := &stage{asked: r.Asking()}
+	s.link = &Link{redis: r, shard: id.shard, identity: id.identity, private: true, watcher: unwatched{}, pinned: new(atomic.Bool)}
+	s.link.pinned.Store(true)
+	s.open = sync.OnceValue(func() Reply {
+		if id.forWatch {
+			return Reply{Frame: []byte("+OK\r\n")}
+		}
+		reply := attempt(s.link, &Request{Frame: spoiledMulti, Extra: 1}, false)
+		reply.Frame, _ = resp.Cut(reply.Frame)
+		if resp.IsError(reply.Frame) {
+			s.link.Close()
+		}
+		return reply
+	})
+	return s
+}
+
+// run gives a reply that has Failed if the stage couldn't be opened, or has been lost.
+func (s *stage) run(request *Request) Reply {
+	opened := s.open()
+	if resp.IsError(opened.Frame) {
+		return Reply{Frame: opened.Frame, Failed: true}
+	}
+	return attempt(s.link, request, false)
+}
+
+// unwatched is the Watcher of a pinned link whose failures show in its replies.
+type unwatched struct{}
+
+func (unwatched) Connected(string) {}
+func (unwatched) Pushed([]byte)    {}
+func (unwatched) Disconnected()    {}
+
+// stages holds those that dry runs share.
+type stages struct {
+	mu   sync.Mutex
+	byID map[stageID]*stage
+}
+
+func (r *Redis) runOnSharedStage(id stageID, request *Request) (reply Reply) {
+	const tries = 2 // Redis may have closed the first as idle
+	for range tries {
+		s := r.enterStage(id)
+		reply = s.run(request)
+		s.users.Done()
+		// A stage that Redis refused is kept, to stand for that answer until rights change.
+		refused := IsRefusal(reply.Frame) || reply.LockedOut()
+		if !reply.Failed || refused && !r.changedSince(s.asked) {
+			break
+		}
+		r.strikeStage(id, s)
+		if !id.shard.Reachable() {
+			break
+		}
+	}
+	return reply
+}
+
+// changedSince reports whether rights may have changed since a question was asked. A
+// change that is still in flight counts only once it is over.
+func (r *Redis) changedSince(asked Leave) bool {
+	now := r.Everything.Stamp()
+	return now != asked.rights && now.Quiet()
+}
+
+func (r *Redis) enterStage(id stageID) *stage {
+	r.stages.mu.Lock()
+	defer r.stages.mu.Unlock()
+	s := r.stages.byID[id]
+	if s == nil {
+		s = r.newStage(id)
+		r.stages.byID[id] = s
+		time.AfterFunc(stageLife, func() { r.strikeStage(id, s) })
+	}
+	s.users.Add(1)
+	return s
+}
+
+// strikeStage closes a stage, once the dry runs that are on it have ended.
+func (r *Redis) strikeStage(id stageID, s *stage) {
+	r.stages.mu.Lock()
+	if r.stages.byID[id] == s {
+		delete(r.stages.byID, id)
+	}
+	r.stages.mu.Unlock()
+	s.users.Wait()
+	s.link.Close()
+}
+
+func (r *Redis) dryRunByACL(identity Identity, shard *Shard, cmd resp.Command) (Verdict, []byte) {
+	if r.stillRefused(shard.dryRunRefused.Load()) || len(cmd.Frame) > maxStagedFrame {
+		return Undecided, nil
+	}
+	asked := r.Asking()
+	question := [][]byte{[]byte("ACL"), []byte("DRYRUN"), []byte(cmp.Or(identity.Username, "default"))}
+	frame := resp.AppendCommand(nil, append(question, cmd.Args...)...)
+	reply := r.Own(identity.DB).RunOn(shard, &Request{Frame: frame, Slot: slot.None})
+	switch {
+	case reply.LockedOut(), resp.HasError(reply.Frame, "NOPERM", "ERR unknown"):
+		shard.dryRunRefused.Store(&asked)
+		return Undecided, nil
+	case resp.IsError(reply.Frame):
+		return Undecided, nil
+	case reply.Frame[0] == '+':
+		return Allowed, nil
+	}
+	return Refused, resp.Error("NOPERM " + asToClient(string(resp.Text(reply.Frame))))
+}
+
+// stillRefused reports whether it is too soon to repeat a question that Redis refused.
+// asked is nil if it hasn't.
+func (r *Redis) stillRefused(asked *Leave) bool {
+	return asked != nil && mono.Now().Sub(asked.at) < retryRefusedAfter && !r.changedSince(*asked)
+}
+
+// asToClient rewords ACL DRYRUN's reason, which names the key or channel, as Redis gives
+// it to the client itself.
+func asToClient(reason string) string {
+	const lacks = " has no permissions to "
+	user, what, _ := strings.Cut(reason, lacks)
+	object := what[strings.LastIndexByte(what, ' ')+1:]
+	named := strings.HasPrefix(what, "access the '") && (object == "key" || object == "channel")
+	switch before72 := user == "This user"; {
+	case before72 && named:
+		return "this user" + lacks + "access one of the " + object + "s used as arguments"
+	case before72:
+		return "this user" + lacks + what
+	case named:
+		return "No permissions to access a " + object
+	}
+	return reason
+}

@@ -1,0 +1,112 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// ailments begin the errors that say something of the server, not of the command.
+var ailments = []string{"LOADING", "BUSY ", "OOM ", "READONLY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS"}
+
+// Stats returns the counts of each shard.
+func (r *Redis) Stats() []report.Shard {
+	var stats []report.Shard
+	for _, shard := range r.Shards() {
+		stats = append(stats, report.Shard{
+			Addr: shard.Addr, Generation: shard.generation, Reachable: shard.Reachable() && r.Err() == nil,
+			Commands: shard.commands.Load(), Errors: shard.errors.Load(), Latency: shard.latency.Counts(),
+		})
+	}
+	return stats
+}
+
+// Replicas counts those that are being checked.
+func (r *Redis) Replicas() (counts report.Replicas) {
+	for _, shard := range r.Shards() {
+		known, usable := shard.replicaCounts()
+		counts.Known, counts.Usable = counts.Known+known, counts.Usable+usable
+	}
+	return counts
+}
+
+// ConnectionFailures counts the connections that were lost or couldn't be made.
+func (r *Redis) ConnectionFailures() uint64 { return r.failures.Load() }
+
+// refuse answers requests that the shard's state keeps from being sent.
+func (s *Shard) refuse(requests *queue, frame []byte) {
+	s.errors.Add(uint64(requests.len))
+	requests.refuse(frame)
+}
+
+// stopwatch times the replies of one read. Requests that were sent together have one
+// deadline, which also tells when that was, so a pipeline is counted in one step.
+type stopwatch struct {
+	deadline mono.Time
+	count    int
+}
+
+func (c *conn) time(r *Request) {
+	if r.deadline != c.stopwatch.deadline {
+		c.recordTime()
+	}
+	if !r.Blocks && !r.abandoned {
+		c.stopwatch = stopwatch{r.deadline, c.stopwatch.count + 1}
+	}
+}
+
+func (c *conn) recordTime() {
+	if w := &c.stopwatch; w.count > 0 {
+		c.link.shard.latency.Observe(mono.Now().Sub(w.deadline)+c.link.redis.timeout, w.count)
+		w.count = 0
+	}
+}
+
+// counted adds what a go-redis client sends to its shard's count, since folds are load too.
+func (r *Redis) counted(client *redis.Client) *redis.Client {
+	client.AddHook(commandCounter{r, client.Options().Addr})
+	return client
+}
+
+type commandCounter struct {
+	redis *Redis
+	addr  string
+}
+
+// add counts commands that ended in err, and returns that.
+func (c commandCounter) add(commands int, err error) error {
+	shards := c.redis.Shards()
+	if i := slices.IndexFunc(shards, func(s *Shard) bool { return s.Addr == c.addr }); i >= 0 {
+		if shards[i].commands.Add(uint64(commands)); isShardsFault(err) {
+			shards[i].errors.Add(uint64(commands))
+		}
+	}
+	return err
+}
+
+func isShardsFault(err error) bool {
+	if reply, answered := errors.AsType[redis.Error](err); answered {
+		return resp.HasError(resp.Error(reply.Error()), ailments...)
+	}
+	return err != nil && !errors.Is(err, context.Canceled)
+}
+
+func (commandCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (c commandCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		return c.add(1, next(ctx, cmd))
+	}
+}
+
+func (c commandCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		return c.add(len(cmds), next(ctx, cmds))
+	}
+}

@@ -1,0 +1,255 @@
+package upstream
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+)
+
+const (
+	// maxIdentities bounds the shared pools.
+	maxIdentities = 1024
+	// idlePoolLife is how long a pool outlives its last client, for the next one.
+	idlePoolLife = time.Minute
+)
+
+// Pool sends requests as one identity, over one link to each shard.
+type Pool struct {
+	redis    *Redis
+	identity Identity
+	private  bool
+	watcher  Watcher // of a client's private pool
+	pinned   atomic.Bool
+	router   router
+
+	mu     sync.Mutex
+	links  map[*Shard]*Link
+	closed bool
+
+	// Guarded by the lock of redis.pools.
+	users     int
+	idleSince mono.Time
+}
+
+func (r *Redis) newPool(identity Identity, private bool) *Pool {
+	p := &Pool{redis: r, identity: identity, private: private, links: map[*Shard]*Link{}}
+	p.router.pool, p.router.lanes, p.router.mayBundle = p, map[int]lane{}, !private
+	return p
+}
+
+// Send queues r for the shard that owns its slot. Requests for one slot take
+// effect in the order sent.
+func (p *Pool) Send(r *Request) { p.send(queueOf(r)) }
+
+func (p *Pool) send(requests queue) {
+	deadline, gated := mono.Now().Add(p.redis.timeout), false
+	for r := requests.head; r != nil; r = r.next {
+		r.redirects, r.router, r.doubt, r.unbundled = 0, nil, nil, false
+		r.setDeadline(deadline)
+		gated = gated || r.Gate != nil
+	}
+	if gated {
+		requests = p.admitted(requests)
+	}
+	switch layout := p.redis.layout.Load(); {
+	case requests.head == nil:
+	case layout.unknown != nil:
+		layout.shards[0].commands.Add(uint64(requests.len))
+		layout.shards[0].refuse(&requests, layout.unknown)
+	case !layout.cluster:
+		p.link(layout.shards[0]).send(requests)
+	default:
+		p.router.send(requests)
+	}
+}
+
+func (p *Pool) admitted(requests queue) (admitted queue) {
+	for r := requests.pop(); r != nil; r = requests.pop() {
+		gate := r.Gate
+		if r.Gate = nil; gate == nil || gate.Admit(p, r) {
+			admitted.push(r)
+		}
+	}
+	return admitted
+}
+
+// Identity changes only for a private pool, and while nothing is unanswered.
+func (p *Pool) Identity() Identity { return p.identity }
+
+// Do sends one command, once, and waits for its reply.
+func (p *Pool) Do(keySlot int, args ...string) Reply {
+	return p.Run(&Request{Frame: resp.Frame(args...), Slot: keySlot, Writes: true})
+}
+
+// Run sends r's commands, and waits for the reply.
+func (p *Pool) Run(r *Request) Reply {
+	await := NewAwait()
+	p.Send(r.again(await))
+	return <-await
+}
+
+// RunOn runs r on one shard, and waits. If the shard sends it elsewhere, it has
+// not run, and the reply says Redirected.
+func (p *Pool) RunOn(shard *Shard, r *Request) Reply {
+	if unknown := p.redis.layout.Load().unknown; unknown != nil {
+		return Reply{Frame: unknown, Failed: true}
+	}
+	keyed := r.Slot != slot.None && p.redis.Cluster()
+	reply := attempt(p.link(shard), r, keyed && p.redis.Owner(r.Slot) != shard)
+	if to, redirected := parseRedirect(reply.Frame, r); redirected && keyed {
+		p.redis.learn(to, r.Slot, shard)
+		reply.Redirected = true
+	}
+	return reply
+}
+
+// RunOnEach runs a keyless command on several shards at once, and waits.
+func (p *Pool) RunOnEach(shards []*Shard, frame []byte) []Reply {
+	return SideBySide(shards, func(shard *Shard) Reply {
+		return p.RunOn(shard, &Request{Frame: frame, Slot: slot.None, Writes: true})
+	})
+}
+
+// SideBySide calls run for all shards at once, and returns the replies in their order.
+func SideBySide(shards []*Shard, run func(*Shard) Reply) []Reply {
+	replies := make([]Reply, len(shards))
+	var running sync.WaitGroup
+	for i, shard := range shards {
+		running.Go(func() { replies[i] = run(shard) })
+	}
+	running.Wait()
+	return replies
+}
+
+// Connections returns Redis's ID for a private pool's latest connection to each shard.
+func (p *Pool) Connections() map[*Shard]int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	ids := map[*Shard]int64{}
+	for shard, link := range p.links {
+		if !shard.Gone() {
+			ids[shard] = link.id.Load()
+		}
+	}
+	return ids
+}
+
+// Touch keeps Redis from closing a private pool's connections as idle.
+func (p *Pool) Touch() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, link := range p.links {
+		link.touch()
+	}
+}
+
+// HangUp makes Redis drop a private pool's blocked commands, and refuses new ones.
+// Unlike Close, it loses no reply that is on its way.
+func (p *Pool) HangUp() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	for _, link := range p.links {
+		link.close((*conn).hangUp)
+	}
+}
+
+// Close ends a private pool's connections.
+func (p *Pool) Close() { p.closeLinks(true) }
+
+func (p *Pool) link(shard *Shard) *Link {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	link := p.links[shard]
+	if link == nil {
+		link = &Link{redis: p.redis, shard: shard, identity: p.identity, private: p.private, watcher: p.watcher, pinned: &p.pinned, closed: p.closed}
+		p.links[shard] = link
+	}
+	return link
+}
+
+// closeLinks closes the links to shards that have left, or all of them for good.
+func (p *Pool) closeLinks(all bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = p.closed || all
+	for shard, link := range p.links {
+		if all || shard.ctx.Err() != nil {
+			link.Close()
+			delete(p.links, shard)
+		}
+	}
+}
+
+// pools holds the shared pool of each identity in use.
+type pools struct {
+	mu         sync.Mutex
+	byIdentity map[Identity]*Pool
+}
+
+func (r *Redis) join(identity Identity) (*Pool, error) {
+	r.pools.mu.Lock()
+	defer r.pools.mu.Unlock()
+	pool := r.pools.byIdentity[identity]
+	if pool == nil {
+		if len(r.pools.byIdentity) >= maxIdentities {
+			r.pools.closeIdle(0)
+		}
+		// heatsink's own pools, one for each database, don't compete with clients'.
+		if len(r.pools.byIdentity) >= maxIdentities && !identity.own {
+			return nil, fmt.Errorf("%d combinations of credentials, database and protocol are in use, which is the limit", maxIdentities)
+		}
+		pool = r.newPool(identity, false)
+		r.pools.byIdentity[identity] = pool
+	}
+	pool.users++
+	return pool, nil
+}
+
+func (r *Redis) leave(pool *Pool) {
+	r.pools.mu.Lock()
+	defer r.pools.mu.Unlock()
+	pool.users--
+	pool.idleSince = mono.Now()
+}
+
+// Own returns the pool that has heatsink's own credentials, for writes to its
+// own keys that must be sent only once.
+func (r *Redis) Own(db int) *Pool {
+	pool, _ := r.join(Identity{DB: db, own: true}) // can't fail, and is never left
+	return pool
+}
+
+// Aside returns a pool whose connections nobody shares, for a command that changes
+// its connection or may make Redis close it. The caller must Close it.
+func (r *Redis) Aside(identity Identity) *Pool { return r.newPool(identity, true) }
+
+// Alone runs r aside, and waits for the reply.
+func (r *Redis) Alone(identity Identity, request *Request) Reply {
+	pool := r.Aside(identity)
+	defer pool.Close()
+	return pool.Run(request)
+}
+
+// OwnAside is Aside with heatsink's own credentials.
+func (r *Redis) OwnAside(db int, watcher Watcher) *Pool {
+	pool := r.Aside(Identity{DB: db, own: true})
+	pool.watcher = watcher
+	return pool
+}
+
+// closeIdle needs the lock.
+func (p *pools) closeIdle(idleFor time.Duration) {
+	for identity, pool := range p.byIdentity {
+		idle := pool.users == 0 && mono.Now().Sub(pool.idleSince) >= idleFor
+		pool.closeLinks(idle)
+		if idle {
+			delete(p.byIdentity, identity)
+		}
+	}
+}

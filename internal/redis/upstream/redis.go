@@ -1,0 +1,167 @@
+// Package upstream is heatsink's side of Redis: who owns which slot, pipelined
+// connections that carry raw frames, and go-redis clients for the control plane.
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/epoch"
+	"github.com/heatsink/heatsink/internal/redis/certs"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// Redis is a standalone server, one that Sentinel watches, or a Cluster.
+type Redis struct {
+	// Everything counts the events that may change any key, or who may use it:
+	// a flush, an ACL change, a change of topology.
+	Everything epoch.Clock
+
+	timeout      time.Duration
+	own          Credentials
+	passwordFile string
+	log          *slog.Logger
+
+	certs                *certs.Source // nil without TLS
+	serverName, seedHost string
+	presentsCertificate  bool
+
+	ctx        context.Context
+	cancel     context.CancelCauseFunc
+	closing    atomic.Bool
+	goroutines sync.WaitGroup
+
+	layout        atomic.Pointer[layout]
+	refreshWanted chan struct{}
+	seeds         []*Shard
+	sentinels     *sentinels // or nil
+	topologyMu    sync.Mutex
+	shards        map[string]*Shard
+	generations   uint64 // of shards
+
+	pools     pools
+	sessions  atomic.Uint64
+	failures  atomic.Uint64
+	control   control
+	admission admission
+	stages    stages
+
+	subscriptions epoch.Clock // made through this process, that can match keyspace events
+}
+
+// Open finds out what kind of Redis settings names. If none answers, it keeps
+// trying in the background, and Err says why.
+func Open(settings config.Redis, log *slog.Logger) (*Redis, error) {
+	r, err := configure(settings, log)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := r.credentials(); err != nil {
+		return nil, err
+	}
+	if _, err := readPassword("redis.sentinel.password_file", settings.Sentinel.PasswordFile); err != nil {
+		return nil, err
+	}
+	r.ctx, r.cancel = context.WithCancelCause(context.Background())
+	r.layout.Store(&layout{unknown: resp.Refusal("starting"), shards: []*Shard{r.shardAt(r.seeds[0].network, r.seeds[0].Addr)}})
+	if settings.Sentinel.Master != "" {
+		r.useSentinels(settings.Sentinel)
+	}
+	r.refresh()
+	r.goroutines.Go(r.maintain)
+	return r, nil
+}
+
+// configure returns a Redis that can dial, and has started nothing.
+func configure(settings config.Redis, log *slog.Logger) (*Redis, error) {
+	r := &Redis{
+		timeout: settings.Timeout, passwordFile: settings.PasswordFile, log: log,
+		own:           Credentials{Username: settings.Username},
+		refreshWanted: make(chan struct{}, 1),
+		shards:        map[string]*Shard{},
+		pools:         pools{byIdentity: map[Identity]*Pool{}},
+		stages:        stages{byID: map[stageID]*stage{}},
+		control:       control{clients: map[controlKey]redis.UniversalClient{}},
+	}
+	for i, url := range settings.URLs {
+		seed, err := redis.ParseURL(url)
+		if err != nil { // whose text would show the password
+			return nil, fmt.Errorf("redis.url: entry %d isn't a Redis URL", i+1)
+		}
+		r.seeds = append(r.seeds, &Shard{network: seed.Network, Addr: seed.Addr})
+		if seed.TLSConfig != nil && r.certs == nil {
+			if r.certs, err = certs.Open("redis.tls", settings.TLS, log); err != nil {
+				return nil, err
+			}
+			r.serverName, r.seedHost, r.presentsCertificate = settings.ServerName, seed.TLSConfig.ServerName, settings.TLS.CertFile != ""
+		}
+		r.own.Username, r.own.Password = cmp.Or(seed.Username, r.own.Username), cmp.Or(seed.Password, r.own.Password)
+	}
+	return r, nil
+}
+
+// Timeout returns redis.timeout.
+func (r *Redis) Timeout() time.Duration { return r.timeout }
+
+var errOverdue = errors.New("no reply within redis.timeout")
+
+func (r *Redis) overdue() error { return fmt.Errorf("%w (%v)", errOverdue, r.timeout) }
+
+// dial makes every connection, go-redis's too.
+func (r *Redis) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: r.timeout}
+	if r.certs == nil {
+		return dialer.DialContext(ctx, network, addr)
+	}
+	return (&tls.Dialer{NetDialer: dialer, Config: r.tlsFor(addr)}).DialContext(ctx, network, addr)
+}
+
+func (r *Redis) tlsFor(addr string) *tls.Config {
+	// A managed Cluster announces bare addresses under the certificate of its name.
+	name, _, _ := net.SplitHostPort(addr) // a bad address fails when it is dialled
+	if isIP(name) && !isIP(r.seedHost) {
+		name = r.seedHost
+	}
+	return r.certs.Client(cmp.Or(r.serverName, name))
+}
+
+// Close ends every connection, and returns when their requests are answered.
+func (r *Redis) Close() {
+	r.closing.Store(true)
+	r.cancel(errClosed)
+	r.control.close()
+	r.goroutines.Wait()
+}
+
+// credentials returns heatsink's own, reading the password file afresh.
+func (r *Redis) credentials() (Credentials, error) {
+	own := r.own
+	password, err := readPassword("redis.password_file", r.passwordFile)
+	own.Password = cmp.Or(password, own.Password)
+	own.Given = own.Username != "" || own.Password != ""
+	return own, err
+}
+
+func readPassword(setting, path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return "", fmt.Errorf("reading %s: %w", setting, err)
+	}
+	return strings.TrimRight(strings.TrimPrefix(string(text), "\uFEFF"), "\r\n"), nil
+}

@@ -1,0 +1,219 @@
+package upstream
+
+import (
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// Request is a frame on its way to Redis. It is answered exactly once, never on
+// the goroutine that sent it, and must be left alone until then.
+type Request struct {
+	Frame []byte
+	// Extra is how many commands Frame holds after its first. Their replies
+	// arrive together, back to back.
+	Extra int
+	// Slot is that of the request's keys, or slot.None.
+	Slot int
+	// Keys is their Fingerprint, or 0 if that isn't known.
+	Keys   uint64
+	Writes bool
+	// Script is set if Frame has EVAL or its kin, which can run for any time and
+	// give any error that they like.
+	Script bool
+	// Blocks exempts the request from redis.timeout. It needs a private pool.
+	Blocks bool
+	To     Receiver
+	// Gate, if set, sees the request once, when its turn comes to be sent.
+	Gate Gate
+
+	origin    uint64 // the Session that sent it, or 0 if it speaks for several
+	deadline  mono.Time
+	redirects int
+	doubt     *doubt
+	unbundled bool    // a bundle that held it was refused
+	abandoned bool    // it only keeps the place of a reply that nobody waits for
+	router    *router // sees the reply first, on a Cluster
+	next      *Request
+}
+
+// Gate stands between some requests and Redis.
+type Gate interface {
+	// Admit either lets a request go, perhaps changed, or takes it over. It mustn't block.
+	Admit(pool *Pool, r *Request) (pass bool)
+}
+
+// Clients has a bit for each client that the request may speak for. Two requests with none
+// in common needn't be kept in order.
+func (r *Request) Clients() uint64 {
+	if r.origin == 0 {
+		return ^uint64(0)
+	}
+	return 1 << (r.origin % 64)
+}
+
+// Fingerprint adds a key to the fingerprint of those before it, which is 0 at first.
+func Fingerprint(before uint64, key []byte) uint64 { return 31*before + xxhash.Sum64(key) }
+
+// Receiver takes a reply. It runs on a connection's reader, so it mustn't block.
+type Receiver interface{ Receive(Reply) }
+
+// ReceiverFunc adapts a function to Receiver.
+type ReceiverFunc func(Reply)
+
+// Receive calls f.
+func (f ReceiverFunc) Receive(reply Reply) { f(reply) }
+
+// Reply is Redis's answer, or an error frame that stands in for it.
+type Reply struct {
+	// Frame is valid only during Receive.
+	Frame []byte
+	// Failed is set if Frame stands in for an answer that never came.
+	Failed bool
+	// Unknown is set if the request may have run although this is an error.
+	Unknown bool
+	// Redirected is set if the slot's owner sent the request elsewhere.
+	Redirected bool
+	// Shard is the one that answered, if any did.
+	Shard *Shard
+
+	flushes *[]Flusher
+}
+
+// Flusher is a destination that is cheaper to write to in batches.
+type Flusher interface{ Flush() }
+
+// With returns the same reply with another frame.
+func (r Reply) With(frame []byte) Reply {
+	r.Frame = frame
+	return r
+}
+
+// LockedOut reports whether Redis refused a new connection the credentials, or the
+// lack of them, that it once took.
+func (r Reply) LockedOut() bool {
+	return r.Failed && resp.HasError(r.Frame, "WRONGPASS", "NOAUTH", "ERR AUTH", "ERR invalid password")
+}
+
+// FlushSoon calls f.Flush once the replies that arrived with this one have all
+// been received.
+func (r Reply) FlushSoon(f Flusher) {
+	if r.flushes == nil {
+		f.Flush()
+		return
+	}
+	*r.flushes = append(*r.flushes, f)
+}
+
+// Answers hands out replies that heatsink has put together, as a connection does its own.
+type Answers struct{ flushes []Flusher }
+
+// Give hands out one, which may wait for Flush.
+func (a *Answers) Give(to Receiver, frame []byte) {
+	to.Receive(Reply{Frame: frame, flushes: &a.flushes})
+}
+
+// Flush lets go of those given so far.
+func (a *Answers) Flush() {
+	for _, f := range a.flushes {
+		f.Flush()
+	}
+	clear(a.flushes)
+	a.flushes = a.flushes[:0]
+}
+
+func (r *Request) setDeadline(deadline mono.Time) {
+	if r.deadline = deadline; r.Blocks {
+		r.deadline = mono.Never
+	}
+}
+
+// again returns a request for the same commands.
+func (r *Request) again(to Receiver) *Request {
+	return &Request{Frame: r.Frame, Extra: r.Extra, Slot: r.Slot, Keys: r.Keys, Writes: r.Writes, Script: r.Script, Blocks: r.Blocks, To: to}
+}
+
+func (r *Request) answer(reply Reply) {
+	if r.router != nil {
+		r.router.answered(r, reply)
+		return
+	}
+	r.To.Receive(reply)
+}
+
+// refuse answers a request that was never sent. The sender may hold locks that
+// its Receiver needs, hence the goroutine, which ends at once.
+func (r *Request) refuse(frame []byte) { go r.answer(Reply{Frame: frame, Failed: true}) }
+
+// Await is a Receiver for a goroutine that waits for one reply.
+type Await chan Reply
+
+// NewAwait returns an Await for one reply.
+func NewAwait() Await { return make(Await, 1) }
+
+// Receive hands over a copy of the reply.
+func (a Await) Receive(reply Reply) {
+	reply.Frame, reply.flushes = append([]byte(nil), reply.Frame...), nil
+	a <- reply
+}
+
+// queue is a FIFO list that needs no allocation.
+type queue struct {
+	head, tail *Request
+	len, bytes int
+}
+
+// What may wait on one connection, or for one slot. Past it, requests are refused.
+const (
+	maxQueuedRequests = 1 << 20
+	maxQueuedBytes    = 256 << 20
+)
+
+var replyQueueFull = resp.Refusal("too many commands are waiting for this shard")
+
+func (q *queue) full() bool { return q.len >= maxQueuedRequests || q.bytes >= maxQueuedBytes }
+
+func (q *queue) push(r *Request) {
+	if q.head == nil {
+		q.head = r
+	} else {
+		q.tail.next = r
+	}
+	q.tail = r
+	q.len++
+	q.bytes += len(r.Frame)
+}
+
+// pushAll moves the requests of other to the end of q.
+func (q *queue) pushAll(other queue) {
+	if q.head == nil {
+		q.head = other.head
+	} else {
+		q.tail.next = other.head
+	}
+	q.tail = other.tail
+	q.len += other.len
+	q.bytes += other.bytes
+}
+
+func queueOf(r *Request) (q queue) {
+	q.push(r)
+	return q
+}
+
+func (q *queue) refuse(frame []byte) {
+	for r := q.pop(); r != nil; r = q.pop() {
+		r.refuse(frame)
+	}
+}
+
+func (q *queue) pop() *Request {
+	r := q.head
+	if r != nil {
+		q.head, r.next = r.next, nil
+		q.len--
+		q.bytes -= len(r.Frame)
+	}
+	return r
+}

@@ -1,0 +1,180 @@
+package upstream
+
+import (
+	"sync/atomic"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// Session is one client's way to Redis. It keeps that client's commands in order
+// even when some wait in a Line. Only the client's goroutine may use it.
+type Session struct {
+	redis *Redis
+	pool  *Pool
+	id    uint64
+
+	private *Pool // or nil
+	watcher Watcher
+	// outdated says that some of private's links would redial as an earlier identity.
+	outdated bool
+
+	// The client's latest commands, if they may not have left, are in one of these.
+	queued queue
+	held   heldBatch
+	ticket uint64
+	// releases counts the times that it has let go of held; see resend.go.
+	releases atomic.Uint64
+}
+
+type heldBatch interface {
+	release(ticket uint64, force bool)
+}
+
+// NewSession returns a session that hasn't authenticated, in database 0 and RESP2.
+// watcher hears of its private connections.
+func (r *Redis) NewSession(watcher Watcher) (*Session, error) {
+	pool, err := r.join(Identity{})
+	if err != nil {
+		return nil, err
+	}
+	return &Session{redis: r, pool: pool, id: r.sessions.Add(1), watcher: watcher}, nil
+}
+
+// ID is unique to the session, and never 0.
+func (s *Session) ID() uint64 { return s.id }
+
+// Pool returns the pool of the session's identity. Equal pools mean equal identities.
+func (s *Session) Pool() *Pool { return s.pool }
+
+// Identity returns the session's identity.
+func (s *Session) Identity() Identity { return s.pool.identity }
+
+// DB returns the session's database.
+func (s *Session) DB() int { return s.pool.identity.DB }
+
+// Become changes the session's identity. Nothing may be unanswered. If it is
+// pinned, the caller has brought its private connections along.
+func (s *Session) Become(identity Identity) error {
+	pool, err := s.redis.join(identity)
+	if err != nil {
+		return err
+	}
+	s.redis.leave(s.pool)
+	if s.pool = pool; !s.Pinned() {
+		s.ClosePrivate()
+		return nil
+	}
+	s.private.mu.Lock()
+	defer s.private.mu.Unlock()
+	s.private.identity, s.outdated = identity, true
+	return nil
+}
+
+// Try runs a command on the shared connection of another identity, and waits.
+func (s *Session) Try(identity Identity, r *Request) Reply {
+	pool, err := s.redis.join(identity)
+	if err != nil {
+		return Reply{Frame: resp.Refusal(err.Error()), Failed: true}
+	}
+	defer s.redis.leave(pool)
+	return pool.Run(r)
+}
+
+// Close leaves the session's pools.
+func (s *Session) Close() {
+	s.ClosePrivate()
+	s.redis.leave(s.pool)
+}
+
+// Private returns connections that are the session's alone. They are kept for its
+// next need of them.
+func (s *Session) Private() *Pool {
+	if s.private == nil {
+		s.private = s.redis.Aside(s.Identity())
+		s.private.watcher = s.watcher
+	}
+	return s.private
+}
+
+// ClosePrivate ends the private connections, with all that Redis keeps for them.
+func (s *Session) ClosePrivate() {
+	if s.private != nil {
+		s.private.Close()
+	}
+	s.private, s.outdated = nil, false
+}
+
+// Pin says whether the private connections hold state. While they do they carry all
+// of the session's commands, and a lost one isn't replaced. Nothing may be unanswered.
+func (s *Session) Pin(pinned bool) {
+	s.Private().pinned.Store(pinned)
+	if !pinned && s.outdated {
+		s.ClosePrivate()
+	}
+}
+
+// Pinned reports what Pin last said.
+func (s *Session) Pinned() bool { return s.private != nil && s.private.pinned.Load() }
+
+// Via returns the pool that carries the session's commands now.
+func (s *Session) Via() *Pool {
+	if s.Pinned() {
+		return s.private
+	}
+	return s.pool
+}
+
+// Send queues r after all of the session's earlier commands.
+func (s *Session) Send(r *Request) {
+	s.Queue(r)
+	s.Release()
+}
+
+// SendForMany is Send for a request whose reply other sessions may wait for.
+func (s *Session) SendForMany(r *Request) {
+	s.Queue(r)
+	r.origin = 0
+	s.Release()
+}
+
+// Queue is Send, except that r may wait for the next Release or Pause. A pipeline
+// then takes the connection's locks once, not for every command.
+func (s *Session) Queue(r *Request) {
+	if s.held != nil {
+		s.Release()
+	}
+	r.origin = s.id
+	s.queued.push(r)
+}
+
+// Do is Send that waits for the reply.
+func (s *Session) Do(r *Request) Reply {
+	await := NewAwait()
+	r.To = await
+	s.Send(r)
+	return <-await
+}
+
+// Release sends the session's latest commands, so that what it does next comes
+// after them.
+func (s *Session) Release() {
+	if s.queued.head != nil {
+		s.Via().send(s.queued)
+		s.queued = queue{}
+	}
+	if s.held != nil {
+		s.releases.Add(1)
+		s.held.release(s.ticket, true)
+		s.held = nil
+	}
+}
+
+// Pause says that the client has no more commands for now, so its batch can
+// leave as soon as the one before has been answered.
+func (s *Session) Pause() {
+	if s.held != nil {
+		s.held.release(s.ticket, false)
+	} else {
+		s.Release()
+	}
+}

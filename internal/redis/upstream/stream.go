@@ -1,0 +1,98 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/guard"
+	"github.com/heatsink/heatsink/internal/redis/sock"
+)
+
+// Stream is one connection on which Redis speaks unasked, as it does to a
+// subscriber. It matches no replies to requests, and is never redialled.
+type Stream struct {
+	link   *Link
+	ctx    context.Context
+	abort  context.CancelCauseFunc
+	socket *sock.Conn
+	done   chan struct{}
+}
+
+// Listener is the reader of a Stream.
+type Listener interface {
+	// Read is a sock.Handler. While it waits, Redis holds what else it has to say.
+	Read(data []byte) (used int, err error)
+	// Lost follows the last Read, unless the Stream was closed.
+	Lost()
+}
+
+// Listen connects to a shard. If it can't, it returns nil and the reason.
+func (r *Redis) Listen(shard *Shard, identity Identity, listener Listener) (*Stream, Reply) {
+	if unknown := r.layout.Load().unknown; unknown != nil {
+		return nil, Reply{Frame: unknown, Failed: true}
+	}
+	s := &Stream{link: &Link{redis: r, shard: shard, identity: identity, private: true, streams: true}, done: make(chan struct{})}
+	s.ctx, s.abort = context.WithCancelCause(shard.ctx)
+	var err error
+	if s.socket, err = s.link.connect(s.ctx, s.abort); err != nil {
+		s.abort(err)
+		return nil, Reply{Frame: s.link.ended(context.Cause(s.ctx), false), Failed: true}
+	}
+	r.goroutines.Go(func() {
+		defer close(s.done)
+		s.abort(guard.Run(r.log, func() error { return s.socket.Consume(listener.Read) }))
+		_ = s.socket.Close() // nothing is left to do about a failure
+		if !errors.Is(context.Cause(s.ctx), errDismissed) {
+			r.refreshSoon()
+			listener.Lost()
+		}
+	})
+	return s, Reply{}
+}
+
+var errDismissed = errors.New("the stream is no longer needed")
+
+// ID returns Redis's ID for the connection.
+func (s *Stream) ID() int64 { return s.link.id.Load() }
+
+// Write sends bytes. If they haven't left within redis.timeout, the Stream is lost.
+func (s *Stream) Write(data []byte) {
+	s.link.shard.commands.Add(1)
+	defer s.LoseAfterTimeout().Stop()
+	if _, err := s.socket.Write(data); err != nil {
+		s.abort(err)
+	}
+}
+
+// Touch keeps Redis from closing the connection as idle.
+func (s *Stream) Touch() { s.Write(blankLine) }
+
+// LoseAfterTimeout ends the Stream unless the timer is stopped within redis.timeout.
+func (s *Stream) LoseAfterTimeout() *time.Timer {
+	return time.AfterFunc(s.link.redis.timeout, func() { s.abort(s.link.redis.overdue()) })
+}
+
+// Ending is closed as soon as the Stream is closed or lost.
+func (s *Stream) Ending() <-chan struct{} { return s.ctx.Done() }
+
+// Failure returns the reply for a command that the Stream's end left unanswered.
+func (s *Stream) Failure() Reply {
+	return Reply{Frame: s.link.lost(context.Cause(s.ctx)), Failed: true, Unknown: true}
+}
+
+// Close returns once the Listener has been called for the last time.
+func (s *Stream) Close() {
+	s.abort(errDismissed)
+	<-s.done
+}
+
+// Moved reports whether a reply on a Stream says that a slot has another owner,
+// which Owner then returns.
+func (r *Redis) Moved(reply []byte, keySlot int, from *Shard) bool {
+	to, redirected := parseRedirect(reply, &Request{Slot: keySlot})
+	if redirected && to.kind == moved {
+		r.learn(to, keySlot, from)
+	}
+	return redirected && to.kind == moved
+}

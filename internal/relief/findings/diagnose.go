@@ -1,0 +1,247 @@
+package findings
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/show"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+const (
+	// enough is the fewest samples that anything is concluded from.
+	enough = 30
+	// busy is the least rate, in commands a second, that is worth a finding.
+	busy = 50
+	// mostOfAKind bounds the findings with one code, and mostBlamed what each blames.
+	mostOfAKind = 3
+	mostBlamed  = 5
+	mostListed  = 10
+)
+
+// Scene is what is known besides the commands.
+type Scene struct {
+	// From and To bound the commands. If From is zero, it is the first sample's time.
+	From, To time.Time
+	Settings *config.Config
+	// Shards has at least one, and ShardOf says which owns a slot.
+	Shards  []Shard
+	ShardOf func(slot int) int
+	// Handled is nil for a capture. Live, it says whether heatsink is already relieving a key's reads or writes.
+	Handled func(db int, key string, writes bool) bool
+}
+
+// Shard is one primary. Only a live sidecar knows more than its name.
+type Shard struct {
+	Name string
+	// Load is what has reached it, which may be far less than its keys are asked for.
+	Load    *report.ShardLoad
+	Storage *Storage
+}
+
+// Diagnosis is what the samples show. Its figures are estimates, unless every command was kept.
+type Diagnosis struct {
+	Findings []report.Finding `json:"findings"` // the most severe first
+	Keys     []Load           `json:"keys"`     // the busiest few
+	Patterns []Load           `json:"patterns"`
+	Shards   []Load           `json:"shards"` // all, in order
+}
+
+// Load is the commands on a key, a pattern or a shard.
+type Load struct {
+	Name      string  `json:"name"` // fit to show
+	DB        int     `json:"db,omitempty"`
+	PerSecond float64 `json:"commands_per_second"`
+	Share     float64 `json:"share"`       // of all commands, from 0 to 1
+	Writes    float64 `json:"write_share"` // of its own
+}
+
+// tally sums up some samples.
+type tally struct {
+	samples            []*sample // oldest first
+	load, reads, bytes float64
+}
+
+func (t *tally) add(s *sample) {
+	t.samples, t.load, t.bytes = append(t.samples, s), t.load+s.weight, t.bytes+s.weight*float64(s.size)
+	if !s.spec.Kind.Writes() {
+		t.reads += s.weight
+	}
+}
+
+// group is the samples that have something in common.
+type group[K comparable] struct {
+	by K
+	tally
+}
+
+// groupBy returns the groups, busiest first. It leaves out a sample for which by says no.
+func groupBy[K comparable](samples []*sample, by func(*sample) (K, bool)) (groups []*group[K]) {
+	index := map[K]*group[K]{}
+	for _, s := range samples {
+		k, ok := by(s)
+		if !ok {
+			continue
+		}
+		if index[k] == nil {
+			index[k] = &group[K]{by: k}
+			groups = append(groups, index[k])
+		}
+		index[k].add(s)
+	}
+	slices.SortStableFunc(groups, func(a, b *group[K]) int { return cmp.Compare(b.load, a.load) })
+	return groups
+}
+
+// key is the samples of one key.
+type key struct {
+	keyID
+	*tally
+}
+
+func keysOf(samples []*sample) []key {
+	groups := groupBy(samples, func(s *sample) (keyID, bool) { return s.keyID, true })
+	keys := make([]key, len(groups))
+	for i, g := range groups {
+		keys[i] = key{g.by, &g.tally}
+	}
+	return keys
+}
+
+func (k key) shown() string { return show.Key(k.name, "") }
+
+func (k key) glob() string { return cmp.Or(k.samples[0].glob, show.Glob(k.name)) }
+
+type evidence = map[string]float64
+
+type diagnosis struct {
+	Scene
+	all      tally
+	keys     []key
+	families []*family
+	shards   []tally
+	writes   map[keyID]rewrites
+	// explained has the keys that a finding about their family, or their size, has covered.
+	explained map[keyID]bool
+}
+
+// Diagnose looks for every fault. It takes some milliseconds for each thousand samples.
+func (s *Sampler) Diagnose(scene Scene) Diagnosis {
+	d := s.snapshot(scene)
+	d.keys, d.families = keysOf(d.all.samples), familiesOf(d.all.samples)
+	result := Diagnosis{Findings: []report.Finding{}, Keys: []Load{}, Patterns: []Load{}}
+	for _, find := range []func() []report.Finding{ // the more particular first
+		d.movingHotspots, d.denseCells, d.bigValues, d.hotKeys, d.stampedes, d.hotTags, d.moduloSkews, d.noisyTenants, d.hotShards, d.storageSkews,
+	} {
+		result.Findings = append(result.Findings, find()...)
+	}
+	for _, f := range result.Findings {
+		for name, x := range f.Evidence {
+			if name != "latitude" && name != "longitude" {
+				f.Evidence[name] = rounded(x)
+			}
+		}
+	}
+	rank := func(f report.Finding) int {
+		return slices.Index([]report.Severity{report.Critical, report.Warning, report.Info}, f.Severity)
+	}
+	slices.SortStableFunc(result.Findings, func(a, b report.Finding) int { return rank(a) - rank(b) })
+
+	for _, k := range d.keys[:min(len(d.keys), mostListed)] {
+		result.Keys = append(result.Keys, d.loadOf(k.shown(), k.db, k.tally))
+	}
+	for _, f := range d.families[:min(len(d.families), mostListed)] {
+		result.Patterns = append(result.Patterns, d.loadOf(f.shown(), 0, f.tally))
+	}
+	for i := range d.shards {
+		result.Shards = append(result.Shards, d.loadOf(d.Shards[i].Name, 0, &d.shards[i]))
+	}
+	return result
+}
+
+// snapshot copies the samples, with their replies' sizes added and their names redacted.
+func (s *Sampler) snapshot(scene Scene) *diagnosis {
+	d := &diagnosis{Scene: scene, shards: make([]tally, len(scene.Shards)), writes: map[keyID]rewrites{}, explained: map[keyID]bool{}}
+	s.mu.Lock()
+	samples, sizes, writes := slices.Clone(s.samples), maps.Clone(s.sizes), map[keyID]rewrites{}
+	for id, w := range s.writes {
+		writes[id] = *w
+	}
+	s.mu.Unlock()
+
+	if d.From.IsZero() && len(samples) > 0 {
+		d.From = samples[0].at
+	}
+	names := newRedactor(scene.Settings)
+	for i := range samples {
+		kept, w := &samples[i], writes[samples[i].keyID]
+		if kept.spec.ReadsWhole() {
+			kept.size += sizes[kept.keyID]
+		}
+		names.redact(kept)
+		if w.run > 0 || w.bursts > 0 {
+			d.writes[kept.keyID] = w
+		}
+		d.all.add(kept)
+		d.shards[scene.ShardOf(kept.slot)].add(kept)
+	}
+	return d
+}
+
+func (d *diagnosis) rate(load float64) float64 {
+	return load / max(d.To.Sub(d.From), 100*time.Millisecond).Seconds()
+}
+
+func (d *diagnosis) shardOf(t *tally) *tally { return &d.shards[d.ShardOf(t.samples[0].slot)] }
+
+// matters reports whether there is enough of something to speak of.
+func (d *diagnosis) matters(t *tally) bool { return len(t.samples) >= enough && d.rate(t.load) >= busy }
+
+func (d *diagnosis) loadOf(name string, db int, t *tally) Load {
+	return Load{name, db, rounded(d.rate(t.load)), rounded(t.load / max(d.all.load, 1)), rounded((t.load - t.reads) / max(t.load, 1))}
+}
+
+func (d *diagnosis) blameKeys(t *tally) (blamed []report.Culprit) {
+	keys := keysOf(t.samples)
+	for _, k := range keys[:min(len(keys), mostBlamed)] {
+		if share := k.load / t.load; share >= 0.02 {
+			blamed = append(blamed, report.Culprit{Name: k.shown(), Share: rounded(share)})
+		}
+	}
+	return blamed
+}
+
+func severity(shareOfShard float64) report.Severity {
+	if shareOfShard >= 0.5 {
+		return report.Critical
+	}
+	return report.Warning
+}
+
+func worst(found []report.Finding, order func(a, b report.Finding) int) []report.Finding {
+	slices.SortStableFunc(found, order)
+	return first(found)
+}
+
+func first(found []report.Finding) []report.Finding { return found[:min(len(found), mostOfAKind)] }
+
+// rounded keeps three figures, or a whole number.
+func rounded(x float64) float64 {
+	if math.Abs(x) >= 100 || x == 0 {
+		return math.Round(x)
+	}
+	scale := math.Pow(10, 2-math.Floor(math.Log10(math.Abs(x))))
+	return math.Round(x*scale) / scale
+}
+
+func percent(share float64) string { return fmt.Sprintf("%v%%", rounded(100*share)) }
+
+func isOnMembers(spec *command.Spec) bool {
+	return spec.Collection != nil && spec.Collection.Way == command.ByMember
+}

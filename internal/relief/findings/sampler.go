@@ -1,0 +1,153 @@
+// Package findings says why a shard is hot, and what to do about it.
+//
+// A Sampler keeps a fixed number of commands, picked at random from live traffic or a capture,
+// and never a value. Diagnose then looks in them for each fault. A finding needs enough
+// samples that chance can't explain it, so even traffic raises none.
+package findings
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+)
+
+const (
+	// Large is the least size of a value that NoteSize keeps.
+	Large = 8 << 10
+	// maxName is how much of a key is kept. A hash stands for the rest.
+	maxName = 160
+	// maxNoted bounds the keys whose size is kept, and those whose writes are followed.
+	maxNoted = 4096
+)
+
+// Command is one key of one command. Nothing in it is kept past the call that takes it.
+type Command struct {
+	At   time.Time
+	DB   int
+	Key  []byte
+	Spec *command.Spec
+	Args [][]byte
+	Size int // of the request, shared among its keys
+	// User is an ACL user, and Host where the client runs. Either may be unknown.
+	User, Host string
+	InScript   bool
+	// Settings lets a key that is too long to keep be matched, while it is whole, with the rules that redact.
+	Settings *config.Config
+}
+
+type keyID struct {
+	db   int
+	name string
+}
+
+func idOf(db int, key []byte) keyID {
+	if len(key) > maxName {
+		return keyID{db, fmt.Sprintf("%s#%016x", key[:maxName], xxhash.Sum64(key))}
+	}
+	return keyID{db, string(key)}
+}
+
+type sample struct {
+	keyID
+	// For a key that is cut short, Add keeps enough of its beginning to mask, and what the rules say of all of it.
+	beginning string
+	redaction config.Redaction
+	// A diagnosis replaces name with one that is fit to show, and fills these.
+	real string // the name as it was
+	glob string // for a rule, if name is cut or redacted whole
+
+	at         time.Time
+	spec       *command.Spec
+	variant    uint64 // a hash of a read's arguments
+	user, host string
+	weight     float64 // the commands that it stands for
+	size, slot int
+	inScript   bool
+}
+
+// Sampler takes fixed memory, and is safe for concurrent use.
+type Sampler struct {
+	capacity int
+	thinning atomic.Uint32 // one command in thinning+1 is wanted
+
+	mu      sync.Mutex
+	samples []sample // oldest first
+	sizes   map[keyID]int
+	sizedAt time.Time // since when sizes have been kept
+	writes  map[keyID]*rewrites
+}
+
+// NewSampler returns a Sampler that keeps up to capacity commands, at about 200 bytes each.
+func NewSampler(capacity int) *Sampler {
+	return &Sampler{capacity: capacity, sizes: map[keyID]int{}, writes: map[keyID]*rewrites{}}
+}
+
+// Wants decides whether to Add the next command. It takes no lock.
+func (s *Sampler) Wants() bool { return rand.Uint32()&s.thinning.Load() == 0 }
+
+// Add keeps a command that Wants has picked.
+func (s *Sampler) Add(c Command) {
+	kept := sample{
+		keyID: idOf(c.DB, c.Key), at: c.At, spec: c.Spec, user: c.User, host: c.Host,
+		weight: float64(s.thinning.Load() + 1), size: c.Size, slot: slot.Of(c.Key), inScript: c.InScript,
+	}
+	kept.noteLongKey(c.Key, c.Settings)
+	if c.Spec.Kind == command.Cacheable {
+		kept.variant = xxhash.Sum64String(c.Spec.Name)
+		for _, arg := range c.Args[1:] {
+			kept.variant = 31*kept.variant + xxhash.Sum64(arg)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.samples = append(s.samples, kept); len(s.samples) < s.capacity {
+		return
+	}
+	s.thinning.Store(2*s.thinning.Load() + 1)
+	s.samples = slices.DeleteFunc(s.samples, func(sample) bool { return rand.N(2) == 0 })
+	for i := range s.samples {
+		s.samples[i].weight *= 2
+	}
+}
+
+// Forget drops the commands from before a moment, and samples more thickly if few are left.
+func (s *Sampler) Forget(before time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sizedAt.Before(before) { // a value that is still large is soon noted again
+		clear(s.sizes)
+		s.sizedAt = time.Now()
+	}
+	old, _ := slices.BinarySearchFunc(s.samples, before, func(kept sample, t time.Time) int { return kept.at.Compare(t) })
+	if s.samples = slices.Delete(s.samples, 0, old); len(s.samples) < s.capacity/4 {
+		s.thinning.Store(s.thinning.Load() / 2)
+	}
+}
+
+// NoteSize is told of a key's value, as written or as read, if that is Large.
+func (s *Sampler) NoteSize(db int, key []byte, size int) {
+	if !s.mu.TryLock() {
+		return
+	}
+	defer s.mu.Unlock()
+	if len(s.sizes) >= maxNoted {
+		evictOne(s.sizes)
+	}
+	s.sizes[idOf(db, key)] = size
+}
+
+func evictOne[V any](m map[keyID]V) {
+	for id := range m {
+		delete(m, id)
+		return
+	}
+}

@@ -1,0 +1,96 @@
+package findings
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/heatsink/heatsink/internal/base/show"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// A noisy tenant is one of several, with most of their load and many times the next one's.
+const (
+	severalTenants = 3
+	louder         = 3
+	// tenantDepth is how many words into a key a tenant's name may be.
+	tenantDepth = 4
+)
+
+var tenantWords = []string{"tenant", "org", "account", "customer", "team", "workspace", "shop", "project"}
+
+// noisy returns the first of some tenants as a finding with no subject, if it is one.
+func (d *diagnosis) noisy(tenants []*group[string]) (f report.Finding, ok bool) {
+	if len(tenants) < severalTenants {
+		return f, false
+	}
+	top, others := &tenants[0].tally, 0.0
+	for _, tenant := range tenants[1:] {
+		others += tenant.load
+	}
+	if !d.matters(top) || top.load < max(d.all.load/2, louder*tenants[1].load) || keysOf(top.samples)[0].load >= hotShare*top.load {
+		return f, false
+	}
+	return report.Finding{
+		Code: "noisy_tenant", Severity: report.Warning,
+		Summary: fmt.Sprintf("It is one of %d, and takes %s of all commands with no hot key: %.0f a second, where the next takes %.0f.",
+			len(tenants), percent(top.load/d.all.load), d.rate(top.load), d.rate(tenants[1].load)),
+		Evidence: evidence{
+			"tenants": float64(len(tenants)), "share": top.load / d.all.load,
+			"commands_per_second": d.rate(top.load), "next_per_second": d.rate(tenants[1].load), "others_per_second": d.rate(others),
+		},
+		Fix: report.Fix{Advice: "Limit its rate, or give it capacity of its own."},
+	}, true
+}
+
+func (d *diagnosis) noisyTenants() (found []report.Finding) {
+	users := groupBy(d.all.samples, func(s *sample) (string, bool) { return s.user, s.user != "" })
+	if f, ok := d.noisy(users); ok {
+		f.Subject = "user " + show.Key(show.Mask(users[0].by), "")
+		found = append(found, f)
+	}
+	// A tenant with most of the load is in the prefix that has most of it, at each depth.
+	samples, before := d.all.samples, []string{}
+	for place := 0; place < 2*tenantDepth && len(samples) >= enough; place += 2 {
+		tenants := groupBy(samples, func(s *sample) (string, bool) {
+			words := wordsOf(s.name)
+			return strings.Join(words[:min(len(words), place+2)], ""), len(words) > place+2
+		})
+		if len(tenants) == 0 {
+			break
+		}
+		prefix, words := tenants[0].by, wordsOf(tenants[0].samples[0].name)
+		if f, ok := d.noisy(alike(tenants, place, before)); ok {
+			f.Subject = show.Key(prefix, "") + "*"
+			return append(found, capped(f, cmp.Or(tenants[0].samples[0].glob, show.Glob(prefix)+"*")))
+		}
+		samples, before = tenants[0].samples, words[:place+1]
+	}
+	return found
+}
+
+// capped hands over a limit of twice the next tenant's rate, which is short of this one's.
+func capped(f report.Finding, glob string) report.Finding {
+	rate := math.Ceil(rounded(2 * f.Evidence["next_per_second"]))
+	f.Fix.Advice += " The rate below is for each sidecar: divide it among them, or with a fleet name say per: fleet."
+	f.Fix.Rule = fmt.Sprintf("rules:\n  - match: %s\n    mode: active\n    limit: {rate: %.0f, per: sidecar}\n", yamlString(glob), rate)
+	f.Fix.SavesPerSecond = math.Round(f.Evidence["commands_per_second"] - rate)
+	f.Fix.Price = "Its commands past the limit get an error."
+	return f
+}
+
+// alike keeps the prefixes whose keys go on as the first one's do. If those could as well be
+// kinds of key, such as user:* and post:*, it keeps none.
+func alike(prefixes []*group[string], place int, before []string) []*group[string] {
+	restOf := func(s *sample) (string, bool) { return strings.Join(shapeOf(wordsOf(s.name))[place+1:], ""), true }
+	rest := groupBy(prefixes[0].samples, restOf)[0].by
+	named := len(before) > 0 && slices.Contains(tenantWords, strings.TrimSuffix(strings.ToLower(before[len(before)-1]), "s"))
+	if !named && !hasDigit(wordsOf(prefixes[0].by)[place]) && strings.Trim(rest, separators+wildcard+"-") == "" {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(prefixes), func(g *group[string]) bool {
+		return !slices.ContainsFunc(g.samples, func(s *sample) bool { own, _ := restOf(s); return own == rest })
+	})
+}

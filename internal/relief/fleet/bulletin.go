@@ -1,0 +1,153 @@
+package fleet
+
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/keyhash"
+	"github.com/heatsink/heatsink/internal/base/show"
+)
+
+const (
+	bulletinLife = 15 * time.Second
+	maxListed    = 48
+	maxReported  = 24
+	// weight is what one report counts for, against all before it.
+	weight = 0.25
+	// maxTallied is about how many commands are sampled between two reads of the bulletin.
+	maxTallied = 2048
+	maxName    = 4096
+)
+
+// bulletin is what the fleet knows.
+type bulletin struct {
+	versioned
+	// Sidecars is how many there were at CountedAt, in ms by Redis's clock.
+	Sidecars  int      `json:"sidecars"`
+	CountedAt int64    `json:"counted_at"`
+	Keys      []listed `json:"keys"`
+}
+
+type listed struct {
+	Hash uint64  `json:"hash,string"`
+	DB   int     `json:"db"`
+	Name string  `json:"name"` // as shown, and so redacted
+	Mean float64 `json:"mean"` // commands a second, in one sidecar
+	// By is the last sidecar to report it. Until a second has, it may be that one's alone.
+	By        string `json:"by"`
+	Confirmed bool   `json:"confirmed"`
+}
+
+// redact shows each name as settings would. Whoever wrote it may have other rules, or be
+// of a version that masks nothing.
+func (b *bulletin) redact(settings *config.Config) {
+	for i, l := range b.Keys {
+		if key := show.Unescape(l.Name); keyhash.Of(l.DB, []byte(key)) == l.Hash { // it is the whole name
+			b.Keys[i].Name = settings.ShowKey(key)
+		} else {
+			b.Keys[i].Name = show.Again(l.Name)
+		}
+	}
+}
+
+// mix takes in a sidecar's report.
+func (b *bulletin) mix(report []listed) {
+	for i := range b.Keys {
+		b.Keys[i].Mean *= 1 - weight
+	}
+	for _, seen := range report {
+		i := slices.IndexFunc(b.Keys, func(l listed) bool { return l.Hash == seen.Hash })
+		if i < 0 {
+			seen.Mean *= weight
+			b.Keys = append(b.Keys, seen)
+			continue
+		}
+		l := &b.Keys[i]
+		l.Mean, l.Confirmed, l.By = l.Mean+weight*seen.Mean, l.Confirmed || l.By != seen.By, seen.By
+		l.Name = seen.Name // which a rule may have begun to redact
+	}
+	for i := range b.Keys {
+		b.Keys[i].Mean = math.Round(100*b.Keys[i].Mean) / 100
+	}
+	const faded = 0.05
+	b.Keys = busiest(slices.DeleteFunc(b.Keys, func(l listed) bool { return l.Mean < faded }), maxListed)
+}
+
+func busiest(keys []listed, n int) []listed {
+	slices.SortFunc(keys, func(a, b listed) int { return cmp.Compare(b.Mean, a.Mean) })
+	return keys[:min(n, len(keys))]
+}
+
+// HotKey is a key that is hot in sum.
+type HotKey struct {
+	Hash      uint64
+	DB        int
+	Name      string // fit to show
+	PerSecond float64
+}
+
+func (b *bulletin) hot(threshold int) (keys []HotKey) {
+	for _, l := range b.Keys[:min(len(b.Keys), maxListed)] {
+		if total := math.Round(l.Mean * float64(b.Sidecars)); l.Confirmed && total >= float64(threshold) {
+			keys = append(keys, HotKey{l.Hash, l.DB, printable(l.Name), total})
+		}
+	}
+	return keys
+}
+
+// tally samples one sidecar's keys, down to rates that its detector ignores.
+type tally struct {
+	thinning atomic.Uint32 // one command in thinning+1 is sampled
+
+	mu      sync.Mutex
+	counts  map[uint64]tallied
+	samples int
+}
+
+type tallied struct {
+	count, db int
+	name      string // from the second sample on
+}
+
+func (t *tally) observe(db int, name []byte) {
+	if rand.Uint32()&t.thinning.Load() != 0 || len(name) > maxName || !t.mu.TryLock() {
+		return
+	}
+	defer t.mu.Unlock()
+	if t.samples++; t.samples > 2*maxTallied {
+		return
+	}
+	hash := keyhash.Of(db, name)
+	entry := t.counts[hash]
+	if entry.count++; entry.count == 2 {
+		entry.db, entry.name = db, string(name)
+	}
+	t.counts[hash] = entry
+}
+
+// take returns the busiest keys since it was last called, by their real names.
+func (t *tally) take(elapsed time.Duration) (keys []listed) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	commands := float64(t.samples) * float64(t.thinning.Load()+1)
+	each := commands / float64(min(max(t.samples, 1), 2*maxTallied)) / elapsed.Seconds()
+	for hash, entry := range t.counts {
+		if entry.count > 1 {
+			keys = append(keys, listed{Hash: hash, DB: entry.db, Name: entry.name, Mean: float64(entry.count) * each})
+		}
+	}
+	every := uint32(1)
+	for commands/float64(every) > maxTallied {
+		every *= 2
+	}
+	t.thinning.Store(every - 1)
+	t.samples = 0
+	clear(t.counts)
+	return busiest(keys, maxReported)
+}

@@ -1,0 +1,259 @@
+// Package salt spreads a counter's increments over parts on several shards.
+//
+//  1. A part is a source in the ledger's sense, and the counter's layout is the
+//     hash of their records. The width is what the layout lists, and nothing else.
+//  2. A part is created before it is listed, and written only once it is listed.
+//  3. It is closed, then folded, then unlisted, then deleted. Each step may be
+//     repeated, so any sidecar can finish what another began.
+//  4. It is unlisted only once the replicas have both its closing and its fold. So no
+//     failover opens a part that nobody folds, or undoes the fold of one that is gone.
+//
+// The keys, in format 1:
+//
+//	<prefix>{<tag of the counter's slot>}:layout:<counter>   hash; see package ledger
+//	<prefix>{<tag>}:part:<id>:<counter>                      sorted set; its source is <tag>:<id>
+//
+// A part's scores are its totals. An open one has the members up, down and
+// writes; a closed one has final-up and final-down in place of the first two.
+// So ZADD XX INCR both checks that a part is open and adds to it, for a fraction
+// of what a script would cost.
+package salt
+
+import (
+	"context"
+	_ "embed" // for the scripts
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/relief/ledger"
+)
+
+var (
+	//go:embed list.lua
+	listLua string
+	//go:embed hold.lua
+	holdLua string
+	//go:embed close.lua
+	closeLua string
+	//go:embed unlist.lua
+	unlistLua string
+
+	holdScript, closeScript = redis.NewScript(holdLua), redis.NewScript(closeLua)
+)
+
+// part is one listed part.
+type part struct {
+	source  *ledger.Source
+	key     string
+	slot    int
+	shut    atomic.Bool // it is closed, missing or full, and takes no more writes
+	missing bool        // when it was last read
+}
+
+// layout is a counter's parts as last read. Only listed is safe for concurrent use.
+type layout struct {
+	book    *ledger.Book
+	key     string
+	parts   atomic.Pointer[[]*part]
+	records ledger.Records
+	// retiring is nil unless a retirement is waiting for replicas.
+	retiring *retirement
+}
+
+func newLayout(book *ledger.Book) *layout {
+	l := &layout{book: book, key: book.Ledger.KeyIn(book.Slot, "layout:"+book.Key)}
+	l.parts.Store(new([]*part))
+	return l
+}
+
+func (l *layout) listed() []*part { return *l.parts.Load() }
+
+func (l *layout) control() redis.UniversalClient { return l.book.Ledger.Redis.Control(l.book.DB) }
+
+func (l *layout) partKey(source string) string {
+	tag, id, _ := strings.Cut(source, ":")
+	return l.book.Ledger.Namespace() + tag + "}:part:" + id + ":" + l.book.Key
+}
+
+// look reads the layout without folding.
+func (l *layout) look(ctx context.Context) error {
+	records, err := l.book.Look(ctx, l.key)
+	if err == nil {
+		_, err = l.adopt(ctx, records)
+	}
+	return err
+}
+
+// fold adds every listed part to the counter. If some can't be read it folds the
+// rest, and fails.
+func (l *layout) fold(ctx context.Context) error {
+	for {
+		missing, gatherErr := l.gather(ctx, l.listed())
+		records, err := l.book.Fold(ctx, l.key)
+		if err != nil {
+			return err
+		}
+		for _, p := range missing {
+			if _, stillListed := records.Sources[p.source.Name]; stillListed {
+				// What was seen of it has just been folded, but others may have added more.
+				l.book.Ledger.Log.Warn("a part of a salted counter is gone, with whatever it took since it was last read",
+					"key", l.book.Ledger.Config().ShowKey(l.book.Key), "db", l.book.DB)
+			}
+		}
+		widened, err := l.adopt(ctx, records)
+		if err = errors.Join(gatherErr, err); err != nil || !widened {
+			return err
+		}
+	}
+}
+
+// gather reads the totals of parts into the book, and returns those that have
+// newly gone missing.
+func (l *layout) gather(ctx context.Context, parts []*part) (missing []*part, err error) {
+	pipe := l.control().Pipeline()
+	reads := make([]*redis.ZSliceCmd, len(parts))
+	for i, p := range parts {
+		reads[i] = pipe.ZRangeWithScores(ctx, p.key, 0, -1)
+	}
+	if _, err = pipe.Exec(ctx); err != nil {
+		err = fmt.Errorf("reading the parts: %w", err)
+	}
+	for i, p := range parts {
+		members, failure := reads[i].Result()
+		if failure != nil {
+			continue
+		}
+		totals, open := readTotals(members)
+		l.book.Saw(p.source, totals)
+		p.missing = len(members) == 0
+		if p.missing && !p.shut.Load() {
+			missing = append(missing, p)
+		}
+		p.shut.Store(!open || totals.Full())
+	}
+	return missing, err
+}
+
+func readTotals(members []redis.Z) (totals ledger.Totals, open bool) {
+	for _, m := range members {
+		switch score := int64(m.Score); m.Member {
+		case "up", "final-up":
+			totals.Up, open = score, m.Member == "up"
+		case "down", "final-down":
+			totals.Down = score
+		case "writes":
+			totals.Writes = score
+		}
+	}
+	return totals, open
+}
+
+// adopt makes the known parts those that records lists.
+func (l *layout) adopt(ctx context.Context, records ledger.Records) (widened bool, err error) {
+	l.records = records
+	unknown := maps.Clone(records.Sources)
+	var listed, unlisted []*part
+	for _, p := range l.listed() {
+		if _, ok := unknown[p.source.Name]; ok {
+			listed = append(listed, p)
+		} else {
+			unlisted = append(unlisted, p)
+		}
+		delete(unknown, p.source.Name)
+	}
+	for name, record := range unknown {
+		key := l.partKey(name)
+		listed = append(listed, &part{source: l.book.Open(name, record), key: key, slot: slot.Of([]byte(key))})
+	}
+	l.parts.Store(&listed)
+	if len(listed) == 0 {
+		l.retiring = nil // another sidecar has finished first
+	}
+	return len(unknown) > 0, l.abandon(ctx, unlisted)
+}
+
+// abandon deletes parts that the layout no longer lists. Normally they were
+// retired. One that is still open shows that Redis lost the layout instead.
+func (l *layout) abandon(ctx context.Context, parts []*part) error {
+	if len(parts) == 0 {
+		return nil
+	}
+	_, err := l.gather(ctx, parts)
+	var left []string
+	for _, p := range parts {
+		unfolded := l.book.End(p.source)
+		if err != nil || p.missing {
+			continue
+		}
+		// Whoever unlisted it may not have got as far as deleting it.
+		left = append(left, p.key)
+		if !p.shut.Load() {
+			l.book.Lose(unfolded, "Redis no longer has the counter's layout")
+			err = l.closePart(ctx, p.key) // others may still be adding to it
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return l.deleteKeys(ctx, left)
+}
+
+// forget drops the parts from this process, and leaves them in Redis.
+func (l *layout) forget() {
+	l.retiring = nil
+	for _, p := range *l.parts.Swap(new([]*part)) {
+		l.book.End(p.source)
+	}
+}
+
+// widen creates and lists parts up to width. Neither step is ever sent twice: a
+// late copy could bring back a part that has since been retired.
+func (l *layout) widen(ctx context.Context, width int) error {
+	own := l.book.Ledger.Redis.Own(l.book.DB)
+	list := []string{"EVAL", listLua, "2", l.book.Key, l.key, strconv.Itoa(len(l.listed()))}
+	var created []string
+	var refusal error
+	for _, keySlot := range l.placeParts(width) {
+		source := slot.Tag(keySlot) + ":" + ledger.NewSourceName()
+		reply := own.Do(keySlot, "ZADD", l.partKey(source), "0", "up", "0", "down", "0", "writes")
+		if resp.IsError(reply.Frame) {
+			refusal = fmt.Errorf("creating a part: %s", resp.Text(reply.Frame))
+			continue
+		}
+		created, list = append(created, l.partKey(source)), append(list, ledger.Field(source))
+	}
+	if len(created) == 0 {
+		return refusal
+	}
+	reply := own.Do(l.book.Slot, list...)
+	if resp.IsError(reply.Frame) {
+		refusal = fmt.Errorf("listing new parts: %s", resp.Text(reply.Frame))
+	}
+	if listed, _ := resp.Int(reply.Frame); listed == 0 && !reply.Unknown {
+		refusal = errors.Join(refusal, l.deleteUnder(l.custody(l.book.Slot), created)) // never listed, so empty
+	}
+	return errors.Join(refusal, l.look(ctx))
+}
+
+// placeParts picks a slot for each part that is lacking.
+func (l *layout) placeParts(width int) []int {
+	var taken []int
+	for _, p := range l.listed() {
+		taken = append(taken, p.slot)
+	}
+	return l.book.Ledger.Redis.Scatter(width-len(taken), l.book.Slot, taken)
+}
+
+// broken reports whether the layout has to be retired, whatever the rate.
+func (l *layout) broken() bool {
+	return l.records.Hold || l.records.Expires || slices.ContainsFunc(l.listed(), func(p *part) bool { return p.shut.Load() })
+}

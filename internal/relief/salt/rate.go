@@ -1,0 +1,92 @@
+package salt
+
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/relief/ledger"
+)
+
+const (
+	// ratePeriod is how often the rate of a key that isn't salted is judged.
+	ratePeriod   = 100 * time.Millisecond
+	fewestWrites = 8
+)
+
+// gaps estimates the whole fleet's writes to a plain key. Whatever the value
+// moved between two of this process's own writes, others added; and their
+// batches are taken to be as large as ours.
+type gaps struct {
+	plenty atomic.Int64
+
+	mu    sync.Mutex
+	since mono.Time
+	last  int64 // the value after our last write
+	known bool
+
+	writes, ours, theirs float64
+	widest               float64 // left out, since it may be a SET or a fold
+}
+
+// note reports whether there are now so many writes that take needn't wait.
+func (g *gaps) note(sum, value int64) (plenty bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.known {
+		gap := math.Abs(float64(value-sum) - float64(g.last))
+		g.theirs, g.widest = g.theirs+min(gap, g.widest), max(gap, g.widest)
+	}
+	g.writes++
+	g.ours += math.Abs(float64(sum))
+	g.last, g.known = value, true
+	return g.writes == float64(g.plenty.Load())
+}
+
+// take returns the writes a second since it last returned any, if there have been
+// enough of our own to tell. A burst counts as if it took the whole period.
+func (g *gaps) take(now mono.Time) (perSecond float64, ok bool) {
+	const longest = time.Second
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	elapsed := max(now.Sub(g.since), ratePeriod)
+	if g.writes < fewestWrites && elapsed < longest {
+		return 0, false
+	}
+	perSecond = g.writes * (1 + g.theirs/max(g.ours, 1)) / elapsed.Seconds()
+	g.since, g.writes, g.ours, g.theirs, g.widest = now, 0, 0, 0, 0
+	return perSecond, true
+}
+
+// active reports whether this process has written since the last take.
+func (g *gaps) active() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.writes > 0
+}
+
+// counts measures the fleet's writes to a salted key, from its layout: the count
+// of writes in each record, and the time of the fold that put them there.
+type counts struct {
+	writes   int64
+	foldedAt time.Time
+}
+
+// take returns the writes a second since it last returned any, if the folds are
+// at least apart in time.
+func (c *counts) take(records ledger.Records, apart time.Duration) (perSecond float64, ok bool) {
+	current := counts{foldedAt: records.FoldedAt}
+	for _, totals := range records.Sources {
+		current.writes += totals.Writes
+	}
+	previous, elapsed := *c, current.foldedAt.Sub(c.foldedAt)
+	// The first reading, and one after the layout or Redis's clock went back, only start a measure.
+	starts := previous.foldedAt.UnixMilli() <= 0 || current.writes < previous.writes || elapsed < 0
+	if !starts && elapsed < apart {
+		return 0, false
+	}
+	*c = current
+	return float64(current.writes-previous.writes) / elapsed.Seconds(), !starts
+}

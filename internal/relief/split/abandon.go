@@ -1,0 +1,88 @@
+package split
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+)
+
+const (
+	// abandonAfter lets a sidecar that has deleted a marker delete its parts too. While replicas
+	// lack the deletion, the pause doubles up to lastAbandon, which outlasts a dead one's claim
+	// to be promoted. What is still left then is for unsalt --all.
+	abandonAfter = time.Second
+	lastAbandon  = 256 * abandonAfter
+	// abandonedLife is how long someone has to rescue parts whose marker is gone.
+	abandonedLife = 24 * time.Hour
+)
+
+// dropDeleted follows the DEL of a marker that m had claimed. A failover may bring that back,
+// so the parts are only frozen at first, which sends every sidecar to look at the key. If
+// the replicas are late, they are left to abandonSoon.
+func (m *mover) dropDeleted() error {
+	_ = m.eachPart(m.seen.Parts, func(p part) error { // or else sidecars notice at their next proof
+		for _, state := range []string{recording, frozen} {
+			if _, err := m.step(p.slot, turnLua, p.keys(), state, string(digits(m.seen.Claim))); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	err := m.drop(m.seen.Parts)
+	if errors.Is(err, upstream.ErrUnreplicated) {
+		return nil
+	}
+	return err
+}
+
+// abandonSoon closes the parts of a layout that is gone, if whoever ended it hasn't.
+func (ks *Keys) abandonSoon(id keyID, old layout) {
+	ks.goroutines.Go(func() {
+		s := ks.store(id)
+		for pause := abandonAfter; pause <= lastAbandon; pause *= 2 {
+			stopping := s.pause(ks.ctx, pause) // which makes this the last try
+			kept, err := s.abandon(old)
+			if kept > 0 {
+				ks.about(id).Warn("a split key was deleted or replaced without its rule, or while a replica was late; its parts are kept for a day", "parts", kept, "group", old.Parts.ID)
+			}
+			if stopping != nil || !errors.Is(err, upstream.ErrUnreplicated) {
+				return
+			}
+		}
+	})
+}
+
+// abandon returns how many of the parts had members.
+func (s *store) abandon(old layout) (kept int64, err error) {
+	// Every sidecar comes here after every release, and nearly always finds nothing to wait for.
+	if !s.anyGuard(old) {
+		return 0, nil
+	}
+	vouched, err := s.onceRuledOut(func(seen sighting) bool { return seen.ID == old.ID })
+	if err != nil {
+		return 0, err
+	}
+	var found atomic.Int64
+	for _, g := range old.groups() {
+		_ = s.eachPart(g, func(p part) error { // unsalt --all finds any that this misses
+			reply, err := vouched.eval(p.slot, abandonLua, p.keys(), milliseconds(abandonedLife))
+			found.Add(integer(reply))
+			return err
+		})
+	}
+	return found.Load(), nil
+}
+
+func (s *store) anyGuard(l layout) bool {
+	var guards atomic.Int64
+	for _, g := range l.groups() {
+		_ = s.eachPart(g, func(p part) error { // a part that can't be reached can't be closed either
+			reply, err := s.do(p.slot, "EXISTS", p.guard)
+			guards.Add(integer(reply))
+			return err
+		})
+	}
+	return guards.Load() > 0
+}

@@ -1,0 +1,303 @@
+package split
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+)
+
+const (
+	// firstLook is how soon a key that has turned hot is considered.
+	firstLook = 100 * time.Millisecond
+	// The fleet's rate fades with a time constant of rateMemory fold intervals, and is gone after rateLife.
+	rateMemory, rateLife = 2, 32
+)
+
+// traffic is what this process has sent to a key since its keeper last looked.
+type traffic struct {
+	onMembers, gathers int64
+	hot                bool
+}
+
+func (t *traffic) note(way command.Way, hot bool) {
+	if t.hot = t.hot || hot; way == command.ByMember {
+		t.onMembers++
+	} else {
+		t.gathers++
+	}
+}
+
+// keeper fits a key's width to the whole fleet's commands. One runs in each process that
+// finds the key hot or split, and whichever acts first makes the move.
+type keeper struct {
+	*key
+	store    *store
+	parts    group     // as last seen
+	usedAt   mono.Time // by this process
+	busyAt   mono.Time // when the rate last called for more than one part
+	fullAt   mono.Time // and for all of its width
+	failedAt mono.Time // of the last move that failed, or 0
+	tidyAt   mono.Time // after replicas have failed to confirm, tidy doesn't ask them before this
+}
+
+// keep needs the lock.
+func (k *key) keep() {
+	ks := k.keys
+	if k.kept || ks.keepers >= ks.rules.Load().Hotkey.MaxKeys || ks.ctx.Err() != nil {
+		return
+	}
+	k.kept, ks.keepers = true, ks.keepers+1
+	ks.goroutines.Go(func() {
+		now := mono.Now()
+		kp := keeper{key: k, store: ks.store(k.keyID), usedAt: now, busyAt: now, fullAt: now}
+		kp.run(ks.ctx)
+		ks.mu.Lock()
+		defer ks.mu.Unlock()
+		k.kept, ks.keepers = false, ks.keepers-1
+		k.proceed()
+	})
+}
+
+func (kp *keeper) run(ctx context.Context) {
+	var failure error
+	for wait := firstLook; ; {
+		interval := kp.keys.rules.Load().Salt.FoldInterval
+		if kp.store.pause(ctx, min(wait, interval*3/4+rand.N(interval/2))) != nil {
+			return
+		}
+		withheld, done, err := kp.tend(ctx)
+		if err = unlessOverruled(err); err != nil && ctx.Err() == nil {
+			if withheld = err.Error(); failure == nil {
+				kp.keys.about(kp.keyID).Warn("can't fit a collection's width to its load", "error", err)
+			}
+		}
+		kp.keys.mu.Lock()
+		kp.status.Withheld = withheld
+		kp.keys.mu.Unlock()
+		if done {
+			return
+		}
+		wait, failure = 2*interval, err
+	}
+}
+
+func (kp *keeper) look() (sighting, error) {
+	seen, err := kp.store.look()
+	if err != nil {
+		return seen, err
+	}
+	kp.keys.mu.Lock()
+	defer kp.keys.mu.Unlock()
+	if kp.show(seen); kp.parts.ID != seen.Parts.ID { // each width gets its cooldown
+		kp.parts, kp.fullAt = seen.Parts, seen.at
+	}
+	if !seen.split() && !kp.serving {
+		kp.view = nil
+	}
+	return seen, nil
+}
+
+// tend does what is due, and says why a plain key stays so.
+func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err error) {
+	settings, now := kp.keys.rules.Load(), mono.Now()
+	policy := settings.PolicyFor([]byte(kp.name))
+	kp.keys.mu.Lock()
+	sent, wasSplit := kp.traffic, kp.latest.split()
+	kp.traffic = traffic{}
+	kp.keys.mu.Unlock()
+	// Until its own count has left the fleet's rate, it can't tell whether others use the key.
+	unused := now.Sub(kp.usedAt) > max(settings.Salt.Cooldown+2*settings.Salt.FoldInterval, rateLife*settings.Salt.FoldInterval)
+	if sent != (traffic{}) {
+		unused = false
+		defer func() { kp.usedAt = mono.Now() }() // once Redis has the count
+	}
+
+	seen, err := kp.look()
+	switch {
+	case err != nil: // no other sidecar may be left to release a split key
+		return "", unused && (!wasSplit || errors.Is(err, errFormat)), err
+	case !seen.split() && (!sent.hot || policy.Split == 0):
+		return "", true, nil
+	case !seen.split() && policy.Observe:
+		return "the mode is observe", false, nil
+	case seen.attended():
+		return "", false, nil
+	case !seen.settled():
+		return "", false, kp.tidy(seen)
+	case policy.Split == 0:
+		return "", false, kp.release(ctx, "its rule was removed")
+	}
+
+	wanted, enough, err := kp.widths(policy, sent)
+	width := len(seen.Parts.Slots)
+	if enough >= 2 {
+		kp.busyAt = now
+	}
+	if enough >= max(width, 2) {
+		kp.fullAt = now
+	}
+	switch cooled := now.Sub(kp.fullAt) >= settings.Salt.Cooldown; {
+	case err != nil: // only a hot or split key gets here, and either needs its keeper
+	case !seen.split():
+		withheld, err = kp.begin(ctx, seen, policy, wanted)
+	case cooled && enough < 2:
+		if now.Sub(kp.busyAt) >= settings.Salt.Cooldown { // or else it is only a lull
+			err = kp.release(ctx, "it has cooled")
+		}
+	case policy.Observe || kp.resting():
+	case wanted > width:
+		err = kp.widen(ctx, seen, wanted)
+	case cooled:
+		err = kp.resize(ctx, seen, enough)
+	default: // others still use it, and will see to it
+		done = unused && kp.fullAt == now
+	}
+	return withheld, done, err
+}
+
+// resting reports whether a move failed less than salt.cooldown ago, so that none should be tried.
+func (kp *keeper) resting() bool {
+	return kp.failedAt != 0 && mono.Now().Sub(kp.failedAt) < kp.keys.rules.Load().Salt.Cooldown
+}
+
+// tidy ends a move whose mover hasn't. Every keeper of the key may be here, so while
+// replicas keep failing to confirm, each asks them only now and then.
+func (kp *keeper) tidy(seen sighting) error {
+	if mono.Now() < kp.tidyAt {
+		_, err := kp.store.reopen(seen)
+		return err
+	}
+	err := kp.store.withdraw(seen)
+	if errors.Is(err, upstream.ErrUnreplicated) {
+		kp.tidyAt = mono.Now().Add(2 * kp.keys.redis.Timeout())
+	}
+	return err
+}
+
+// widths returns the width that the rate calls for, and the one that would be enough for twice the rate.
+func (kp *keeper) widths(policy config.Policy, sent traffic) (wanted, enough int, err error) {
+	settings, s := kp.keys.rules.Load().Salt, kp.store
+	count := sent.onMembers // a gather gains nothing from more parts
+	if policy.Split != config.SaltAuto {
+		count += sent.gathers
+	}
+	reply, err := s.eval(s.slot, meterLua, []string{s.name(s.slot, "rate")}, string(digits(count)),
+		milliseconds(rateMemory*settings.FoldInterval), milliseconds(rateLife*settings.FoldInterval))
+	rate := int(integer(reply))
+	switch {
+	case policy.Split == config.SaltAuto:
+		partsFor := func(rate int) int {
+			return min((rate+settings.RatePerPart-1)/settings.RatePerPart, settings.MaxWidth, len(kp.keys.redis.Shards()))
+		}
+		return partsFor(rate), partsFor(2 * rate), err
+	case rate > 0 || count > 0:
+		return policy.Split, policy.Split, err
+	}
+	return 0, 0, err
+}
+
+// begin splits a plain key, or says why not.
+func (kp *keeper) begin(ctx context.Context, seen sighting, policy config.Policy, width int) (withheld string, err error) {
+	switch {
+	case policy.Split == config.SaltAuto && len(kp.keys.redis.Shards()) == 1:
+		return "there is only one shard", nil
+	case types[seen.kind] == verbs{}:
+		return "the key isn't a set, hash or sorted set", nil
+	case seen.expires:
+		return "the key has an expiry", nil
+	case width < 2:
+		return "the commands on its members are within salt.rate_per_part", nil
+	}
+	if held, err := kp.store.held(); held || err != nil {
+		return "it was lately released, or given a command that needs it in one piece", err
+	}
+	if withheld, err := kp.unfit(ctx, seen); withheld != "" || err != nil {
+		return withheld, err
+	}
+	if seen, err = kp.store.adopt(seen); err != nil {
+		return "", err
+	}
+	if err = kp.resize(ctx, seen, width); unlessOverruled(err) != nil {
+		err = errors.Join(err, kp.release(ctx, "it couldn't be widened"))
+	}
+	return "", err
+}
+
+// unfit says why Redis couldn't keep the key's parts, or heatsink use them.
+func (kp *keeper) unfit(ctx context.Context, seen sighting) (because string, err error) {
+	var evicts atomic.Bool
+	err = kp.keys.redis.EachShard(ctx, kp.db, func(ctx context.Context, shard *redis.Client) error {
+		info, err := shard.Info(ctx, "memory").Result()
+		if strings.Contains(info, "maxmemory_policy:allkeys-") {
+			evicts.Store(true)
+		}
+		return err
+	})
+	if err != nil {
+		return "", fmt.Errorf("reading the eviction policy with INFO: %w", err)
+	}
+	if evicts.Load() {
+		return "an allkeys eviction policy could take a part", nil
+	}
+	seen.marker, seen.Type, seen.Parts = markerText, seen.kind, group{"trial", []int{kp.store.slot}}
+	if _, _, err = kp.store.view(seen).sizes(); errors.Is(err, refusal("")) { // as far as a guard
+		err = nil
+	}
+	return "", err
+}
+
+// widen finishes a release instead, if one was begun.
+func (kp *keeper) widen(ctx context.Context, seen sighting, width int) error {
+	held, err := kp.store.held()
+	switch {
+	case err != nil:
+		return err
+	case held:
+		return kp.release(ctx, "a command needs it in one piece")
+	}
+	return kp.resize(ctx, seen, width)
+}
+
+func (kp *keeper) resize(ctx context.Context, seen sighting, width int) error {
+	slots := kp.keys.redis.Scatter(width, kp.store.slot, nil)
+	if len(slots) < width {
+		return errors.New("no shard can be reached")
+	}
+	kp.keys.mu.Lock()
+	kp.status = Status{Width: len(seen.Parts.Slots), MovingTo: width}
+	kp.keys.mu.Unlock()
+	err := kp.store.move(ctx, seen, slots)
+	if kp.fullAt = mono.Now(); err == nil {
+		kp.keys.about(kp.keyID).Info("split a collection", "width", width)
+	} else if unlessOverruled(err) != nil {
+		kp.failedAt = kp.fullAt
+	}
+	_, _ = kp.look() // only to show it sooner
+	return err
+}
+
+func (kp *keeper) release(ctx context.Context, because string) error {
+	if kp.resting() && !slices.Equal(kp.parts.Slots, []int{kp.store.slot}) {
+		return nil
+	}
+	err := kp.store.release(ctx, kp.keys.holdFor())
+	if err != nil {
+		kp.failedAt = mono.Now()
+		return err
+	}
+	kp.keys.about(kp.keyID).Info("released a split collection", "because", because)
+	_, err = kp.look()
+	return err
+}

@@ -1,0 +1,241 @@
+package split
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/base/epoch"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+)
+
+// maxQueued bounds the commands that wait for one key.
+const maxQueued = 1 << 18
+
+var (
+	replyQueueFull = resp.Refusal("too many commands are waiting for this split key")
+	replyOvertaken = resp.Error("TRYAGAIN heatsink: the key was released, and a later command has already run")
+)
+
+// key keeps the commands on one key in order, as it turns from plain to split and back.
+//
+//  1. While it isn't known to be split, they are passed to Redis as they are.
+//  2. One that gets WRONGTYPE has bounced. Later ones then queue, and once all that were
+//     passed have been answered, one goroutine serves the queue; see serve.go.
+//  3. If a bounced one is overtaken even so, it is failed, not run late.
+type key struct {
+	keys *Keys
+	keyID
+
+	// Guarded by the lock of keys.
+	view           *view    // nil unless it is known to be split
+	latest         sighting // by the keeper, too
+	status         Status
+	passed         int
+	bounced, queue []*op
+	serving, kept  bool
+	stray          bool
+	proofs         map[proofID]proof
+	traffic        traffic
+}
+
+// proof is when Redis last took a command from an identity, as far as finding the marker.
+type proof struct {
+	at     mono.Time
+	rights epoch.Stamp
+}
+
+type proofID struct {
+	pool *upstream.Pool
+	spec *command.Spec
+}
+
+// op is a client's command.
+type op struct {
+	proofID
+	key      *key
+	args     [][]byte
+	request  *upstream.Request
+	to       upstream.Receiver
+	members  *spread // if it is ByMember, once the key has been found split
+	sent     proof
+	deadline mono.Time
+	bounced  bool // the last that Redis said to it was WRONGTYPE
+	hot      bool // its key was, when it came
+	counted  bool // in its key's traffic
+}
+
+// Servable reports whether a command with one key works while that is split.
+func Servable(spec *command.Spec, args [][]byte) bool {
+	return spec.Collection != nil && spec.Accepts(len(args))
+}
+
+// Admit implements upstream.Gate, for a Servable command.
+func (ks *Keys) Admit(pool *upstream.Pool, r *upstream.Request) (pass bool) {
+	args := resp.Parse(r.Frame).Args
+	o := &op{proofID: proofID{pool, command.Lookup(args)}, args: args, request: r, to: r.To, sent: ks.now()}
+	r.To, o.deadline = o, o.sent.at.Add(ks.redis.Timeout())
+	db := pool.Identity().DB
+	o.hot = ks.hot(db, args[1])
+
+	ks.mu.Lock()
+	defer ks.mu.Unlock()
+	k := ks.inUse[keyID{db, string(args[1])}]
+	if k == nil {
+		k = &key{keys: ks, keyID: keyID{db, string(args[1])}}
+		ks.inUse[k.keyID] = k
+	}
+	o.key = k
+	switch {
+	case k.view == nil && !k.serving && len(k.bounced)+len(k.queue) == 0 && o.way() < command.Describe:
+		k.pass(o)
+		return true
+	case len(k.queue) >= maxQueued:
+		go o.to.Receive(upstream.Reply{Frame: replyQueueFull})
+	default:
+		k.queue = append(k.queue, o)
+		k.proceed()
+	}
+	return false
+}
+
+func (ks *Keys) now() proof { return proof{mono.Now(), ks.redis.Everything.Stamp()} }
+
+func (o *op) way() command.Way { return o.spec.Collection.Way }
+
+func (o *op) resp3() bool { return o.pool.Identity().RESP3 }
+
+// pass readies a command for the key itself.
+func (k *key) pass(o *op) {
+	k.passed++
+	o.readyForKey()
+}
+
+func (o *op) readyForKey() {
+	switch {
+	case o.partlyDone():
+		o.request.Frame = o.members.query(o.members.pending).appendTo(nil, o.key.name)
+	case o.way() == command.Scan && isOurCursor(o.args[2]):
+		o.request.Frame = resp.AppendCommand(nil, slices.Concat(o.args[:2], [][]byte{digits(0)}, o.args[3:])...)
+	}
+}
+
+func (o *op) partlyDone() bool {
+	return o.members != nil && len(o.members.pending) < len(o.members.items)
+}
+
+// Receive takes the reply to a command that was passed.
+func (o *op) Receive(reply upstream.Reply) {
+	k := o.key
+	var overtaken []*op
+	k.keys.mu.Lock()
+	bounced := k.note(o, reply.Frame)
+	if bounced {
+		k.bounced = append(k.bounced, o)
+	} else if !resp.IsError(reply.Frame) {
+		k.bounced = slices.DeleteFunc(k.bounced, func(earlier *op) bool {
+			ordered := earlier.request.Clients()&o.request.Clients() != 0 && (earlier.request.Writes || o.request.Writes)
+			if ordered {
+				overtaken = append(overtaken, earlier)
+			}
+			return ordered
+		})
+	}
+	k.passed--
+	k.proceed()
+	k.keys.mu.Unlock()
+
+	for _, earlier := range overtaken {
+		if earlier.spec.Collection.Type == o.spec.Collection.Type {
+			earlier.to.Receive(reply.With(replyOvertaken))
+		} else {
+			earlier.to.Receive(reply.With(replyWrongType))
+		}
+	}
+	if !bounced {
+		o.finish(reply)
+	}
+}
+
+// finish answers with what the key itself said.
+func (o *op) finish(reply upstream.Reply) {
+	if o.partlyDone() && !reply.Failed {
+		o.members.absorb(o.members.pending, reply.Frame)
+		reply.Frame = o.members.reply(o.resp3())
+	}
+	o.to.Receive(reply)
+}
+
+// note takes in what Redis said to a command. It reports whether that has bounced, which
+// proves its client's right to it.
+func (k *key) note(o *op, reply []byte) (bounced bool) {
+	if upstream.IsRefusal(reply) {
+		k.keys.suspect(k.keyID)
+	} else {
+		k.count(o)
+	}
+	o.bounced = resp.HasError(reply, "WRONGTYPE")
+	if o.bounced {
+		if k.proofs == nil || len(k.proofs) >= maxProofs {
+			k.proofs = map[proofID]proof{}
+		}
+		k.proofs[o.proofID] = o.sent
+	}
+	return o.bounced
+}
+
+// count adds a command to the load that the key's width follows, once it is known that
+// Redis doesn't refuse it.
+func (k *key) count(o *op) {
+	if o.counted {
+		return
+	}
+	o.counted = true
+	hot := o.hot && (k.kept || k.keys.earnsHeat(k.keyID, o.sent.at))
+	k.traffic.note(o.way(), hot)
+	if hot {
+		k.keep()
+	}
+}
+
+// proceed starts serving the queue if it is time to, or forgets a key that nothing needs.
+func (k *key) proceed() {
+	switch {
+	case k.serving || k.passed > 0:
+	case len(k.bounced)+len(k.queue) > 0:
+		k.serving, k.bounced, k.queue = true, nil, append(k.bounced, k.queue...)
+		k.keys.goroutines.Go(k.serve)
+	case !k.kept:
+		k.setStray(false)
+		delete(k.keys.inUse, k.keyID)
+	}
+}
+
+func (k *key) setStray(stray bool) {
+	if stray && !k.stray {
+		k.keys.strays.Add(1)
+	} else if k.stray && !stray {
+		k.keys.strays.Add(-1)
+	}
+	k.stray = stray
+}
+
+// show notes a sighting for those who watch, and sees to the parts of a layout that has gone.
+func (k *key) show(seen sighting) {
+	if seen.at < k.latest.at {
+		return
+	}
+	if k.latest.split() && k.latest.ID != seen.ID {
+		k.keys.abandonSoon(k.keyID, k.latest.layout)
+	}
+	k.latest = seen
+	if k.status.Width, k.status.MovingTo = len(seen.Parts.Slots), 0; seen.Next != nil {
+		k.status.MovingTo = len(seen.Next.Slots)
+	}
+}
+
+func (k *key) overdue() error {
+	return fmt.Errorf("the split key was still changing after redis.timeout (%v); part of the command may have run", k.keys.redis.Timeout())
+}

@@ -1,0 +1,175 @@
+package split
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+)
+
+// spread is a command on members, cut into an item for each. Items that a part refuses
+// are dealt again, perhaps under another layout.
+type spread struct {
+	way     *command.Collection
+	writes  bool
+	head    query      // up to the first item
+	items   [][][]byte // none if the command is malformed
+	pending []int      // of items
+
+	// The reply so far is one of these.
+	sum   int64
+	list  [][]byte // for each item
+	whole []byte
+}
+
+func newSpread(spec *command.Spec, args [][]byte) *spread {
+	way, first := spec.Collection, 2
+	for first < len(args) && slices.ContainsFunc(way.Flags, func(flag string) bool { return resp.Is(args[first], flag) }) {
+		first++
+	}
+	s := &spread{way: way, writes: spec.Kind.Writes()}
+	if (len(args)-first)%way.Width != 0 {
+		first = len(args)
+	}
+	s.head, s.items = forParts(args[:first]), slices.Collect(slices.Chunk(args[first:], way.Width))
+	s.pending = make([]int, len(s.items))
+	for i := range s.pending {
+		s.pending[i] = i
+	}
+	return s
+}
+
+// doubtful reports whether Redis might refuse the command for one of its items, when
+// each part would take its own share.
+func (s *spread) doubtful() bool {
+	return len(s.items) > 1 && (slices.ContainsFunc(s.head[2:], func(flag []byte) bool { return resp.Is(flag, "incr") }) ||
+		slices.ContainsFunc(s.items, func(item [][]byte) bool {
+			return s.way.Score && !within(item[0], 1e300) || s.way.Position && (!within(item[0], 180) || !within(item[1], 85))
+		}))
+}
+
+// within reports whether text is a plain decimal number, of at most that magnitude.
+func within(text []byte, limit float64) bool {
+	const longest = 64 // and so never too small
+	x, err := strconv.ParseFloat(string(text), 64)
+	return err == nil && math.Abs(x) <= limit && len(text) <= longest && len(bytes.Trim(text, "-.0123456789")) == 0
+}
+
+// query returns the command for some of the items.
+func (s *spread) query(items []int) query {
+	q := append(make(query, 0, len(s.head)+len(items)*s.way.Width), s.head...)
+	for _, i := range items {
+		q = append(q, s.items[i]...)
+	}
+	return q
+}
+
+// absorb takes the reply for some of the items.
+func (s *spread) absorb(items []int, reply []byte) {
+	switch {
+	case s.whole != nil && resp.IsError(s.whole):
+	case len(items) == len(s.items) || reply[0] != ':' && reply[0] != '*':
+		s.whole = reply
+	case reply[0] == ':':
+		s.sum += integer(reply)
+	default:
+		if s.list == nil {
+			s.list = make([][]byte, len(s.items))
+		}
+		for i, element := range elements(reply) {
+			s.list[items[i]] = element
+		}
+	}
+}
+
+func (s *spread) reply(resp3 bool) []byte {
+	reply := s.whole
+	switch {
+	case reply != nil:
+	case s.list != nil:
+		reply = array(s.list)
+	default:
+		reply = resp.AppendInt(nil, s.sum)
+	}
+	if resp3 {
+		return upgrade(nil, reply, s.way.Doubles)
+	}
+	return reply
+}
+
+// share is the items of one command that live in one part.
+type share struct {
+	of    *spread
+	items []int
+}
+
+// apply runs the pending items of some commands, in one transaction for each part. If it
+// returns a refusal, some are still pending.
+func (v *view) apply(commands []*spread) error {
+	shares := make([][]share, len(v.parts))
+	for _, s := range commands {
+		if len(s.items) == 0 { // any part will do to say what is wrong
+			shares[0] = append(shares[0], share{of: s})
+		}
+		for _, item := range s.pending {
+			theirs := &shares[partOf(s.items[item][s.way.MemberAt], len(v.parts))]
+			if len(*theirs) == 0 || (*theirs)[len(*theirs)-1].of != s {
+				*theirs = append(*theirs, share{of: s})
+			}
+			last := &(*theirs)[len(*theirs)-1]
+			last.items = append(last.items, item)
+		}
+	}
+	var used []int
+	for i := range shares {
+		if len(shares[i]) > 0 {
+			used = append(used, i)
+		}
+	}
+	replies, failures := make([][][]byte, len(used)), make([]error, len(used))
+	_ = v.each(len(used), func(n int) error {
+		replies[n], failures[n] = v.applyTo(used[n], shares[used[n]])
+		return nil
+	})
+
+	for _, s := range commands {
+		s.pending = s.pending[:0]
+	}
+	var refused error
+	for n, i := range used {
+		_, again := errors.AsType[refusal](failures[n])
+		for j, sh := range shares[i] {
+			switch {
+			case again:
+				sh.of.pending, refused = append(sh.of.pending, sh.items...), failures[n]
+			case failures[n] != nil:
+				sh.of.absorb(sh.items, replyFor(failures[n]))
+			default:
+				sh.of.absorb(sh.items, replies[n][j])
+			}
+		}
+	}
+	for _, s := range commands {
+		slices.Sort(s.pending)
+	}
+	return refused
+}
+
+func (v *view) applyTo(i int, shares []share) (replies [][]byte, err error) {
+	queries, written := make([]query, len(shares)), make([][]byte, 0, len(shares))
+	for j, sh := range shares {
+		if queries[j] = sh.of.query(sh.items); sh.of.writes {
+			for _, item := range sh.items {
+				written = append(written, sh.of.items[item][sh.of.way.MemberAt])
+			}
+		}
+	}
+	return v.transact(i, queries, written)
+}
+
+// done reports whether there is a reply.
+func (s *spread) done() bool { return len(s.pending) == 0 && (len(s.items) > 0 || s.whole != nil) }

@@ -1,0 +1,266 @@
+package split
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+)
+
+const (
+	// What one round may hold. A part's share of it is a transaction, which nothing interrupts.
+	maxRound      = 512
+	maxRoundBytes = 1 << 20
+	maxGathers    = 8
+	// maxProofs bounds the identities and commands that one key remembers.
+	maxProofs = 1024
+)
+
+// serve works through the queue in rounds, one at a time, so that what a part refuses is
+// tried again before anything later. The rounds grow with the load.
+func (k *key) serve() {
+	var answers upstream.Answers
+	for {
+		v, ops, step := k.next()
+		if ops == nil {
+			return
+		}
+		again, err := step(k, v, ops, &answers)
+		now := mono.Now()
+		again = slices.DeleteFunc(again, func(o *op) bool {
+			switch {
+			case err != nil:
+				answers.Give(o.to, replyFor(err))
+			case now >= o.deadline:
+				answers.Give(o.to, replyFor(k.overdue()))
+			default:
+				return false
+			}
+			return true
+		})
+		answers.Flush()
+		if len(again) > 0 {
+			k.keys.mu.Lock()
+			k.queue = slices.Concat(again, k.queue)
+			k.keys.mu.Unlock()
+		}
+	}
+}
+
+// step answers some commands, and returns the rest. They fail if there is an error.
+type step func(k *key, v *view, ops []*op, answers *upstream.Answers) (again []*op, err error)
+
+// next takes the commands for the next step, or else stops serving.
+func (k *key) next() (v *view, ops []*op, next step) {
+	k.keys.mu.Lock()
+	defer k.keys.mu.Unlock()
+	n, now := 1, k.keys.now()
+	for k.view == nil && len(k.queue) > 0 && !k.queue[0].bounced && k.queue[0].way() < command.Describe {
+		o := k.queue[0]
+		k.queue, o.sent = k.queue[1:], now
+		k.pass(o)
+		o.pool.Send(o.request)
+	}
+	switch {
+	case len(k.queue) == 0 || k.passed > 0:
+		if k.serving = false; len(k.queue) == 0 {
+			k.queue = nil
+		}
+		k.proceed()
+		return nil, nil, nil
+	case now.at >= k.queue[0].deadline:
+		next = func(_ *key, _ *view, ops []*op, _ *upstream.Answers) ([]*op, error) { return ops, nil }
+	case k.queue[0].way() == command.Describe:
+		next = (*key).describe
+	case k.queue[0].way() == command.Delete:
+		next = (*key).delete
+	case k.view == nil:
+		for next = (*key).identify; n < len(k.queue) && k.queue[n].bounced; {
+			n++
+		}
+	case !k.proven(k.queue[0], now):
+		next = (*key).prove
+	case k.queue[0].spec.Collection.Type != k.view.Type:
+		next = (*key).mismatch
+	default:
+		n = k.arrangeRound(now)
+		next = (*key).round
+		for _, o := range k.queue[:n] {
+			k.count(o)
+		}
+	}
+	ops = slices.Clone(k.queue[:n])
+	clear(k.queue[:n])
+	k.queue = k.queue[n:]
+	return k.view, ops, next
+}
+
+// proven reports whether heatsink may run a command for its client. A proof lasts half of
+// cache.max_age, and a cached reply the other half.
+func (k *key) proven(o *op, now proof) bool {
+	if o.way() == command.ByMember && o.members == nil {
+		o.members = newSpread(o.spec, o.args)
+	}
+	p, ok := k.proofs[o.proofID]
+	return o.bounced || ok && p.rights == now.rights && p.rights.Quiet() &&
+		now.at.Sub(p.at) < k.keys.rules.Load().Cache.MaxAge/2 && (o.members == nil || !o.members.doubtful())
+}
+
+// arrangeRound moves the commands that can go together to the front of the queue, and returns
+// how many. Those on members run first, so one can't follow a gather of the same client's.
+func (k *key) arrangeRound(now proof) (n int) {
+	var gathering, waiting uint64 // clients
+	var later []*op
+	gathers, bytes := 0, 0
+	for _, o := range k.queue {
+		if o.spec.Collection.Type != k.view.Type || !k.proven(o, now) || n+len(later) == maxRound || bytes > maxRoundBytes {
+			break
+		}
+		clients, gather := o.request.Clients(), o.way() != command.ByMember
+		if clients&waiting != 0 || gather && gathers == maxGathers || !gather && clients&gathering != 0 {
+			later, waiting = append(later, o), waiting|clients
+			continue
+		}
+		if gather {
+			gathers, gathering = gathers+1, gathering|clients
+		}
+		if o.way() == command.Join { // its reply is the whole collection
+			gathers = maxGathers
+		}
+		k.queue[n], n, bytes = o, n+1, bytes+len(o.request.Frame)
+	}
+	copy(k.queue[n:], later)
+	return n
+}
+
+func (k *key) round(v *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
+	var members []*spread
+	for _, o := range ops {
+		if o.members != nil {
+			members = append(members, o.members)
+		}
+	}
+	refused := v.apply(members)
+	replies, failures := make([][]byte, len(ops)), make([]error, len(ops))
+	if refused == nil && len(members) < len(ops) {
+		var gathers []int
+		for i, o := range ops {
+			if o.members == nil {
+				gathers = append(gathers, i)
+			}
+		}
+		_ = v.each(len(gathers), func(n int) error {
+			i := gathers[n]
+			replies[i], failures[i] = gather{v, ops[i].spec.Collection, ops[i].args, ops[i].resp3()}.reply()
+			return nil
+		})
+	}
+	for i, o := range ops {
+		switch _, isRefusal := errors.AsType[refusal](failures[i]); {
+		case isRefusal:
+			refused, replies[i] = failures[i], nil
+		case failures[i] != nil:
+			replies[i] = replyFor(failures[i])
+		case o.members != nil && o.members.done():
+			replies[i] = o.members.reply(o.resp3())
+		}
+		if replies[i] == nil {
+			again = append(again, o)
+		} else {
+			answers.Give(o.to, replies[i])
+		}
+	}
+	k.keys.commands.Add(uint64(len(ops) - len(again)))
+	answers.Flush()
+	return again, k.recover(v, refused)
+}
+
+// recover returns an error as it is, unless it is a refusal, which may be tried again.
+func (k *key) recover(v *view, err error) error {
+	found, refused := errors.AsType[refusal](err)
+	if !refused {
+		return err
+	}
+	seen, err := v.after(k.keys.ctx, found)
+	if err == nil {
+		k.see(v.store, seen)
+	}
+	return err
+}
+
+// see takes a sighting as the view. Only the goroutine that serves may call it.
+func (k *key) see(s *store, seen sighting) *view {
+	k.keys.mu.Lock()
+	defer k.keys.mu.Unlock()
+	if k.view == nil || k.view.marker != seen.marker {
+		k.view = s.view(seen)
+	}
+	if k.show(seen); seen.split() {
+		k.keep()
+	}
+	return k.view
+}
+
+func (k *key) refresh() (*view, sighting, error) {
+	s := k.keys.store(k.keyID)
+	seen, err := s.look()
+	if err != nil {
+		return nil, seen, err
+	}
+	return k.see(s, seen), seen, nil
+}
+
+// identify finds out why some commands have bounced.
+func (k *key) identify(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
+	_, seen, err := k.refresh()
+	if err != nil || seen.split() {
+		return ops, err
+	}
+	for _, o := range ops {
+		if o.bounced = false; seen.kind == "none" || seen.kind == o.spec.Collection.Type { // it has just been released
+			again = append(again, o)
+		} else {
+			answers.Give(o.to, replyWrongType)
+		}
+	}
+	return again, nil
+}
+
+// prove sends a command to the key itself, on its client's connection. That also shows
+// whether the marker is still there.
+func (k *key) prove(_ *view, ops []*op, _ *upstream.Answers) (again []*op, err error) {
+	o := ops[0]
+	o.sent = k.keys.now()
+	o.readyForKey()
+	reply := o.pool.Run(o.request)
+	k.keys.mu.Lock()
+	bounced := k.note(o, reply.Frame)
+	k.keys.mu.Unlock()
+	if bounced || !resp.IsError(reply.Frame) {
+		_, _, err = k.refresh()
+	}
+	if bounced {
+		return ops, err
+	}
+	o.finish(reply)
+	return nil, nil
+}
+
+// mismatch is for a command on another type. To that, an empty collection is no key at all.
+func (k *key) mismatch(v *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
+	_, size, err := v.sizes()
+	if err != nil {
+		return ops, k.recover(v, err)
+	}
+	if size > 0 {
+		answers.Give(ops[0].to, replyWrongType)
+		return nil, nil
+	}
+	if err = k.keys.release(k.keyID); err == nil {
+		_, _, err = k.refresh()
+	}
+	return ops, err
+}

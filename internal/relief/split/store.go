@@ -1,0 +1,250 @@
+package split
+
+import (
+	"context"
+	"crypto/rand"
+	_ "embed" // for the scripts
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+)
+
+var (
+	//go:embed look.lua
+	lookLua string
+	//go:embed swap.lua
+	swapLua string
+	//go:embed hold.lua
+	holdLua string
+	//go:embed adopt.lua
+	adoptLua string
+	//go:embed restore.lua
+	restoreLua string
+	//go:embed turn.lua
+	turnLua string
+	//go:embed take.lua
+	takeLua string
+	//go:embed put.lua
+	putLua string
+	//go:embed size.lua
+	sizeLua string
+	//go:embed sweep.lua
+	sweepLua string
+	//go:embed abandon.lua
+	abandonLua string
+	//go:embed meter.lua
+	meterLua string
+	//go:embed rank.lua
+	rankLua string
+)
+
+var (
+	errOverruled = errors.New("another sidecar has changed the key's layout")
+	errPartGone  = errors.New("Redis has lost a part of this split key; DEL it, or keep the rest with heatsink unsalt") //nolint:staticcheck // a name
+)
+
+// world is all that the protocol asks of anything outside it, so that a test can put
+// its steps in every order.
+type world interface {
+	// run sends commands once, with heatsink's own credentials, and returns their replies.
+	run(keySlot int, frames []byte, commands int) []byte
+	// each calls do for every i below n, side by side.
+	each(n int, do func(i int) error) error
+	// vouch returns a world for the steps that rely on something, once no failover can undo it.
+	vouch(on reliance) (world, error)
+	newID() string
+	now() mono.Time
+	pause(ctx context.Context, d time.Duration) error
+}
+
+// live is the real world.
+type live struct {
+	redis   *upstream.Redis
+	own     *upstream.Pool
+	prefix  string
+	custody *upstream.Custody // nil unless vouch returned this world
+}
+
+func (w live) run(keySlot int, frames []byte, commands int) []byte {
+	// With one fingerprint for all, none waits for another: each is answered before any that depends on it is sent.
+	request := &upstream.Request{Frame: frames, Extra: commands - 1, Slot: keySlot, Keys: 1}
+	if w.custody != nil {
+		return w.custody.Run(w.own, request).Frame
+	}
+	return w.own.Run(request).Frame
+}
+
+func (live) each(n int, do func(i int) error) error {
+	failures := make([]error, n)
+	var running sync.WaitGroup
+	for i := 1; i < n; i++ {
+		running.Go(func() { failures[i] = do(i) })
+	}
+	if n > 0 {
+		failures[0] = do(0)
+	}
+	running.Wait()
+	if i := slices.IndexFunc(failures, func(err error) bool { return err != nil }); i >= 0 {
+		return failures[i]
+	}
+	return nil
+}
+
+func (live) newID() string  { return rand.Text()[:12] }
+func (live) now() mono.Time { return mono.Now() }
+
+func (live) pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// store is one key's side of Redis.
+type store struct {
+	world
+	key    string
+	slot   int
+	prefix string
+	// lease is how long a move may go without a sign of life, and so the longest that a
+	// dead mover holds up writers.
+	lease time.Duration
+	moves *moves
+}
+
+func (s *store) name(keySlot int, kind string) string {
+	return s.prefix + "{" + slot.Tag(keySlot) + "}:" + kind + ":" + s.key
+}
+
+// redisError is an error reply that a client may be given as it is.
+type redisError []byte
+
+func (e redisError) Error() string { return string(resp.Text(e)) }
+
+// errorIn returns the error that a reply is, if it is one.
+func errorIn(reply []byte) error {
+	switch {
+	case !resp.IsError(reply):
+		return nil
+	case resp.HasError(reply, "NOPERM", "NOAUTH", "WRONGPASS"): // which a client would take for its own
+		return fmt.Errorf("heatsink's own user can't work on the key's parts: %s", resp.Text(reply))
+	}
+	return redisError(reply)
+}
+
+func replyFor(err error) []byte {
+	if reply, ok := err.(redisError); ok { //nolint:errorlint // a wrapped one has more to say
+		return reply
+	}
+	return resp.Refusal(err.Error())
+}
+
+func (s *store) do(keySlot int, args ...string) ([]byte, error) {
+	reply := s.run(keySlot, resp.Frame(args...), 1)
+	return reply, errorIn(reply)
+}
+
+// eval sends the script itself. That costs little beside a batch, and can't meet NOSCRIPT.
+func (s *store) eval(keySlot int, script string, keys []string, args ...string) ([]byte, error) {
+	return s.do(keySlot, slices.Concat([]string{"EVAL", script, strconv.Itoa(len(keys))}, keys, args)...)
+}
+
+// step is eval for a script that gives 0 if it is too late, and -1 for a missing guard.
+func (s *store) step(keySlot int, script string, keys []string, args ...string) ([]byte, error) {
+	reply, err := s.eval(keySlot, script, keys, args...)
+	switch string(reply) {
+	case ":0\r\n":
+		return nil, errOverruled
+	case ":-1\r\n":
+		return nil, errPartGone
+	}
+	return reply, err
+}
+
+// sighting is a key at one moment.
+type sighting struct {
+	kind    string // as TYPE says; for a split key, the collection's
+	expires bool
+	marker  string // empty unless it is split
+	layout
+	clock int64 // Redis's, in ms
+	at    mono.Time
+}
+
+func (s sighting) split() bool { return s.marker != "" }
+
+// attended reports whether a mover is at work, and hasn't gone silent.
+func (s sighting) attended() bool { return !s.settled() && s.clock < s.Until }
+
+func (s *store) look() (sighting, error) {
+	at := s.now()
+	reply, err := s.eval(s.slot, lookLua, []string{s.key}, markerText)
+	if err != nil {
+		return sighting{}, err
+	}
+	fields := elements(reply)
+	seen := sighting{
+		kind: string(resp.Text(fields[0])), marker: string(resp.Text(fields[1])),
+		expires: integer(fields[2]) >= 0, clock: integer(fields[3]), at: at,
+	}
+	if seen.split() {
+		seen.layout, err = parseMarker(seen.marker)
+		seen.kind = seen.Type
+	}
+	return seen, err
+}
+
+// swap makes next the layout, unless that has changed since seen.
+func (s *store) swap(seen sighting, next layout) (sighting, error) {
+	next.Until = 0
+	if next.Next != nil || next.Parts.ID != seen.Parts.ID { // a move goes on, or is switching
+		next.Until = seen.clock + (s.now().Sub(seen.at) + s.lease).Milliseconds()
+	}
+	_, err := s.step(s.slot, swapLua, []string{s.key}, seen.marker, next.marker())
+	seen.layout, seen.marker = next, next.marker()
+	return seen, err
+}
+
+func (s *store) hold(d time.Duration) error {
+	_, err := s.eval(s.slot, holdLua, []string{s.name(s.slot, "hold")}, milliseconds(d))
+	return err
+}
+
+func (s *store) held() (bool, error) {
+	reply, err := s.do(s.slot, "EXISTS", s.name(s.slot, "hold"))
+	return integer(reply) == 1, err
+}
+
+func (s *store) eachPart(g group, do func(part) error) error {
+	parts := s.partsOf(g)
+	return s.each(len(parts), func(i int) error { return do(parts[i]) })
+}
+
+// unlink deletes parts at once. See drop.
+func (s *store) unlink(g group) error {
+	return s.eachPart(g, func(p part) error {
+		_, err := s.do(p.slot, append([]string{"UNLINK"}, p.keys()...)...)
+		return err
+	})
+}
+
+func elements(reply []byte) [][]byte { return slices.Collect(resp.All(resp.Elements(reply))) }
+
+func integer(reply []byte) int64 {
+	n, _ := resp.Int(reply)
+	return n
+}
+
+func digits(n int64) []byte { return strconv.AppendInt(nil, n, 10) }
+
+func milliseconds(d time.Duration) string { return string(digits(max(d.Milliseconds(), 1))) }

@@ -1,0 +1,141 @@
+package split
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+)
+
+// describe runs TYPE, EXISTS or TTL. The marker gives the right reply, but for its own type
+// and an empty collection. Only a key with members is adopted, so looking first is safe.
+func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
+	o, s := ops[0], k.keys.store(k.keyID)
+	seen, err := s.look()
+	if err != nil {
+		return ops, err
+	}
+	reply := o.pool.Run(o.request)
+	if upstream.IsRefusal(reply.Frame) {
+		k.keys.noteRefusal(k.keyID)
+	}
+	if resp.IsError(reply.Frame) {
+		o.to.Receive(reply)
+		return nil, nil
+	}
+	v := k.see(s, seen)                       // only now, since it may start a keeper
+	if string(reply.Frame) == "+string\r\n" { // a real one, or a marker
+		if v, seen, err = k.refresh(); err != nil {
+			return ops, err
+		}
+		reply.Frame = []byte("+" + seen.kind + "\r\n")
+	}
+	if v != nil {
+		_, size, err := v.sizes()
+		if err != nil {
+			return ops, k.recover(v, err)
+		}
+		if size == 0 {
+			reply.Frame = []byte(o.spec.Collection.Missing)
+		}
+	}
+	answers.Give(o.to, reply.Frame)
+	return nil, nil
+}
+
+// delete lets the client's own DEL remove the marker, so that Redis checks its rights, and
+// then deletes the parts. A hold and a claim keep there from being any that it doesn't know of.
+func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
+	o, s := ops[0], k.keys.store(k.keyID)
+	if failure := k.keys.Vet(o.pool, s.slot, Command{resp.Parse(o.request.Frame), o.spec}); failure != nil {
+		answers.Give(o.to, failure)
+		return nil, nil
+	}
+	if err := s.hold(k.keys.redis.Timeout()); err != nil {
+		return ops, err
+	}
+	v, seen, err := k.refresh()
+	if err != nil {
+		return ops, err
+	}
+	if v == nil {
+		o.to.Receive(o.pool.Run(o.request))
+		return nil, nil
+	}
+	if !seen.settled() {
+		return ops, unlessOverruled(s.withdraw(seen))
+	}
+	_, size, err := v.sizes()
+	empty := err == nil && size == 0 // a part that can't be read mustn't keep the rest
+	m := mover{store: s}
+	if err := m.claim(seen, group{ID: s.newID()}); err != nil {
+		return ops, unlessOverruled(err)
+	}
+	reply := o.pool.Run(o.request)
+	if resp.IsError(reply.Frame) {
+		_ = s.withdraw(m.seen) // or else it lapses
+		o.to.Receive(reply)
+		return nil, nil
+	}
+	if err := m.dropDeleted(); err != nil {
+		return ops, fmt.Errorf("the key is deleted, but not all of its parts: %w", err)
+	}
+	if k.see(s, sighting{at: s.now()}); empty {
+		reply.Frame = resp.AppendInt(nil, 0)
+	}
+	answers.Give(o.to, reply.Frame)
+	return nil, nil
+}
+
+// heldUntil is a hold that this process has set, unless a flush has removed it since.
+type heldUntil = proof
+
+// Held reports whether a key is sure to stay plain for long enough to send a command.
+func (ks *Keys) Held(db int, name string) bool {
+	now := ks.now()
+	held, ok := ks.holds.Get(keyID{db, name})
+	return ok && now.at < held.at && held.rights == now.rights
+}
+
+// MakePlain releases a key if it is split, and has it Held. It is only for a command that
+// has passed Vet. If it fails it returns the reply to give instead.
+func (ks *Keys) MakePlain(db int, name string) (failure []byte) {
+	if ks.Held(db, name) {
+		return nil
+	}
+	id, now := keyID{db, name}, ks.now()
+	if err := ks.release(id); err != nil {
+		return replyFor(err)
+	}
+	ks.holds.Add(id, heldUntil{now.at.Add(ks.rules.Load().Cache.MaxAge), now.rights})
+	return nil
+}
+
+// holdFor outlasts what MakePlain remembers, and then the command's way to Redis.
+func (ks *Keys) holdFor() time.Duration {
+	settings := ks.rules.Load()
+	return max(settings.Salt.Cooldown, settings.Cache.MaxAge+ks.redis.Timeout())
+}
+
+// release waits for redis.timeout at most. The release itself goes on.
+func (ks *Keys) release(id keyID) error {
+	done := make(chan error, 1)
+	ks.goroutines.Go(func() {
+		_, err, _ := ks.releases.Do(strconv.Itoa(id.db)+":"+id.name, func() (any, error) {
+			return nil, ks.store(id).release(ks.ctx, ks.holdFor())
+		})
+		done <- err
+	})
+	select {
+	case err := <-done:
+		if err != nil {
+			return fmt.Errorf("this command needs the split key in one piece, and releasing it failed: %w", err)
+		}
+		return nil
+	case <-time.After(ks.redis.Timeout()):
+		return errors.New("this command needs the split key in one piece, and it is still being released; try again")
+	}
+}

@@ -1,0 +1,70 @@
+package e2e
+
+import (
+	"log/slog"
+	"runtime"
+	"strconv"
+	"testing"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/operator/sidecar"
+	"github.com/heatsink/heatsink/internal/test/redistest"
+)
+
+// BenchmarkMemory looks at connections that have each read and written, and then wait.
+func BenchmarkMemory(b *testing.B) {
+	const connections = 10_000
+	redis, memory := redistest.Start(b), table(b, "Resident memory")
+	for b.Loop() {
+		s := serve(b, redis.URL())
+		redistest.Dial(b, s.addr).Do("PING")
+		s.get("/metrics")
+		idle := s.memoryKB("VmRSS")
+		var conns []*redistest.Conn
+		for i := range connections {
+			conns = append(conns, redistest.Dial(b, s.addr))
+			conns[i].Pipeline("SET "+strconv.Itoa(i)+" "+value64, "GET "+strconv.Itoa(i))
+		}
+		memory.Add("heatsink", "Idle, MB", float64(idle)/1024)
+		memory.Add("heatsink", "For each of 10,000 idle connections, KB", float64(s.memoryKB("VmRSS")-idle)/connections)
+		s.stop()
+		for _, conn := range conns {
+			conn.Close()
+		}
+	}
+}
+
+// BenchmarkAllocations has the sidecar in this process, which does nothing else. That
+// also makes it the one to profile.
+func BenchmarkAllocations(b *testing.B) {
+	redis, cluster := redistest.Start(b), redistest.StartCluster(b, 3)
+	embed := func(url string) contestant {
+		settings, err := config.Parse("bench", []byte("listen: 127.0.0.1:0\nadmin: 127.0.0.1:0\nredis: {url: '"+url+"'}"), config.Flags{})
+		if err != nil {
+			b.Fatal(err)
+		}
+		s, err := sidecar.Start(settings, slog.New(slog.DiscardHandler))
+		if err != nil {
+			b.Fatal(err)
+		}
+		b.Cleanup(func() { _ = s.Stop() })
+		fill(b, s.Addr)
+		return contestant{addr: s.Addr}
+	}
+	single, clustered := embed(redis.URL()), embed(cluster[0].URL())
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	allocations := table(b, "Allocations for each 1,000 commands")
+	count := func(w workload, c contestant) float64 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		w.run(b, c)
+		runtime.ReadMemStats(&after)
+		return 1000 * float64(after.Mallocs-before.Mallocs) / float64(w.n)
+	}
+	for b.Loop() {
+		for _, w := range []workload{deepColdGets, deepColdSets, deepHotGets, deepHotIncrs} {
+			allocations.Add(w.name, "One server", count(w, single))
+			allocations.Add(w.name, "Cluster", count(w, clustered))
+		}
+	}
+}

@@ -66,9 +66,9 @@ func (k *Key) Small() bool { return k.small.Load() }
 
 func workOf(spec *command.Spec, reply []byte) int {
 	switch {
-	case spec.Search:
+	case spec.Is(command.Searches):
 		return RoundTripWork
-	case spec.Kind != command.MultiGet && len(resp.Elements(reply)) > 0:
+	case !spec.Is(command.CacheableByKey) && len(resp.Elements(reply)) > 0:
 		return 1 + len(reply)/aggregateBytesPerCommand
 	}
 	return 1 + len(reply)/stringBytesPerCommand

@@ -166,13 +166,13 @@ func (c *Config) applyFlags(flags Flags) error {
 
 	var first []rule
 	for _, glob := range nonEmpty(flags.Cache) {
-		first = append(first, rule{origin: "--cache", match: glob, sets: []string{"reads"}, policy: Policy{Reads: ReadsCached}})
+		first = append(first, rule{origin: "--cache", match: glob, sets: []string{"reads"}, policy: Policy{Reads: ReadsCached}}.compiled())
 	}
 	for _, glob := range nonEmpty(flags.Salt) {
-		first = append(first, rule{origin: "--salt", match: glob, sets: []string{"salt"}, policy: Policy{Salt: SaltAuto}})
+		first = append(first, rule{origin: "--salt", match: glob, sets: []string{"salt"}, policy: Policy{Salt: SaltAuto}}.compiled())
 	}
 	for _, glob := range nonEmpty(flags.Defer) {
-		first = append(first, rule{origin: "--defer", match: glob, sets: []string{"increments"}, policy: Policy{Increments: IncrementsDeferred}})
+		first = append(first, rule{origin: "--defer", match: glob, sets: []string{"increments"}, policy: Policy{Increments: IncrementsDeferred}}.compiled())
 	}
 	c.rules = append(first, c.rules...)
 	return errors.Join(problems...)

@@ -70,9 +70,9 @@ rules:
   - {match: "a:*", reads: shared, mode: active}
   - {match: "*", reads: direct, max_stale: 2s, increments: deferred, threshold: 5}`, Flags{Salt: []string{"a:1"}, Journal: "none"})
 	for key, want := range map[string]Policy{
-		"a:1": {Reads: ReadsShared, MaxStale: 2 * time.Second, Threshold: 5, Salt: SaltAuto},
-		"a:2": {Reads: ReadsShared, MaxStale: 2 * time.Second, Threshold: 5, Increments: IncrementsDeferred},
-		"b":   {Reads: ReadsDirect, MaxStale: 2 * time.Second, Threshold: 5, Increments: IncrementsDeferred, Observe: true},
+		"a:1": {Reads: ReadsShared, MaxStale: 2 * time.Second, Threshold: 5, Salt: SaltAuto, IncrementsChosen: true},
+		"a:2": {Reads: ReadsShared, MaxStale: 2 * time.Second, Threshold: 5, Increments: IncrementsDeferred, IncrementsChosen: true},
+		"b":   {Reads: ReadsDirect, MaxStale: 2 * time.Second, Threshold: 5, Increments: IncrementsDeferred, IncrementsChosen: true, Observe: true},
 	} {
 		if got := c.PolicyFor([]byte(key)); got != want {
 			t.Errorf("%s: got %+v, want %+v", key, got, want)

@@ -75,7 +75,7 @@ func (f *fileReader) readRules(c *Config, node *yaml.Node) {
 		if f.readRule(&r, "", entry); len(f.problems) == before && r.problem() != "" {
 			f.complain(entry, r.problem())
 		}
-		c.rules = append(c.rules, r)
+		c.rules = append(c.rules, r.compiled())
 	}
 }
 

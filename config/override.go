@@ -29,7 +29,8 @@ func (c *Config) Overridden(glob string, fields []string) (*Config, error) {
 		return nil, errors.New(problem)
 	}
 	next := new(*c)
-	if next.rules = slices.Insert(slices.Clone(c.rules), 0, r); glob == "*" && slices.Contains(r.sets, "mode") {
+	next.rules = slices.Insert(slices.Clone(c.rules), 0, r.compiled())
+	if glob == "*" && slices.Contains(r.sets, "mode") {
 		next.observe = r.policy.Observe
 	}
 	return next, next.check()

@@ -45,13 +45,16 @@ func (c *Config) rulesText() string {
 
 // Explain lists each field of key's policy, with the rule that decided it.
 func (c *Config) Explain(key string) string {
-	policy, decided := c.resolve([]byte(key))
+	d := c.decide(c.rules, []byte(key))
 	var text strings.Builder
 	fmt.Fprintf(&text, "%-11s %s\n", "key:", c.ShowKey(key))
-	for _, s := range policy.settings() {
+	for f, s := range d.settings() {
 		reason := "no rule"
-		if r := decided[s.name]; r != nil {
+		if r := d.by[f]; r != nil {
 			reason = fmt.Sprintf("rule %q (%s)", c.ShowGlob(r.match), r.origin)
+		}
+		if field(f) == fieldReadFrom && d.noReplicas != "" {
+			reason += " says replicas, but " + d.noReplicas
 		}
 		fmt.Fprintf(&text, "%-11s %-9v %s\n", s.name+":", s.value, reason)
 	}

@@ -39,13 +39,13 @@ type Redaction struct {
 
 // Redactions returns a way to find each key's Redaction.
 func (c *Config) Redactions() func(key []byte) Redaction {
-	d := c.deciding("redact")
+	rules := c.setting(fieldRedact)
 	return func(key []byte) Redaction {
-		r := d.of(key)
-		if r.policy.redact == redactAll {
-			return Redaction{Glob: show.MaskGlob(r.match)}
+		d := c.decide(rules, key)
+		if d.redact == redactAll {
+			return Redaction{Glob: show.MaskGlob(d.by[fieldRedact].match)}
 		}
-		return Redaction{Off: r.policy.redact == redactNothing}
+		return Redaction{Off: d.redact == redactNothing}
 	}
 }
 

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -36,13 +35,16 @@ const SaltAuto = -1
 
 // Policy is what the rules say of one key.
 type Policy struct {
-	Observe     bool
-	Threshold   int
-	Pin         bool
-	Reads       Reads
-	MaxStale    time.Duration
-	Increments  Increments
-	Salt, Split int // 0 for off, SaltAuto, or a width
+	Observe    bool
+	Threshold  int
+	Pin        bool
+	Reads      Reads
+	MaxStale   time.Duration
+	Increments Increments
+	// IncrementsChosen is set if a rule says how increments are sent. Unlike the default, such a
+	// rule holds even where it costs keyspace events.
+	IncrementsChosen bool
+	Salt, Split      int // 0 for off, SaltAuto, or a width
 
 	FromReplicas bool
 	Limit        RateLimit
@@ -72,47 +74,10 @@ type rule struct {
 	match  string
 	sets   []string // the fields of policy that the rule sets
 	policy Policy
-}
 
-// PolicyFor applies the rules to key: for each field, the first matching rule
-// that sets it wins.
-func (c *Config) PolicyFor(key []byte) Policy {
-	policy, _ := c.resolve(key)
-	return policy
-}
-
-// ChoosesIncrements reports whether a rule says how key's increments are sent. Such a
-// rule holds even where it costs keyspace events; the default doesn't.
-func (c *Config) ChoosesIncrements(key []byte) bool {
-	policy, decided := c.resolve(key)
-	return policy.Salt != 0 || decided["increments"] != nil
-}
-
-// resolve also returns the rule that decided each field.
-func (c *Config) resolve(key []byte) (Policy, map[string]*rule) {
-	policy := Policy{Observe: c.observe, Threshold: c.Hotkey.Threshold}
-	decided := map[string]*rule{}
-	for i := range c.rules {
-		r := &c.rules[i]
-		if !glob.Match(r.match, key) {
-			continue
-		}
-		for _, field := range r.sets {
-			if decided[field] != nil || field == "limit.per" && cmp.Or(decided["limit.rate"], r) != r {
-				continue
-			}
-			tried := policy
-			err := tried.settings().find(field).set([]string{r.policy.settings().find(field).String()})
-			if err == nil && !tried.conflicts() { // of two that conflict, the earlier wins
-				policy, decided[field] = tried, r
-			}
-		}
-	}
-	if decided["reads"] == nil && policy.MaxStale > 0 { // whoever allows staleness wants the cache
-		policy.Reads = ReadsCached
-		decided["reads"] = decided["max_stale"]
-	}
-	return policy, decided
+	// Set by compiled.
+	pattern glob.Pattern
+	fields  []field
 }
 
 // problem says what is wrong with a rule whose fields are each valid, if anything is.
@@ -120,7 +85,7 @@ func (r *rule) problem() string {
 	switch p := r.policy; {
 	case r.match == "":
 		return `a rule needs a glob, such as match: "views:*"`
-	case p.conflicts():
+	case conflict(p.Salt, p.Increments):
 		return fmt.Sprintf("salt and increments: %v can't be in one rule; keep one", p.settings().find("increments"))
 	case p.FromReplicas && p.MaxStale == 0:
 		return "read_from: replicas needs max_stale in the same rule, to say how far behind a replica may be"
@@ -129,9 +94,6 @@ func (r *rule) problem() string {
 	}
 	return ""
 }
-
-// conflicts reports whether p both salts increments and sends them another way.
-func (p *Policy) conflicts() bool { return p.Salt != 0 && p.Increments != IncrementsMerged }
 
 // Globs lists the rules for which wanted is true of the fields that they set.
 func (c *Config) Globs(wanted func(Policy) bool) (globs []string) {

@@ -73,7 +73,7 @@ func (c *client) setBarred(reply []byte) {
 // anything that others use, unless it is one that Redis takes from anyone.
 func (c *client) turnAway(spec *command.Spec, cmd resp.Command) bool {
 	switch {
-	case spec.Kind == command.Quit || spec.Kind == command.HTTP:
+	case spec.Control == command.Quit || spec.Control == command.HTTP:
 		return false
 	case isDenial(c.barred):
 		c.answer(report.Local, c.barred)
@@ -81,7 +81,7 @@ func (c *client) turnAway(spec *command.Spec, cmd resp.Command) bool {
 	case !c.parser.Stranger: // Redis is away, or full
 		c.answer(report.Local, c.barred)
 		c.endIfMisled(true)
-	case spec.Kind == command.Identify || spec.Kind == command.Reset:
+	case spec.Control == command.Identify || spec.Control == command.Reset:
 		return false
 	case spec.Plainly(cmd.Args):
 		c.answer(report.Local, c.barred)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/base/epoch"
 	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/relief/findings"
@@ -52,11 +53,11 @@ func (c *client) newCall(r *request) *call {
 	} else {
 		call.frame = append(call.frame, r.Frame...)
 	}
-	call.request.Frame, call.request.Writes = call.frame, r.spec.Kind.Writes()
+	call.request.Frame, call.request.Writes = call.frame, r.spec.Is(command.Writes)
 	if call.noteKeys(r); r.gated {
 		call.request.Gate = c.proxy.splits
 	}
-	if r.spec.Kind.Reads() && len(r.names) == 1 {
+	if r.spec.Is(command.Reads) && len(r.names) == 1 {
 		call.key, call.db, call.name = r.keys[0], c.session.DB(), append(call.name, r.names[0]...)
 	}
 	return call

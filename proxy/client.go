@@ -240,7 +240,7 @@ func (c *client) refuse(reason string) {
 // refusing it. Nothing that is pipelined behind it may run as if it had never been
 // sent, and with Redis itself the connection would have been lost.
 func (c *client) endIfMisled(failed bool) {
-	if failed && c.latest.Kind.Shapes() {
+	if failed && c.latest.Is(command.Shapes) {
 		c.hangUp()
 	}
 }

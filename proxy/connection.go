@@ -18,18 +18,18 @@ var (
 // aboutConnection handles a command that would change or hold up a shared
 // connection, or speak of it when it should speak of the client's.
 func (c *client) aboutConnection(spec *command.Spec, cmd resp.Command) {
-	if !spec.Accepts(len(cmd.Args)) && spec.Kind != command.Exec {
+	if !spec.Accepts(len(cmd.Args)) && spec.Control != command.Exec {
 		c.dispatch(spec, cmd) // for Redis to refuse
 		return
 	}
-	switch spec.Kind {
+	switch spec.Control {
 	case command.Blocking:
 		c.block(spec, cmd.Clone())
 	case command.Wait:
 		c.wait(cmd.Clone())
 	case command.Identify:
 		c.identify(spec, cmd.Clone())
-	case command.StandIn:
+	case command.Local:
 		c.askAbout(c.standIn(spec, cmd))
 	case command.Multi:
 		c.multi()
@@ -49,7 +49,7 @@ func (c *client) aboutConnection(spec *command.Spec, cmd resp.Command) {
 		c.track(cmd)
 	case command.ReplyMode:
 		c.setReplyMode(cmd)
-	case command.Flag:
+	case command.SetFlag:
 		c.setFlag(cmd)
 	case command.Tunnel:
 		c.openTunnel(spec, cmd)

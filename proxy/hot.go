@@ -62,7 +62,7 @@ func (p *Proxy) newState(db int, name string, hot func() bool, earlier *epoch.Cl
 		s.counter, s.kept = buffer.Merging(s.book, s.salt), true
 	case policy.Increments == config.IncrementsDeferred:
 		s.counter, s.kept = buffer.Deferring(s.book, p.journal.Load(), active), true
-	case policy.Increments == config.IncrementsMerged && settings.ChoosesIncrements([]byte(name)):
+	case policy.Increments == config.IncrementsMerged && policy.IncrementsChosen:
 		s.counter = buffer.Merging(s.book, nil)
 	case policy.Increments == config.IncrementsMerged:
 		s.counter = buffer.MergingUnheard(s.book)

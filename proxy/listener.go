@@ -72,7 +72,7 @@ func (l *listener) needsEveryShard() bool {
 // captures reports whether Redis would refuse the command, or answer it in another
 // way, for being a monitor's or a RESP2 subscriber's.
 func (l *listener) captures(spec *command.Spec, cmd resp.Command) bool {
-	switch spec.Kind {
+	switch spec.Control {
 	case command.Subscription, command.Reset, command.Quit, command.HTTP:
 		if spec.Accepts(len(cmd.Args)) {
 			return false
@@ -83,7 +83,7 @@ func (l *listener) captures(spec *command.Spec, cmd resp.Command) bool {
 
 // pass sends a captured command where Redis knows of that state.
 func (l *listener) pass(spec *command.Spec, cmd resp.Command) {
-	if l.monitoring && spec.Kind == command.Monitor && spec.Accepts(len(cmd.Args)) {
+	if l.monitoring && spec.Control == command.Monitor && spec.Accepts(len(cmd.Args)) {
 		return // Redis ignores a second one
 	}
 	l.client.barrier()

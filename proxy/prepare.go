@@ -25,7 +25,7 @@ func (c *client) prepared(r *request) *call {
 		c.fail(call, err)
 		return nil
 	}
-	if r.spec.Kind == command.ListKeys {
+	if r.spec.Is(command.ListsKeys) {
 		call.edit(func(reply []byte) []byte { return hideKeys(reply, c.proxy.ledger.Namespace()) })
 	}
 	return call
@@ -35,24 +35,24 @@ func (c *client) prepared(r *request) *call {
 // what is cached and ends the proof for increments, until it has been answered.
 // Any command waits until its keys hold their deferred and salted increments.
 func (c *client) prepare(call *call, r *request) error {
-	kind, db := r.spec.Kind, c.session.DB()
-	call.request.Writes = call.request.Writes || kind.Changes()
-	if r.spec.Lua {
+	db := c.session.DB()
+	call.request.Writes = call.request.Writes || r.spec.Is(command.Changes)
+	if r.spec.Is(command.Lua) {
 		call.request.Script = true
 		c.shareScript(r)
 	}
-	switch kind {
-	case command.Rights:
+	switch {
+	case r.spec.Is(command.ChangesRights):
 		call.begin(&c.proxy.redis.Everything)
-	case command.Global:
+	case r.spec.Is(command.WritesAll):
 		return c.prepareGlobal(call)
-	case command.Script:
+	case r.spec.Is(command.WritesUnnamed):
 		call.markScript()
 		if err := c.settleOwn(); err != nil {
 			return err
 		}
 	}
-	if r.spec.Undeclared {
+	if r.spec.Is(command.ReadsUnnamed) {
 		call.fenceIf(true)
 		if err := c.settleUndeclared(r.spec); err != nil {
 			return err
@@ -60,15 +60,12 @@ func (c *client) prepare(call *call, r *request) error {
 	}
 	for i, name := range r.names {
 		state := stateOf(r.keys[i])
-		if kind.Writes() {
+		if r.spec.Is(command.Writes) {
 			state = c.proxy.beginWrite(call, db, name, state)
 		}
 		if err := c.follow(call, state); err != nil {
 			return err
 		}
-	}
-	if kind != command.Write {
-		return nil
 	}
 	if otherDB, name, ok := r.spec.OtherDatabase(r.Args); ok {
 		return c.follow(call, c.proxy.beginWrite(call, otherDB, name, nil))

@@ -46,12 +46,12 @@ func (r *refusals) has(a attempt) bool { return r.any.Load() && r.attempts.Conta
 
 // disturbs reports whether preparing for a command can cost other clients their relief.
 func (r *request) disturbs() bool {
-	if r.spec.Kind == command.Global || r.spec.Kind == command.Rights || r.spec.Undeclared {
+	if r.spec.Is(command.WritesAll) || r.spec.Is(command.ChangesRights) || r.spec.Is(command.ReadsUnnamed) {
 		return true
 	}
 	return slices.ContainsFunc(r.keys, func(key *hotKey) bool {
 		state := stateOf(key)
-		return state != nil && (state.kept || r.spec.Kind.Writes())
+		return state != nil && (state.kept || r.spec.Is(command.Writes))
 	})
 }
 

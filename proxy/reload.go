@@ -75,8 +75,7 @@ func (p *Proxy) outdate(s *hotState) {
 	was, now := s.settings, p.settings()
 	name := []byte(s.book.Key)
 	policy := now.PolicyFor(name)
-	sameRules := policy == s.policy && was.ChoosesIncrements(name) == now.ChoosesIncrements(name)
-	if sameRules && was.Cache.MaxAge == now.Cache.MaxAge && was.Buffer == now.Buffer && was.Salt == now.Salt {
+	if policy == s.policy && was.Cache.MaxAge == now.Cache.MaxAge && was.Buffer == now.Buffer && was.Salt == now.Salt {
 		return
 	}
 	if s.salt != nil && (policy.Observe || policy.Salt != s.policy.Salt) {

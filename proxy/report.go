@@ -105,11 +105,11 @@ type usage [uses]struct {
 func (u *usage) note(r *request, tick int64) {
 	kind := otherWrite
 	switch {
-	case r.cacheable() || r.spec.Kind == command.MultiGet:
+	case r.cacheable() || r.spec.Is(command.CacheableByKey):
 		kind = cacheableRead
-	case !r.spec.Kind.Writes():
+	case !r.spec.Is(command.Writes):
 		kind = otherRead
-	case r.spec.Kind == command.Increment:
+	case r.spec.Is(command.Increments):
 		kind = increment
 	}
 	if last := &u[kind]; last.until.Load() != tick+usageTicks {

@@ -28,7 +28,7 @@ func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
 	r.Command, r.spec, r.gated, r.charged = cmd, spec, false, nil
 	r.names, r.keys = spec.Keys(r.names[:0], cmd.Args), r.keys[:0]
 	for _, name := range r.names {
-		key := c.proxy.detector.Observe(c.session.DB(), name, spec.Kind.Writes(), len(cmd.Frame)/len(r.names))
+		key := c.proxy.detector.Observe(c.session.DB(), name, spec.Is(command.Writes), len(cmd.Frame)/len(r.names))
 		if state := stateOf(key); state != nil {
 			state.usage.note(r, c.proxy.ticks.Load())
 		}
@@ -37,7 +37,7 @@ func (c *client) sample(spec *command.Spec, cmd resp.Command) *request {
 			c.proxy.exchange.Observe(c.session.DB(), name)
 		}
 	}
-	if spec.Kind.Changes() {
+	if spec.Is(command.Changes) {
 		c.written.note(c.proxy.redis, c.slotOf(r))
 	}
 	return r
@@ -62,7 +62,7 @@ func (c *client) slotOf(r *request) int {
 }
 
 // cacheable reports whether the whole reply depends on the value of one key.
-func (r *request) cacheable() bool { return r.spec.Kind == command.Cacheable && len(r.names) == 1 }
+func (r *request) cacheable() bool { return r.spec.Is(command.Cacheable) && len(r.names) == 1 }
 
 // forget lets go of the read buffer.
 func (r *request) forget() {

@@ -14,7 +14,7 @@ const maxSharedFrame = 1 << 20
 // route sends one command on its way.
 func (c *client) route(cmd resp.Command) {
 	spec := c.proxy.commands.lookup(cmd.Args, c.admitted)
-	if c.mayReread || c.sentToReplica && !spec.Kind.Reads() {
+	if c.mayReread || c.sentToReplica && !spec.Is(command.Reads) {
 		c.barrier()
 	}
 	if c.held != nil && !dispatched(spec) {
@@ -31,7 +31,7 @@ func (c *client) route(cmd resp.Command) {
 		c.listener.pass(spec, cmd)
 	case c.transaction != nil && queuedInTransaction(spec, cmd):
 		c.queue(spec, cmd)
-	case spec.Kind.AboutConnection():
+	case spec.Control != command.NoControl:
 		c.aboutConnection(spec, cmd)
 	case spec.Spread != command.OneShard && (c.proxy.redis.Cluster() || c.splitsByKey(spec, cmd.Args)) && c.spread(spec, cmd):
 	default:
@@ -41,7 +41,7 @@ func (c *client) route(cmd resp.Command) {
 
 // dispatched reports whether a command, or each of its parts, is sure to go by dispatch.
 func dispatched(spec *command.Spec) bool {
-	return spec.Kind.Shareable() && (spec.Spread == command.OneShard || spec.Spread.ByKey())
+	return !spec.Is(command.Dedicated) && (spec.Spread == command.OneShard || spec.Spread.ByKey())
 }
 
 // dispatch routes a command that one shard can answer on any connection.
@@ -59,13 +59,13 @@ func (c *client) dispatch(spec *command.Spec, cmd resp.Command) {
 	if relievable && r.cacheable() && c.readHot(r) {
 		return
 	}
-	if relievable && spec.Kind == command.MultiGet && c.readSomeHot(r) {
+	if relievable && spec.Is(command.CacheableByKey) && c.readSomeHot(r) {
 		return
 	}
 	if c.held != nil {
 		c.keepBehindReads(c.slotOf(r))
 	}
-	if relievable && spec.Kind == command.Increment && !r.gated && c.incrementHot(r) {
+	if relievable && spec.Is(command.Increments) && !r.gated && c.incrementHot(r) {
 		return
 	}
 	if !c.overLimit(r) && !c.readReplica(r, false) {
@@ -78,10 +78,10 @@ func (c *client) forward(r *request) {
 	call := c.prepared(r)
 	switch {
 	case call == nil:
-	case r.spec.Kind == command.Alone:
+	case r.spec.Is(command.Urgent):
 		c.await(call, func() upstream.Reply { return c.jumpQueue(r.spec, &call.request) })
 	default:
-		c.send(call, !r.spec.Kind.Shareable() || len(r.Frame) > maxSharedFrame)
+		c.send(call, r.spec.Is(command.Dedicated) || len(r.Frame) > maxSharedFrame)
 	}
 }
 

@@ -43,7 +43,7 @@ func (c *client) awaitReplay(pending []*ledger.Book, spec *command.Spec, cmd res
 	names := spec.Keys(nil, cmd.Args)
 	for _, book := range pending {
 		// In any database, since the command may be queued behind a SELECT.
-		if spec.Kind != command.Global && !spec.Undeclared && !slices.ContainsFunc(names, func(name []byte) bool { return string(name) == book.Key }) {
+		if !spec.Is(command.WritesAll) && !spec.Is(command.ReadsUnnamed) && !slices.ContainsFunc(names, func(name []byte) bool { return string(name) == book.Key }) {
 			continue
 		}
 		if err := c.settleBook(book); err != nil {
@@ -98,7 +98,7 @@ func (c *client) settleUndeclared(spec *command.Spec) error {
 	if err := c.settleOwn(); err != nil {
 		return err
 	}
-	if spec.Lua && c.proxy.settings().Scripts.DeclaredKeysOnly {
+	if spec.Is(command.Lua) && c.proxy.settings().Scripts.DeclaredKeysOnly {
 		return nil
 	}
 	for _, book := range c.proxy.kept.unfolded() {

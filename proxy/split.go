@@ -29,7 +29,7 @@ func (c *client) meetSplits(r *request) (failure []byte) {
 	if !r.gated {
 		return c.makePlain(r)
 	}
-	if c.sentToGate = true; r.spec.Kind.Writes() {
+	if c.sentToGate = true; r.spec.Is(command.Writes) {
 		c.written.note(c.proxy.redis, slot.None) // a part may be on any shard
 	}
 	return nil
@@ -63,10 +63,10 @@ func (c *client) keysToHold(db int, r *request) (keys []keyInDB) {
 	if !r.spec.Accepts(len(r.Args)) {
 		return nil
 	}
-	if c.sentToGate && (len(r.names) == 0 || r.spec.Kind == command.Script || slices.ContainsFunc(r.names, c.maySplit)) {
+	if c.sentToGate && (len(r.names) == 0 || r.spec.Is(command.WritesUnnamed) || slices.ContainsFunc(r.names, c.maySplit)) {
 		c.barrier()
 	}
-	if r.spec.Kind == command.Effect { // whose "key" is a shard channel
+	if r.spec.Is(command.NamesChannel) { // whose "key" is a shard channel
 		return nil
 	}
 	add := func(db int, name []byte) {
@@ -107,7 +107,7 @@ func (c *client) makeQueuedPlain(t *transaction) (failure []byte) {
 			identity = c.identityAfterSelect(identity, q.spec, cmd)
 		}
 		keys = append(keys, c.keysToHold(identity.DB, &request{Command: cmd, spec: q.spec, names: q.spec.Keys(nil, cmd.Args)})...)
-		if q.spec.Kind != command.Multi && q.spec.Kind != command.Watch { // which are never queued
+		if q.spec.Control != command.Multi && q.spec.Control != command.Watch { // which are never queued
 			commands = append(commands, split.Command{Command: cmd, Spec: q.spec})
 		}
 	}
@@ -152,7 +152,7 @@ func (c *client) vetTransaction(keySlot int, commands []split.Command) (failure 
 // vetBeforeCutting is for a DEL that is cut up only because a key of it may be split.
 // Redis refuses it whole for one key that the client has no right to.
 func (c *client) vetBeforeCutting(spec *command.Spec, cmd resp.Command) (failure []byte) {
-	if !spec.Kind.Writes() || !c.splitsByKey(spec, cmd.Args) {
+	if !spec.Is(command.Writes) || !c.splitsByKey(spec, cmd.Args) {
 		return nil
 	}
 	keySlot := c.proxy.redis.SlotOf(cmd.Args[1])

@@ -56,7 +56,7 @@ func (c *client) spread(spec *command.Spec, cmd resp.Command) bool {
 
 func (c *client) broadcast(spec *command.Spec, cmd resp.Command) upstream.Reply {
 	pool := c.session.Via()
-	if spec.Kind == command.Alone || len(cmd.Frame) > maxSharedFrame {
+	if spec.Is(command.Urgent) || len(cmd.Frame) > maxSharedFrame {
 		pool = c.proxy.redis.Aside(c.urgentIdentity())
 		defer pool.Close()
 	}
@@ -65,7 +65,7 @@ func (c *client) broadcast(spec *command.Spec, cmd resp.Command) upstream.Reply 
 	}
 	replies := pool.RunOnEach(c.proxy.redis.Shards(), cmd.Frame)
 	ranSomewhere := slices.ContainsFunc(replies, func(r upstream.Reply) bool { return !upstream.IsRefusal(r.Frame) })
-	if ranSomewhere && (spec.Kind == command.Global || spec.Kind == command.Rights) {
+	if ranSomewhere && (spec.Is(command.WritesAll) || spec.Is(command.ChangesRights)) {
 		c.proxy.redis.Everything.Bump() // the reply may be another shard's refusal
 	}
 	reply := merge(spec.Spread, replies)
@@ -131,7 +131,7 @@ func (c *client) scatter(spec *command.Spec, cmd resp.Command) bool {
 		c.answer(report.Local, failure)
 		return true
 	}
-	if spec.Kind.Writes() && c.proxy.rules.Load().limited != nil { // so that a limit refuses all of it or none
+	if spec.Is(command.Writes) && c.proxy.rules.Load().limited != nil { // so that a limit refuses all of it or none
 		if c.overLimit(&request{names: spec.Keys(nil, cmd.Args)}) {
 			return true
 		}

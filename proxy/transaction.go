@@ -58,7 +58,7 @@ type queued struct {
 // spoils reports whether Redis's reply to the command means that EXEC must fail.
 // Those that it runs at once, only to refuse, spoil it in some versions and not others.
 func (q queued) spoils(reply []byte) bool {
-	return resp.IsError(reply) && q.spec.Kind != command.Multi && q.spec.Kind != command.Watch
+	return resp.IsError(reply) && q.spec.Control != command.Multi && q.spec.Control != command.Watch
 }
 
 // size may be called on nil.
@@ -70,7 +70,7 @@ func (t *transaction) size() int {
 }
 
 func queuedInTransaction(spec *command.Spec, cmd resp.Command) bool {
-	switch spec.Kind {
+	switch spec.Control {
 	case command.Exec, command.Quit, command.HTTP:
 		return false
 	case command.Discard, command.Reset:
@@ -116,18 +116,18 @@ func (c *client) queue(spec *command.Spec, cmd resp.Command) {
 	q := queued{spec: spec, start: len(t.frames), standIn: standIn{frame: cmd.Frame}}
 	switch {
 	case !spec.Accepts(len(cmd.Args)):
-	case spec.Kind == command.StandIn:
+	case spec.Control == command.Local:
 		q.standIn = c.standIn(spec, cmd.Clone())
-	case spec.Kind == command.Wait: // which can't wait here, nor know of the client's writes
+	case spec.Control == command.Wait: // which can't wait here, nor know of the client's writes
 		q.standIn.finish = func(counts []byte) []byte { return combine(counts, counts, func(_, _ int64) int64 { return 0 }) }
-	case spec.Kind == command.Flag:
+	case spec.Control == command.SetFlag:
 		t.flags = true
-	case spec.Kind == command.Identify:
+	case spec.Control == command.Identify:
 		cmd := cmd.Clone()
 		q.standIn.finish = func(reply []byte) []byte { return c.identified(spec, cmd, reply) }
 		t.selects, t.identifies = t.selects || spec.Name == "select", spec
 	}
-	t.harmful = t.harmful || len(cmd.Frame) > maxSharedFrame || !spec.Kind.Shareable() && spec.Kind != command.StandIn
+	t.harmful = t.harmful || len(cmd.Frame) > maxSharedFrame || spec.Is(command.Dedicated) && spec.Control != command.Local
 	t.standIns = t.standIns || q.standIn.finish != nil
 	t.frames, q.standIn.frame = append(t.frames, q.standIn.frame...), nil
 	t.commands = append(t.commands, q)
@@ -156,9 +156,9 @@ func (c *client) cannotQueue(spec *command.Spec, cmd resp.Command) []byte {
 		return resp.Error("CROSSSLOT " + spec.Title() + " needs every shard, so it can't be in a transaction")
 	case cluster && spec.Spread == command.OneNode:
 		return resp.Refusal(forOneNode(spec))
-	case spec.Kind == command.Declined:
+	case spec.Control == command.Declined:
 		return declined(cmd)
-	case !spec.Kind.Queueable():
+	case spec.Is(command.NotInMulti):
 		return resp.Refusal(spec.Title() + " can't be used inside MULTI")
 	}
 	return nil

@@ -70,7 +70,7 @@ func (s *sidecar) wait(d time.Duration) {
 
 // begin is told of each command before its keys.
 func (s *sidecar) begin(c *capture.Command, spec *command.Spec) {
-	switch spec.Kind {
+	switch spec.Control {
 	case command.Multi:
 		if len(s.open) >= maxOpen {
 			clear(s.open) // most are clients that left without an EXEC
@@ -78,7 +78,8 @@ func (s *sidecar) begin(c *capture.Command, spec *command.Spec) {
 		s.open[xxhash.Sum64(c.Client)] = true
 	case command.Exec, command.Discard, command.Reset:
 		delete(s.open, xxhash.Sum64(c.Client))
-	case command.Global:
+	}
+	if spec.Is(command.WritesAll) {
 		s.voidAll()
 	}
 	s.inTransaction = len(s.open) > 0 && s.open[xxhash.Sum64(c.Client)]
@@ -86,30 +87,31 @@ func (s *sidecar) begin(c *capture.Command, spec *command.Spec) {
 
 // use takes one of a command's keys, and reports whether the detector is counting it.
 func (s *sidecar) use(c *findings.Command, keys int) (counted bool) {
-	kind := c.Spec.Kind
+	writes := c.Spec.Is(command.Writes)
+	relief := c.Spec.Relief(keys)
 	var key *hotkey.Key[replies]
 	if c.InScript { // which a sidecar never sees, though it hears of the writes
 		key = s.detector.Find(c.DB, c.Key)
 	} else {
-		key = s.detector.Observe(c.DB, c.Key, kind.Writes(), c.Size)
+		key = s.detector.Observe(c.DB, c.Key, writes, c.Size)
 	}
 	if key == nil || key.State() == nil {
 		return key != nil
 	}
-	if kind.Writes() {
+	if writes {
 		s.void(key.State())
 	}
 	switch {
 	case !key.Hot() || c.InScript || s.inTransaction:
-	case kind == command.MultiGet || c.Spec.IsGet():
+	case c.Spec.Is(command.CacheableByKey) || c.Spec.IsGet():
 		s.read(key.State(), 0)
-	case kind == command.Cacheable && keys == 1:
+	case relief.Has(command.ByCache):
 		variant := xxhash.Sum64String(c.Spec.Name)
 		for _, arg := range c.Args[1:] {
 			variant = 31*variant + xxhash.Sum64(arg)
 		}
 		s.read(key.State(), variant)
-	case kind == command.Increment:
+	case relief.Has(command.ByMerging):
 		if _, ok := c.Spec.Delta(c.Args); ok {
 			s.saved.Increments++
 		}

@@ -13,7 +13,7 @@ var eventRights = words("+config|get +pubsub|numpat +pubsub|channels")
 
 // checkEvents asks what a sidecar asks before it merges increments that no rule speaks of.
 func (s *survey) checkEvents(n *server) []problem {
-	if s.settings.ChoosesIncrements([]byte(keyMatching("*"))) {
+	if s.settings.PolicyFor([]byte(keyMatching("*"))).IncrementsChosen {
 		return nil
 	}
 	setting := n.ask("CONFIG", "GET", eventsSetting)

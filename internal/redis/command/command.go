@@ -8,49 +8,6 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// Kind says what a command does, as far as a proxy must care.
-type Kind uint8
-
-// The kinds of command. Those from Alone on never travel on a shared connection
-// as they are.
-const (
-	Plain     Kind = iota // touches no key's value, and may be repeated
-	Effect                // changes something other than a key
-	Read                  // reads, but the reply depends on more than the value
-	Cacheable             // the same value always gives the same reply
-	MultiGet              // MGET: cacheable key by key
-	Write
-	Increment // a write that may be merged
-	Script    // a write that may reach keys it doesn't declare
-	Global    // may change any key
-	Rights    // may change who can use a key
-	ListKeys  // its reply holds the names of keys
-
-	Alone    // must get past a busy connection, or ends its own
-	Blocking // waits for data, except in a transaction
-	Wait     // waits for its connection's writes to be replicated or saved
-	Identify // changes the connection's credentials, database or protocol
-	StandIn  // speaks of the connection or the server, where heatsink must speak of its own
-	Reset
-	Quit
-	Multi
-	Exec
-	Discard
-	Watch
-	Unwatch
-	Flag // sets something on its connection that heatsink needn't understand
-
-	// The rest can't be in a transaction.
-
-	Subscription // begins or ends one
-	Monitor
-	Tracking
-	ReplyMode
-	Tunnel   // starts a protocol of its own
-	Declined // an offer of news about Redis's servers, which clients mustn't act on
-	HTTP     // the start of a web request, which Redis hangs up on
-)
-
 // Spread says how a command is run on a Cluster.
 type Spread uint8
 
@@ -74,34 +31,15 @@ const (
 )
 
 // ByKey reports whether the command is split by its keys' slots.
-func (s Spread) ByKey() bool { return ByKeyList <= s && s <= ByKeyPair }
+func (s Spread) ByKey() bool { return s == ByKeyList || s == ByKeySum || s == ByKeyPair }
 
 // Wide reports whether the command needs more than one shard, whatever its keys.
-func (s Spread) Wide() bool { return AllAgree <= s && s <= Cursor }
-
-// Reads reports whether the command reads its keys and changes none.
-func (k Kind) Reads() bool { return k == Read || k == Cacheable || k == MultiGet }
-
-// Writes reports whether the command may change a key.
-func (k Kind) Writes() bool {
-	return k == Write || k == Increment || k == Script || k == Global || k == Blocking
-}
-
-// Changes reports whether it matters to anyone that the command has run.
-func (k Kind) Changes() bool { return k.Writes() || k == Effect || k == Rights }
-
-// Shareable reports whether the command may travel on a shared connection as it is.
-func (k Kind) Shareable() bool { return k < Alone }
-
-// AboutConnection reports whether heatsink must do more than pass the command on.
-func (k Kind) AboutConnection() bool { return k > Alone }
-
-// Queueable reports whether the command may be in a transaction.
-func (k Kind) Queueable() bool { return k < Subscription }
-
-// Shapes reports whether the command changes what its client's later ones mean.
-func (k Kind) Shapes() bool {
-	return k == Identify || k == Multi || k == Watch || k == Tracking || k == ReplyMode || k == Flag
+func (s Spread) Wide() bool {
+	switch s {
+	case AllAgree, AllSum, AllLeast, AllJoin, AllPick, AllUntilOne, Cursor:
+		return true
+	}
+	return false
 }
 
 // Spec is a row of the command table.
@@ -109,24 +47,18 @@ type Spec struct {
 	// Name is in lower case; a subcommand's is "parent|child".
 	Name string
 	// Arity counts the name too. A negative one is a minimum.
-	Arity  int
-	Kind   Kind
-	Spread Spread
-
-	// Lua is set if it runs a script that its first argument gives or names.
-	Lua bool
-	// Undeclared is set if it may read keys that it doesn't name.
-	Undeclared bool
-	// Search is set for a cacheable read that can take Redis long, however short its reply.
-	Search bool
+	Arity   int
+	Control Control
+	Spread  Spread
 	// Collection is nil unless the command works on a split key.
 	Collection *Collection
 
+	flags       Flags
 	listed      bool // in the table
 	movable     bool // only Redis can find its keys
 	keys        keyFinder
 	subcommands map[string]*Spec
-	refine      func(args [][]byte) *Spec // for a command whose kind depends on its options
+	refine      func(args [][]byte) *Spec // for a command whose flags depend on its options
 	form        Form
 	valueAt     int
 	fieldRead   fieldRead
@@ -222,19 +154,22 @@ func find(specs map[string]*Spec, name []byte) *Spec {
 // says of it. To be safe, unless it only reads it counts as a script: a write that
 // may reach further than the keys that it names.
 func Learned(name string, arity, firstKey, lastKey, step int, flags []string) *Spec {
-	spec := &Spec{Name: name, Arity: arity, Kind: Script, movable: slices.Contains(flags, "movablekeys")}
+	spec := &Spec{Name: name, Arity: arity, flags: script, movable: slices.Contains(flags, "movablekeys")}
 	if firstKey > 0 {
 		spec.keys = stride(firstKey, lastKey, max(step, 1))
 	}
 	switch {
 	case slices.Contains(flags, "blocking"):
-		spec.Kind = Blocking
+		spec.flags = write | Dedicated
+		spec.Control = Blocking
 	case slices.Contains(flags, "readonly"):
-		spec.Kind = Read
+		spec.flags = Reads
 	case spec.movable:
-		spec.Kind = Global // until WithKeys
+		spec.flags = write | WritesAll // until WithKeys
 	}
-	spec.Undeclared = spec.keys == nil
+	if spec.keys == nil {
+		spec.flags |= ReadsUnnamed
+	}
 	return spec
 }
 
@@ -250,15 +185,15 @@ func (s *Spec) WithKeys(keys []string) *Spec {
 		}
 		return dst
 	}
-	if spec.Kind == Global {
-		spec.Kind = Script
+	if spec.Is(WritesAll) {
+		spec.flags = spec.flags&^WritesAll | WritesUnnamed
 	}
 	return &spec
 }
 
 // Unknown is the row for a command that Redis hasn't described either. If it
 // exists after all, as once a module is loaded, its first argument is the likeliest key.
-var Unknown = &Spec{Name: "an unknown command", Arity: -1, Kind: Script, keys: first}
+var Unknown = &Spec{Name: "an unknown command", Arity: -1, flags: script, keys: first}
 
 // OtherDatabase returns the key that MOVE or COPY writes in a database other
 // than the client's.

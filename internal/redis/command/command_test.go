@@ -60,13 +60,13 @@ func TestTheTableAgreesWithTheServer(t *testing.T) {
 		if spec.Name == d.name && (!spec.Accepts(max(d.arity, -d.arity)) || d.arity < 0 && spec.Arity > 0) {
 			t.Errorf("%s has arity %d, but %d in the table", name, d.arity, spec.Arity)
 		}
-		if d.has("write") && spec.Spread != OneNode && (!spec.Kind.Changes() || d.first > 0 && !spec.Kind.Writes()) {
+		if d.has("write") && spec.Spread != OneNode && (!spec.Is(Changes) || d.first > 0 && !spec.Is(Writes)) {
 			t.Errorf("%s writes, but not in the table", name)
 		}
-		if d.has("blocking") && spec.Kind != Blocking && spec.Kind != Wait && spec.refine == nil {
+		if d.has("blocking") && spec.Control != Blocking && spec.Control != Wait && spec.refine == nil {
 			t.Errorf("%s blocks, but not in the table", name)
 		}
-		if d.first > 0 && !d.has("movablekeys") && spec.Kind != Subscription {
+		if d.first > 0 && !d.has("movablekeys") && spec.Control != Subscription {
 			args := words(name + " 1 2 3 4 5 6")[:min(7, max(d.arity, 7*-d.arity))]
 			want := stride(d.first, d.last, d.step)(nil, args)
 			if got := spec.Keys(nil, args); !slices.EqualFunc(got, want, bytes.Equal) {

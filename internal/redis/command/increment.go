@@ -30,7 +30,7 @@ type Delta struct {
 // Delta reads an increment. It fails for any other command, and for one that is
 // malformed or too large, which is then an ordinary write.
 func (s *Spec) Delta(args [][]byte) (Delta, bool) {
-	if s.Kind != Increment || !s.Accepts(len(args)) {
+	if !s.Is(Increments) || !s.Accepts(len(args)) {
 		return Delta{}, false
 	}
 	delta, ok := Delta{Form: s.form, By: 1}, true

@@ -33,10 +33,10 @@ func (s *Spec) Fields(args [][]byte) Fields {
 	return Fields{All: s.fieldRead == everyField}
 }
 
-// readsByPattern marks SORT as Undeclared when it has a BY or GET option.
+// readsByPattern marks SORT as ReadsUnnamed when it has a BY or GET option.
 func readsByPattern(spec *Spec) {
 	undeclared := *spec
-	undeclared.Undeclared = true
+	undeclared.flags |= ReadsUnnamed
 	spec.refine = func(args [][]byte) *Spec {
 		for i := 2; i < len(args); i++ {
 			if resp.Is(args[i], "by") || resp.Is(args[i], "get") {

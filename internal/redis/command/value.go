@@ -13,5 +13,5 @@ func (s *Spec) Value(args [][]byte) []byte {
 
 // ReadsWhole reports whether the reply is about as large as the key's value.
 func (s *Spec) ReadsWhole() bool {
-	return s.IsGet() || s.Kind == MultiGet || s.Collection != nil && s.Collection.Way == Join
+	return s.IsGet() || s.Is(CacheableByKey) || s.Collection != nil && s.Collection.Way == Join
 }

@@ -99,9 +99,9 @@ func (r *Redis) dryRunOnStage(identity Identity, shard *Shard, commands []resp.C
 				return Undecided, nil
 			}
 			alone = alone || len(cmd.Args) == 1
-		case spec.Kind == command.Watch && len(commands) == 1:
+		case spec.Control == command.Watch && len(commands) == 1:
 			id.forWatch = true
-		case skipsQueue(spec) && spec.Accepts(len(cmd.Args)), spec.Kind == command.Exec:
+		case skipsQueue(spec) && spec.Accepts(len(cmd.Args)), spec.Control == command.Exec:
 			return Undecided, nil
 		}
 		alone = alone || len(cmd.Frame) > maxStagedFrame
@@ -128,7 +128,7 @@ func (r *Redis) dryRunOnStage(identity Identity, shard *Shard, commands []resp.C
 
 // skipsQueue reports whether Redis runs a command at once, even inside a transaction.
 func skipsQueue(spec *command.Spec) bool {
-	switch spec.Kind {
+	switch spec.Control {
 	case command.Multi, command.Exec, command.Discard, command.Watch, command.Reset, command.Quit, command.HTTP:
 		return true
 	}

@@ -33,19 +33,19 @@ func (d *diagnosis) usageOf(t *tally) (u usage) {
 	for _, s := range t.samples {
 		rate := d.rate(s.weight)
 		u.all, hosts[s.host] = u.all+rate, true
-		if s.spec.Kind.Writes() {
+		if s.spec.Is(command.Writes) {
 			u.writes, writes[s.host] = u.writes+rate, writes[s.host]+rate
 		}
-		switch kind := s.spec.Kind; {
-		case s.inScript || kind == command.Script:
+		switch {
+		case s.inScript || s.spec.Is(command.WritesUnnamed):
 			u.inScripts += rate
 			continue
-		case kind == command.Cacheable || kind == command.MultiGet:
+		case s.relief.Has(command.ByCache):
 			u.cacheable, variants[s.variant], readers[s.host], reads = u.cacheable+rate, true, true, reads+1
-		case kind == command.Increment && !isOnMembers(s.spec):
+		case s.relief.Has(command.ByDeferring):
 			u.increments += rate
 		}
-		if isOnMembers(s.spec) {
+		if s.relief.Has(command.BySplitting) {
 			u.onMembers += rate
 		}
 	}

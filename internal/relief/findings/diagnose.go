@@ -70,7 +70,7 @@ type tally struct {
 
 func (t *tally) add(s *sample) {
 	t.samples, t.load, t.bytes = append(t.samples, s), t.load+s.weight, t.bytes+s.weight*float64(s.size)
-	if !s.spec.Kind.Writes() {
+	if !s.spec.Is(command.Writes) {
 		t.reads += s.weight
 	}
 }
@@ -241,7 +241,3 @@ func rounded(x float64) float64 {
 }
 
 func percent(share float64) string { return fmt.Sprintf("%v%%", rounded(100*share)) }
-
-func isOnMembers(spec *command.Spec) bool {
-	return spec.Collection != nil && spec.Collection.Way == command.ByMember
-}

@@ -67,6 +67,7 @@ type sample struct {
 
 	at         time.Time
 	spec       *command.Spec
+	relief     command.Relief
 	variant    uint64 // a hash of a read's arguments
 	user, host string
 	weight     float64 // the commands that it stands for
@@ -100,8 +101,9 @@ func (s *Sampler) Add(c Command) {
 		keyID: idOf(c.DB, c.Key), at: c.At, spec: c.Spec, user: c.User, host: c.Host,
 		weight: float64(s.thinning.Load() + 1), size: c.Size, slot: slot.Of(c.Key), inScript: c.InScript,
 	}
+	kept.relief = c.Spec.Relief(len(c.Spec.Keys(nil, c.Args)))
 	kept.noteLongKey(c.Key, c.Settings)
-	if c.Spec.Kind == command.Cacheable {
+	if c.Spec.Is(command.Cacheable) {
 		kept.variant = xxhash.Sum64String(c.Spec.Name)
 		for _, arg := range c.Args[1:] {
 			kept.variant = 31*kept.variant + xxhash.Sum64(arg)

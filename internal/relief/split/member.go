@@ -31,7 +31,7 @@ func newSpread(spec *command.Spec, args [][]byte) *spread {
 	for first < len(args) && slices.ContainsFunc(way.Flags, func(flag string) bool { return resp.Is(args[first], flag) }) {
 		first++
 	}
-	s := &spread{way: way, writes: spec.Kind.Writes()}
+	s := &spread{way: way, writes: spec.Is(command.Writes)}
 	if (len(args)-first)%way.Width != 0 {
 		first = len(args)
 	}

@@ -62,9 +62,9 @@ func (t trial) refusal() []byte {
 	switch {
 	case len(names) == 0: // in a transaction, where it holds no key itself
 		return nil
-	case t.Spec.Lua: // "(" neither compiles nor names a script
+	case t.Spec.Is(command.Lua): // "(" neither compiles nor names a script
 		return refusalIn(t.run(names[0], slices.Concat(t.Args[:1], [][]byte{[]byte("(")}, t.Args[2:])...))
-	case t.Spec.Kind.Reads(), t.Spec.Kind == command.Watch:
+	case t.Spec.Is(command.Reads), t.Spec.Control == command.Watch:
 		return refusalIn(t.run(names[0], t.Args...))
 	}
 	// Redis, too, checks the command first and its keys second.
@@ -140,8 +140,8 @@ func (t trial) keyRefusal(name []byte, written bool) []byte {
 func (t trial) run(name []byte, args ...[]byte) upstream.Reply {
 	request := &upstream.Request{Frame: resp.AppendCommand(nil, args...), Slot: slot.Of(name)}
 	// Redis's own blocking commands fail at once for a made-up timeout, but a module's may not.
-	mayBlock := t.Spec.Kind == command.Blocking && !t.Spec.Plainly(t.Args)
-	if mayBlock || t.Spec.Kind == command.Watch || len(request.Frame) > maxSharedTrial {
+	mayBlock := t.Spec.Control == command.Blocking && !t.Spec.Plainly(t.Args)
+	if mayBlock || t.Spec.Control == command.Watch || len(request.Frame) > maxSharedTrial {
 		return t.keys.redis.Alone(t.pool.Identity(), request)
 	}
 	return t.pool.Run(request)

@@ -1,0 +1,55 @@
+package config
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+func withRules(t *testing.T, rules string) *Config {
+	t.Helper()
+	c, err := Parse("test", []byte("rules: "+rules), Flags{Journal: "none"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func TestExplainAndTheProxyAgreeOnReplicas(t *testing.T) {
+	c := withRules(t, `[{match: a1, increments: direct}, {match: "a*", salt: auto}, {match: exact, reads: shared},
+		{match: watched, mode: observe}, {match: "*", read_from: replicas, max_stale: 1s}]`)
+	for key, want := range map[string]time.Duration{"a1": time.Second, "a2": 0, "exact": 0, "watched": 0, "b": time.Second} {
+		if got := c.Replicated()([]byte(key)); got != want {
+			t.Errorf("%s may be %v stale on a replica, want %v", key, got, want)
+		}
+		explained := c.Explain(key)
+		if strings.Contains(explained, "read_from:  replicas") != (want > 0) || strings.Contains(explained, "says replicas, but") != (want == 0) {
+			t.Errorf("%s is explained as\n%s", key, explained)
+		}
+	}
+}
+
+func TestMatchingAllocatesNothing(t *testing.T) {
+	c := withRules(t, `[{match: "a*", salt: auto, pin: true}, {match: "*", read_from: replicas, max_stale: 1s, limit: {rate: 5}}]`)
+	key := []byte("a1")
+	pinned := c.Pinned()
+	allocations := testing.AllocsPerRun(100, func() {
+		c.PolicyFor(key)
+		pinned(key)
+	})
+	if allocations != 0 {
+		t.Errorf("%v allocations", allocations)
+	}
+}
+
+func TestEachFieldOfARuleReachesThePolicy(t *testing.T) {
+	c := withRules(t, `[{match: "*", mode: active, threshold: 7, pin: true, reads: direct, max_stale: 1s, increments: direct, split: 3,
+		read_from: replicas, limit: {rate: 5, per: sidecar}, redact: true, salt: off}]`)
+	want := c.rules[0].policy
+	want.IncrementsChosen = true
+	d := c.decide(c.rules, []byte("k"))
+	if d.Policy != want || slices.Contains(d.by[:], nil) || len(fieldNames) != int(fieldCount) {
+		t.Errorf("got %+v, want %+v", d, want)
+	}
+}

@@ -1,240 +1,225 @@
-// Package buffer turns the many increments of a hot key into few.
-//
-// Merging sends concurrent increments as one INCRBY, and gives each client its
-// own number once Redis has answered. Deferring answers at once, and adds the
-// sum to the key on a timer. Both need proof that Redis would take the increment;
-// without it, an increment is an ordinary command, and its reply is the next proof.
-// Both also cost keyspace events, so without a rule that accepts this, increments
-// are merged only while nobody listens for those.
 package buffer
 
 import (
-	"cmp"
-	"maps"
-	"strconv"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/base/epoch"
 	"github.com/heatsink/heatsink/internal/base/mono"
-	"github.com/heatsink/heatsink/internal/redis/command"
-	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/internal/redis/upstream"
-	"github.com/heatsink/heatsink/internal/relief/journal"
-	"github.com/heatsink/heatsink/internal/relief/ledger"
-	"github.com/heatsink/heatsink/internal/report"
 )
 
-// maxLanes bounds the identities and hash fields that are merged on one key.
-const maxLanes = 256
+// Options are a Counter's.
+type Options struct {
+	// Interval is the time between folds. No increment is taken within two of the key's expiry.
+	Interval time.Duration
+	// Patience is how much later than two intervals a fold may be. After that, increments are refused.
+	Patience time.Duration
+	// Now reads a monotonic clock, as the time since any fixed moment. It may be nil.
+	Now func() time.Duration
+	// Overwrites tells of the caller's other writes to the key, such as SET or DEL. version must
+	// change with each, and quiet be false while one is unanswered. It may be nil.
+	Overwrites func() (version uint64, quiet bool)
+	// Changed is called, with the Counter locked, when a fold finds that the key has changed. It may be nil.
+	Changed func()
+}
 
-// Counter takes the increments of one hot key.
+// Counter is a key's last known value, and the increments that have yet to be added to it.
+//
+//  1. Increments collect in a source, whose totals only grow.
+//  2. Beside the key, the caller stores a record for each source: the totals that have been added.
+//  3. A fold adds what the totals have gained over the record, and updates the record, in one
+//     step. So it may be repeated or reordered, and no increment counts twice.
 type Counter struct {
-	book     *ledger.Book
-	maxAge   time.Duration
-	deferral *deferral // or nil
-	parts    Parts     // or nil
-	// keepsEvents stops merging while someone may be listening for keyspace events.
-	keepsEvents bool
+	options Options
+	direct  epoch.Clock // increments sent to the key itself
 
 	mu      sync.Mutex
-	lanes   map[laneID]*lane
-	recent  *lane // spares most increments the map; may be nil
-	sweptAt mono.Time
-	// When an increment last came, had proof, and was deferred.
-	askedAt, provenAt, deferredAt mono.Time
-	// The events that last kept an increment from being merged, and when.
-	heard   upstream.Events
-	heardAt mono.Time
+	sources []*Source
+	// What the last fold found.
+	value      int64
+	usable     bool   // the key is an integer, far from the limits
+	exact      bool   // value has each direct increment once
+	overwrites uint64 // their version, before value was read
+	readAt     time.Duration
+	expiresAt  time.Duration
 }
 
-// Parts is somewhere other than the key that a batch's sum can go.
-type Parts interface {
-	// Open reports whether Add is likely to succeed.
-	Open() bool
-	// Add sends sum, unless it returns false. The reply is the counter's estimated
-	// value, a null if the sum was certainly not taken, or an error.
-	Add(sum int64, to upstream.Receiver) bool
-	// Reached is told the value that each write to the key itself gave.
-	Reached(sum, value int64)
-}
-
-// Merging returns a Counter that merges. If parts isn't nil, batches go there
-// when they can.
-func Merging(book *ledger.Book, parts Parts) *Counter {
-	return &Counter{book: book, maxAge: book.Ledger.Config().Cache.MaxAge, parts: parts, lanes: map[laneID]*lane{}}
-}
-
-// MergingUnheard returns a Counter that merges only while nobody listens for the
-// keyspace events that this would cost.
-func MergingUnheard(book *ledger.Book) *Counter {
-	c := Merging(book, nil)
-	c.keepsEvents = true
-	return c
-}
-
-// Deferring returns a Counter that defers while hot says so, and merges when it can't.
-// disk may be nil.
-func Deferring(book *ledger.Book, disk *journal.Journal, hot func() bool) *Counter {
-	c := Merging(book, nil)
-	c.deferral = &deferral{book: book, journal: disk}
-	c.deferral.keep(hot)
-	return c
-}
-
-// Increment is a client's command.
-type Increment struct {
-	Session *upstream.Session
-	Delta   command.Delta
-	// InOrder is set if an earlier command of the client may touch the key and
-	// hasn't been answered. The increment must then follow it to the key itself.
-	InOrder bool
-	// After is when the client's last script was answered. The script may have
-	// deleted the key, so a source is no place for an increment until that is known.
-	After mono.Time
-}
-
-// Defer takes an increment without asking Redis, if it may, and returns the
-// counter's estimated value.
-func (c *Counter) Defer(inc Increment) (estimate int64, ok bool) {
-	if c.deferral == nil || inc.InOrder || inc.Delta.Form == command.HIncrBy {
-		return 0, false
+// NewCounter returns a Counter with no source. It takes no increment until a fold has read the key.
+func NewCounter(options Options) *Counter {
+	if options.Now == nil {
+		options.Now = mono.Elapsed
 	}
-	now := mono.Now()
+	if options.Overwrites == nil {
+		options.Overwrites = new(epoch.Clock).Version
+	}
+	if options.Changed == nil {
+		options.Changed = func() {}
+	}
+	return &Counter{options: options}
+}
+
+// Open adds a source whose record exists.
+func (c *Counter) Open(name string, record Totals) *Source {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if l := c.find(inc.Session.Pool(), false, nil); l == nil || l.proof.judge(inc.Delta.Form, now) != proven {
-		return 0, false
-	}
-	if estimate, ok = c.deferral.add(inc, now); ok {
-		c.askedAt, c.provenAt, c.deferredAt = now, now, now
-	}
-	return estimate, ok
+	s := &Source{Name: name, seen: record, folded: record}
+	c.sources = append(c.sources, s)
+	return s
 }
 
-// Journaled reports whether the reply to a deferred increment must wait for a Commit.
-func (c *Counter) Journaled() bool { return c.deferral.journal != nil }
-
-// Commit has the increments that Defer has taken written to the journal.
-func (c *Counter) Commit() *journal.Group { return c.deferral.commit() }
-
-// Send gets an increment to Redis, with others if it can. request is the command
-// as the client sent it, and its receiver gets the reply.
-func (c *Counter) Send(inc Increment, request *upstream.Request) report.Route {
-	form := inc.Delta.Form
-	self := member{form: form, by: inc.Delta.By, to: request.To}
-	l, next := c.plan(inc.Session.Pool(), form, inc.Delta.Field)
-	switch {
-	case next == proven && c.parts != nil && !inc.InOrder && form != command.HIncrBy && c.parts.Open() && c.book.ReadSince(inc.After):
-		l.join(toParts, inc.Session, self)
-		return report.Salted
-	case next == proven:
-		first := l.join(toKey, inc.Session, self)
-		if !first {
-			return report.Merged
-		}
-		return report.Passed
-	case next == tryBatchForm && l.tryBatchForm(inc.Session, self):
-		return report.Passed
-	}
-	request.To = c.begin(l, form, []member{self})
-	inc.Session.Send(request)
-	return report.Passed
-}
-
-// Peek answers a GET from the last known value and this process's own increments,
-// if that value is younger than maxStale and Redis has lately let session read it.
-func (c *Counter) Peek(session *upstream.Session, maxStale time.Duration) (value int64, ok bool) {
-	if _, next := c.plan(session.Pool(), command.Get, nil); next != proven {
-		return 0, false
-	}
-	return c.book.Value(maxStale)
-}
-
-// Get sends the GET that Peek didn't answer, and takes its reply as proof.
-func (c *Counter) Get(session *upstream.Session, request *upstream.Request) {
-	to, pool, sent := request.To, session.Pool(), c.now()
-	request.To = upstream.ReceiverFunc(func(reply upstream.Reply) {
-		c.mu.Lock()
-		if l := c.lanes[laneID{pool: pool}]; l != nil {
-			l.proof.noteRight(command.Get, sent, !resp.IsError(reply.Frame))
-		}
-		c.mu.Unlock()
-		to.Receive(reply)
-	})
-	session.Send(request)
-}
-
-// plan finds the lane for a command, and what its proof allows. The lane is nil
-// if there are too many.
-func (c *Counter) plan(pool *upstream.Pool, form command.Form, field []byte) (*lane, verdict) {
-	now, inHash := mono.Now(), form == command.HIncrBy
+// Recover adds a source that an earlier process left, which may have folded any of it.
+func (c *Counter) Recover(name string, seen, folded Totals) *Source {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l := c.find(pool, inHash, field)
-	if l == nil {
-		if len(field) > maxField || !c.makeRoom(now) {
-			return nil, sendAsIs
-		}
-		l = newLane(c, laneID{pool, inHash, string(field)})
-		c.lanes[l.id] = l
-	}
-	if form == command.Get {
-		return l, l.proof.claim(form, now)
-	}
-	c.askedAt = now
-	// Without proof nothing would be merged anyway, so Redis isn't asked who listens.
-	if c.keepsEvents && l.proof.holds(form, now) && !c.book.Ledger.Redis.Unheard(c.book.Slot, l.events(), now, c.maxAge) {
-		c.heard = l.events()
-		c.heardAt = now
-		return l, sendAsIs
-	}
-	next := l.proof.claim(form, now)
-	if next == proven {
-		c.provenAt = now
-	}
-	return l, next
+	s := &Source{Name: name, seen: seen, folded: folded, doubted: seen, closed: true}
+	c.sources = append(c.sources, s)
+	return s
 }
 
-func (c *Counter) find(pool *upstream.Pool, inHash bool, field []byte) *lane {
-	if l := c.recent; l == nil || l.id.pool != pool || l.id.inHash != inHash || l.id.field != string(field) {
-		c.recent = c.lanes[laneID{pool, inHash, string(field)}]
-	}
-	return c.recent
-}
-
-func (c *Counter) makeRoom(now mono.Time) bool {
-	if len(c.lanes) >= maxLanes && now.Sub(c.sweptAt) >= c.maxAge {
-		c.sweptAt, c.recent = now, nil
-		// A lane that no batch has left by lately is saving nothing.
-		maps.DeleteFunc(c.lanes, func(_ laneID, l *lane) bool { return !l.proof.holds(l.batchForm(), now) })
-	}
-	return len(c.lanes) < maxLanes
-}
-
-// Withheld says why the latest increments weren't merged, and why they weren't
-// deferred under a rule that asks for it. Each is empty if they were.
-func (c *Counter) Withheld() (merged, deferred string) {
+// Unsent returns the amount in s, whatever its sign, that no fold can have added to the key.
+// That holds only for a source that lives in this process, since nobody else folds it.
+func (c *Counter) Unsent(s *Source) int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch {
-	case c.heardAt > c.provenAt && c.askedAt.Sub(c.heardAt) < c.maxAge:
-		merged = c.book.Ledger.Redis.WhyHeard(c.book.Slot, c.heard) + "; a rule with increments: merged would merge them even so"
-	case c.askedAt.Sub(c.provenAt) >= c.maxAge:
-		merged = "Redis hasn't lately accepted an increment, or other writes to the key, such as EXPIRE, keep coming between them"
-		for _, l := range c.lanes {
-			if l.proof.batchFormDenied {
-				merged = "the client's user may not run INCRBY"
-			}
-		}
-	}
-	if c.deferral != nil && c.askedAt.Sub(c.deferredAt) >= c.maxAge {
-		deferred = cmp.Or(merged, c.deferral.withheld())
-	}
-	return merged, deferred
+	unsent := s.unsent()
+	return unsent.Up + unsent.Down
 }
 
-func (c *Counter) now() moment {
-	return moment{at: mono.Now(), rights: c.book.Ledger.Redis.Everything.Stamp(), others: c.book.Clocks.Others.Stamp()}
+// Move replaces s, whose record is lost, with a closed source that holds what is Unsent of
+// it, and whose empty record exists. It is one step, so that no command finds nothing unfolded.
+// inDoubt is the amount left behind, which may or may not be in the key.
+func (c *Counter) Move(s *Source, name string) (successor *Source, inDoubt int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	successor = &Source{Name: name, seen: s.unsent(), closed: true}
+	c.sources[slices.Index(c.sources, s)] = successor
+	up, down := s.unfolded()
+	return successor, up + down - successor.seen.Up - successor.seen.Down
 }
 
-func formatInt(n int64) string { return strconv.FormatInt(n, 10) }
+// Close makes Add refuse s.
+func (c *Counter) Close(s *Source) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.closed = true
+}
+
+// End forgets s, and returns the amount in it that wasn't seen to be folded.
+func (c *Counter) End(s *Source) (unfolded int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.sources = slices.DeleteFunc(c.sources, func(other *Source) bool { return other == s })
+	s.closed = true
+	c.exact = false
+	up, down := s.unfolded()
+	return up + down
+}
+
+// Ready reports whether an increment put in a source now can expect to be folded.
+func (c *Counter) Ready() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.ready(c.options.Now())
+}
+
+func (c *Counter) ready(now time.Duration) bool {
+	overwrites, quiet := c.options.Overwrites()
+	margin := 2 * c.options.Interval
+	overwritten := !quiet || overwrites != c.overwrites
+	stalled := now-c.readAt >= margin+c.options.Patience
+	expiring := now+margin >= c.expiresAt
+	return c.usable && !overwritten && !stalled && !expiring
+}
+
+// ReadSince reports whether the key has been read since moment. It is true of 0.
+func (c *Counter) ReadSince(moment time.Duration) bool {
+	if moment == 0 {
+		return true
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.readAt > moment
+}
+
+// Add puts an increment in a source that lives in this process, and returns the
+// counter's estimated value. The check and the addition share the lock so that an
+// overwrite, which is first counted and then waits for a fold, leaves no increment behind.
+func (c *Counter) Add(s *Source, by int64) (estimate int64, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.closed || s.seen.Full() || !c.ready(c.options.Now()) {
+		return 0, false
+	}
+	s.seen = s.seen.plus(by)
+	return c.value + c.ahead(), true
+}
+
+// Observe notes totals that a source elsewhere has reached, and returns the counter's
+// estimated value.
+func (c *Counter) Observe(s *Source, t Totals) (estimate int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.seen = Totals{max(s.seen.Up, t.Up), max(s.seen.Down, t.Down), max(s.seen.Writes, t.Writes)}
+	return c.value + c.ahead()
+}
+
+// Progress returns the greatest totals known of s, and those that are in its record.
+func (c *Counter) Progress(s *Source) (seen, folded Totals) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return s.seen, s.folded
+}
+
+func (c *Counter) ahead() (net int64) {
+	for _, s := range c.sources {
+		up, down := s.unfolded()
+		net += up - down
+	}
+	return net
+}
+
+// Unfolded returns the amount, whatever its sign, that the key is known to lack.
+func (c *Counter) Unfolded() (amount int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.sources {
+		up, down := s.unfolded()
+		amount += up + down
+	}
+	return amount
+}
+
+// Active reports whether the counter has a source.
+func (c *Counter) Active() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.sources) > 0
+}
+
+// BeginDirect notes that an increment is about to be sent to the key itself.
+func (c *Counter) BeginDirect() { c.direct.Begin() }
+
+// EndDirect notes its end, and returns how far the sources are ahead of the key.
+// A fold that overlapped it may or may not have read it, so EndFold leaves the value inexact.
+func (c *Counter) EndDirect(by int64, applied bool) (ahead int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if applied {
+		c.value += by
+	} else {
+		c.exact = false
+		c.usable = false
+	}
+	c.direct.End()
+	return c.ahead()
+}
+
+// Value returns the counter as it was less than maxStale ago, plus all that this
+// process has acknowledged since, if that is known exactly.
+func (c *Counter) Value(maxStale time.Duration) (value int64, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.options.Now()
+	return c.value + c.ahead(), c.exact && c.ready(now) && now-c.readAt < maxStale
+}

@@ -2,90 +2,109 @@ package cache
 
 import (
 	"bytes"
-	"slices"
-	"sync"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
-
-	"github.com/heatsink/heatsink/internal/base/mono"
-	"github.com/heatsink/heatsink/internal/redis/command"
-	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
-// entry is a fetch, and then its reply. It enters the store as soon as it has
-// been sent, so that later misses can wait for it without blocking a goroutine.
-type entry struct {
-	id      entryID
-	request upstream.Request
-	view              // of the key, just before the fetch was sent
-	sentAt  mono.Time // ages count from here
-	size    int       // guarded by the store
-	gate    Gate      // or nil
-	parts   []string  // that were watched
-	spec    *command.Spec
-	work    int // set before reply; see Hit.Work
+// Terms say for how long the reply to a fetch may be served.
+type Terms struct {
+	// Version is the key's, from just before the fetch is sent.
+	Version
+	// MaxAge bounds the entry's age, whatever else happens.
+	MaxAge time.Duration
+	// Tracked says that NoteChange is sure to be called for the key's next change. Without it, a
+	// reply lasts only for MaxStale.
+	Tracked bool
+	// ExpiryKnown says that ExpireAt has been told of the expiry that the key has in this version.
+	ExpiryKnown bool
+}
 
+// Entry is a fetch, and then its reply.
+type Entry[C comparable, M any] struct {
+	// Meta is the caller's.
+	Meta M
+
+	id      entryID[C, M]
+	command []byte
+	terms   Terms
+	sentAt  time.Duration // ages count from here
+	size    int           // guarded by the store
+
+	// refreshPoint is the part of its lifetime after which it is due to be fetched again. It is
+	// random, so that a fleet of processes doesn't do so together.
 	refreshPoint float64
 	refreshing   atomic.Bool
-	reply        atomic.Pointer[[]byte] // set only if it may be served again
-
-	mu       sync.Mutex
-	waiters  []upstream.Receiver
-	answered bool
+	reply        atomic.Pointer[[]byte]
 }
+
+// NewEntry returns the entry for a fetch that is about to be sent. Find doesn't know of it yet.
+func (k *Key[C, M]) NewEntry(query Query[C], terms Terms) *Entry[C, M] {
+	return &Entry[C, M]{
+		id: k.idOf(query), command: bytes.Clone(query.Command), terms: terms,
+		sentAt: k.cache.now(), refreshPoint: 0.7 + 0.2*rand.Float64(),
+	}
+}
+
+// Command returns the entry's own copy of its query's. It mustn't be changed.
+func (e *Entry[C, M]) Command() []byte { return e.command }
+
+// SentAt is when the entry was made.
+func (e *Entry[C, M]) SentAt() time.Duration { return e.sentAt }
+
+// Publish lets Find return the entry before its reply has come, so that later misses can wait for it.
+func (e *Entry[C, M]) Publish() { e.id.key.cache.entries.put(e, 0) }
+
+// Fill stores a copy of the reply, unless it doesn't fit or a later fetch has taken the entry's place.
+func (e *Entry[C, M]) Fill(reply []byte) {
+	entries := e.id.key.cache.entries
+	if !entries.fits(len(reply)) {
+		e.Discard()
+		return
+	}
+	e.reply.Store(new(bytes.Clone(reply)))
+	entries.put(e, len(reply))
+}
+
+// Discard is for a reply that mustn't be served again. It also removes any earlier one to the same query.
+func (e *Entry[C, M]) Discard() { e.id.key.cache.entries.drop(e) }
+
+// Reply returns the stored reply, which mustn't be changed, or nil if there is none yet.
+func (e *Entry[C, M]) Reply() []byte {
+	if reply := e.reply.Load(); reply != nil {
+		return *reply
+	}
+	return nil
+}
+
+// Valid reports whether an entry that Find returned may still be served.
+func (e *Entry[C, M]) Valid() bool {
+	now := e.id.key.cache.now()
+	return now-e.sentAt < e.lifetime(now)
+}
+
+// Current reports whether the entry is tracked, and nothing at all has happened to its key since.
+func (e *Entry[C, M]) Current() bool {
+	return e.terms.Tracked && e.id.key.version().Same(e.terms.Version)
+}
+
+// ClaimRefresh reports whether the caller is the one to fetch an entry that is due again. The
+// others go on being served, so a busy key never misses for its age.
+func (e *Entry[C, M]) ClaimRefresh() bool { return e.refreshing.CompareAndSwap(false, true) }
 
 // lifetime returns the age up to which e may be served as things stand.
-func (e *entry) lifetime(now mono.Time) time.Duration {
+func (e *Entry[C, M]) lifetime(now time.Duration) time.Duration {
 	k := e.id.key
-	maxAge := k.maxAge
-	if e.parts != nil { // the client's rights may have been checked half of it earlier
-		maxAge /= 2
-	}
+	// Load the expiry before the version. noticeExpiry moves the version and then clears the
+	// expiry, so in this order one of the two always shows that the key has expired.
+	expired := e.terms.ExpiryKnown && int64(now) >= k.expiresAt.Load()
+	version := k.version()
+	inFlight := e.reply.Load() == nil
 	switch {
-	case !k.unchangedSince(e.writes):
+	case expired || !version.Follows(e.terms.Version):
 		return 0
-	case e.expiryKnown && now >= mono.Time(k.expiresAt.Load()):
-		return 0
-	case k.pushes.Load() == e.pushes && (e.registered || e.reply.Load() == nil):
-		return maxAge
+	case version.Same(e.terms.Version) && (e.terms.Tracked || inFlight):
+		return e.terms.MaxAge
 	}
-	return min(k.maxStale, maxAge)
-}
-
-// wait adds a receiver for the reply, unless it has already come.
-func (e *entry) wait(to upstream.Receiver) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if !e.answered {
-		e.waiters = append(e.waiters, to)
-	}
-	return !e.answered
-}
-
-// Receive stores the reply, and passes it to all who waited.
-func (e *entry) Receive(reply upstream.Reply) {
-	k, store := e.id.key, e.id.key.cache.entries
-	fits := store.fits(len(reply.Frame))
-	e.work = workOf(e.spec, reply.Frame)
-	k.oversized.Store(!fits)
-	k.small.Store(e.work == 1)
-	watched := e.gate == nil || slices.Equal(e.parts, e.gate.PartsOf(k.db, k.name))
-
-	e.mu.Lock()
-	// Nothing is pushed for a key that was read from a slot's new home.
-	if e.storable && fits && watched && !reply.Redirected && !resp.IsError(reply.Frame) {
-		frame := bytes.Clone(reply.Frame)
-		e.reply.Store(&frame)
-		store.put(e, len(frame))
-	} else {
-		store.drop(e)
-	}
-	waiters := e.waiters
-	e.waiters, e.answered = nil, true
-	e.mu.Unlock()
-
-	for _, to := range waiters {
-		to.Receive(reply)
-	}
+	return min(k.options.MaxStale, e.terms.MaxAge)
 }

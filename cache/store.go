@@ -4,12 +4,9 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
-
-	"github.com/heatsink/heatsink/internal/base/mono"
-	"github.com/heatsink/heatsink/internal/redis/upstream"
-	"github.com/heatsink/heatsink/internal/report"
 )
 
 const (
@@ -22,42 +19,45 @@ const (
 
 // entryID names a command of one identity on one key. Commands whose hashes
 // collide merely displace one another.
-type entryID struct {
-	key     *Key
-	pool    *upstream.Pool
+type entryID[C comparable, M any] struct {
+	key     *Key[C, M]
+	client  C
 	command uint64
 }
 
 // store is an LRU bounded by bytes.
-type store struct {
-	shards     []storeShard
+type store[C comparable, M any] struct {
+	shards     []storeShard[C, M]
 	shardBytes atomic.Int64
 }
 
-type storeShard struct {
+type storeShard[C comparable, M any] struct {
 	mu        sync.Mutex
-	lru       *simplelru.LRU[entryID, *entry]
+	lru       *simplelru.LRU[entryID[C, M], *Entry[C, M]]
 	bytes     int
 	evictions uint64
 }
 
-func newStore(size int) *store {
+func newStore[C comparable, M any](size int) *store[C, M] {
 	count := min(max(size/minShardBytes, 1), maxShards)
-	s := &store{shards: make([]storeShard, count)}
+	s := &store[C, M]{shards: make([]storeShard[C, M], count)}
 	for i := range s.shards {
 		shard := &s.shards[i]
-		// The library counts entries, so it gets no limit; and a positive one can't fail.
-		shard.lru, _ = simplelru.NewLRU(math.MaxInt, func(_ entryID, e *entry) { shard.bytes -= e.size })
+		// The library bounds the number of entries, but we bound their bytes, so its limit is out of
+		// reach. It fails only for a limit below 1.
+		shard.lru, _ = simplelru.NewLRU(math.MaxInt, func(_ entryID[C, M], e *Entry[C, M]) { shard.bytes -= e.size })
 	}
 	return s
 }
 
 // resize takes effect as replies are stored.
-func (s *store) resize(size int) { s.shardBytes.Store(int64(size / len(s.shards))) }
+func (s *store[C, M]) resize(size int) { s.shardBytes.Store(int64(size / len(s.shards))) }
 
-func (s *store) shard(id entryID) *storeShard { return &s.shards[id.command%uint64(len(s.shards))] }
+func (s *store[C, M]) shard(id entryID[C, M]) *storeShard[C, M] {
+	return &s.shards[id.command%uint64(len(s.shards))]
+}
 
-func (s *store) get(id entryID) *entry {
+func (s *store[C, M]) get(id entryID[C, M]) *Entry[C, M] {
 	shard := s.shard(id)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
@@ -66,10 +66,10 @@ func (s *store) get(id entryID) *entry {
 }
 
 // fits reports whether a reply is small enough to leave room for others.
-func (s *store) fits(size int) bool { return size <= int(s.shardBytes.Load())/2 }
+func (s *store[C, M]) fits(size int) bool { return size <= int(s.shardBytes.Load())/2 }
 
 // put stores e, or stores it again at a new size, unless a later fetch has its place.
-func (s *store) put(e *entry, replySize int) {
+func (s *store[C, M]) put(e *Entry[C, M], replySize int) {
 	shard := s.shard(e.id)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
@@ -77,15 +77,17 @@ func (s *store) put(e *entry, replySize int) {
 		return
 	}
 	shard.lru.Remove(e.id) // a plain replacement wouldn't run the evict hook
-	e.size = entryOverhead + len(e.request.Frame) + replySize
+	e.size = entryOverhead + len(e.command) + replySize
 	shard.lru.Add(e.id, e)
-	for shard.bytes += e.size; shard.bytes > int(s.shardBytes.Load()); shard.evictions++ {
+	shard.bytes += e.size
+	for shard.bytes > int(s.shardBytes.Load()) {
 		shard.lru.RemoveOldest()
+		shard.evictions++
 	}
 }
 
 // drop removes e, or an earlier fetch of the same command.
-func (s *store) drop(e *entry) {
+func (s *store[C, M]) drop(e *Entry[C, M]) {
 	shard := s.shard(e.id)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
@@ -95,7 +97,7 @@ func (s *store) drop(e *entry) {
 }
 
 // sweep frees the least recently used entries that were fetched before cutoff.
-func (s *store) sweep(cutoff mono.Time) {
+func (s *store[C, M]) sweep(cutoff time.Duration) {
 	const most = 4096 // so that reads aren't held up for long
 	for i := range s.shards {
 		shard := &s.shards[i]
@@ -110,7 +112,7 @@ func (s *store) sweep(cutoff mono.Time) {
 	}
 }
 
-func (s *store) stats() (stats report.Cache) {
+func (s *store[C, M]) stats() (stats Stats) {
 	for i := range s.shards {
 		shard := &s.shards[i]
 		shard.mu.Lock()

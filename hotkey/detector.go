@@ -17,7 +17,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/base/keyhash"
 	"github.com/heatsink/heatsink/internal/base/mono"
 )
@@ -36,16 +35,34 @@ const (
 	maxName = 4096
 )
 
+// Settings say when a key is hot.
+type Settings struct {
+	// A key turns hot at Threshold requests a second, or at Bandwidth bytes. Both must be positive.
+	Threshold, Bandwidth int
+	// Cooldown is how long it must stay below half of those to cool.
+	Cooldown time.Duration
+	// MaxKeys bounds the keys that are hot at once.
+	MaxKeys int
+
+	// Rule returns a key's own threshold, and whether it is hot from its first request. favoured
+	// says that Favour has named it. Rule may be nil.
+	Rule func(name string, favoured bool) (threshold int, pinned bool)
+	// Pinned is Rule's second answer, and is asked about every cold key. It is nil if no key is pinned.
+	Pinned func(name []byte) bool
+	// LowestThreshold is the least that Rule gives a key that isn't favoured, or 0 for Threshold.
+	LowestThreshold int
+}
+
 // Options tie a Detector to its caller. The functions run with it locked.
 type Options[S any] struct {
-	Config *config.Config
+	Settings
 	// Admit makes the state for a key that turns hot. hot says if it still is.
 	Admit func(db int, name string, hot func() bool) *S
 	// Release is asked at each tick, once a key has cooled, whether its state can
 	// be forgotten. Until it can, the key may turn hot again with that state.
 	Release func(*S) bool
-	// Now may replace the clock, to replay traffic faster than it came.
-	Now func() mono.Time
+	// Now reads a monotonic clock, as the time since any fixed moment. It may be nil.
+	Now func() time.Duration
 
 	random func() uint32
 }
@@ -60,7 +77,7 @@ type Detector[S any] struct {
 	full     atomic.Bool   // no more keys can be admitted
 
 	mu         sync.Mutex
-	limits     config.Hotkey
+	settings   Settings
 	sketch     sketch
 	samples    int
 	tickedAt   mono.Time
@@ -82,37 +99,41 @@ func (t *tuning) pins(name []byte) bool { return t.pinned != nil && t.pinned(nam
 // New returns a Detector that knows no key.
 func New[S any](options Options[S]) *Detector[S] {
 	if options.Now == nil {
-		options.Now = mono.Now
+		options.Now = mono.Elapsed
 	}
 	if options.random == nil {
 		options.random = rand.Uint32
 	}
-	d := &Detector[S]{
-		options: options, keys: newTable[S](options.Config.Hotkey.MaxKeys + maxCandidates),
-		tickedAt: options.Now(), halvedAt: options.Now(),
-	}
-	d.Configure(options.Config)
+	d := &Detector[S]{options: options, keys: newTable[S](options.MaxKeys + maxCandidates)}
+	d.tickedAt = d.now()
+	d.halvedAt = d.tickedAt
+	d.Configure(options.Settings)
 	return d
 }
 
+func (d *Detector[S]) now() mono.Time { return mono.Time(d.options.Now()) }
+
 // Configure changes the settings. The keys that are hot stay so until they cool.
-func (d *Detector[S]) Configure(settings *config.Config) {
+func (d *Detector[S]) Configure(settings Settings) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.options.Config, d.limits = settings, settings.Hotkey
-	lowest := settings.LowestThreshold()
-	next := &tuning{pinned: settings.Pinned(), lowestThreshold: uint32(lowest), bytesPerRequest: max(1, d.limits.Bandwidth/lowest)}
+	d.settings = settings
+	lowest := cmp.Or(settings.LowestThreshold, settings.Threshold)
+	next := &tuning{pinned: settings.Pinned, lowestThreshold: uint32(lowest), bytesPerRequest: max(1, settings.Bandwidth/lowest)}
 	if old := d.tuning.Load(); old != nil {
 		next.favoured = old.favoured
 	}
 	d.tuning.Store(next)
 	for k := range d.keys.all() {
-		d.follow(k)
+		d.applyRule(k)
 	}
 }
 
-// Favour lowers the threshold of some keys, in place of the last ones. They are named as
-// the fleet names them.
+// Hash names a key for Favour. It is the same in every process.
+func Hash(db int, name []byte) uint64 { return keyhash.Of(db, name) }
+
+// Favour names, by their Hash, keys that are known to be hot elsewhere, in place of the last ones.
+// They are counted from their first request, and Settings.Rule may lower their threshold.
 func (d *Detector[S]) Favour(hashes []uint64) {
 	favoured := map[uint64]bool{}
 	for _, hash := range hashes {
@@ -120,28 +141,29 @@ func (d *Detector[S]) Favour(hashes []uint64) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	old, next := d.tuning.Load(), *d.tuning.Load()
+	old := d.tuning.Load()
 	if maps.Equal(old.favoured, favoured) {
 		return
 	}
+	next := *old
 	next.favoured = favoured
 	d.tuning.Store(&next)
 	for k := range d.keys.all() {
 		if old.favoured[k.hash] != favoured[k.hash] {
-			d.follow(k)
+			d.applyRule(k)
 			k.hotAtRequests.Store(k.atWindow.requests() + k.threshold)
 		}
 	}
 }
 
-// follow gives a key what the rules say of it.
-func (d *Detector[S]) follow(k *Key[S]) {
-	policy := d.options.Config.PolicyFor([]byte(k.name))
-	if d.tuning.Load().favoured[k.hash] && policy.RelievesTrickle() {
-		policy.Threshold = min(policy.Threshold, config.FavouredThreshold)
+func (d *Detector[S]) applyRule(k *Key[S]) {
+	threshold := d.settings.Threshold
+	pinned := false
+	if d.settings.Rule != nil {
+		threshold, pinned = d.settings.Rule(k.name, d.tuning.Load().favoured[k.hash])
 	}
-	k.threshold = uint64(policy.Threshold)
-	k.pinned.Store(policy.Pin)
+	k.threshold = uint64(threshold)
+	k.pinned.Store(pinned)
 }
 
 // Find returns a key if it is being counted, or nil.
@@ -154,9 +176,10 @@ func (d *Detector[S]) Observe(db int, name []byte, write bool, size int) *Key[S]
 	hash := keyhash.Of(db, name)
 	k := d.keys.find(hash, db, name)
 	if k == nil {
-		if k = d.consider(hash, db, name, size); k == nil {
-			return nil
-		}
+		k = d.consider(hash, db, name, size)
+	}
+	if k == nil {
+		return nil
 	}
 	if write {
 		k.writes.Add(1)
@@ -202,8 +225,13 @@ func (d *Detector[S]) consider(hash uint64, db int, name []byte, size int) *Key[
 	}
 	// A large request stands for several, and is that much likelier to be sampled.
 	const heaviest = 1 << 16
-	weight, thinning := uint32(min(1+size/t.bytesPerRequest, heaviest)), d.thinning.Load()
-	if d.options.random()&thinning >= weight || !d.mu.TryLock() {
+	weight := uint32(min(1+size/t.bytesPerRequest, heaviest))
+	thinning := d.thinning.Load()
+	if d.options.random()&thinning >= weight {
+		return nil
+	}
+	locked := d.mu.TryLock()
+	if !locked { // losing a sample is better than making a command wait
 		return nil
 	}
 	defer d.mu.Unlock()
@@ -213,7 +241,8 @@ func (d *Detector[S]) consider(hash uint64, db int, name []byte, size int) *Key[
 
 	// A few samples prove nothing when each stands for many requests.
 	const fewest, fewestIfStrong = 3, 8
-	requests, threshold := uint64(samples)*uint64(every), uint64(t.lowestThreshold)
+	requests := uint64(samples) * uint64(every)
+	threshold := uint64(t.lowestThreshold)
 	if samples < min(fewest, t.lowestThreshold) || 4*requests < threshold {
 		return nil
 	}
@@ -227,10 +256,10 @@ func (d *Detector[S]) nominate(hash uint64, db int, name []byte, strong bool) *K
 	if d.candidates >= maxCandidates || d.candidates >= maxCandidates/2 && !strong {
 		return nil
 	}
-	now := d.options.Now()
+	now := d.now()
 	k := &Key[S]{db: db, name: string(name), hash: hash, since: now, tickedAt: now}
-	d.follow(k)
-	k.startWindow(now, uint64(d.limits.Bandwidth))
+	d.applyRule(k)
+	k.startWindow(now, uint64(d.settings.Bandwidth))
 	d.sketch.forget(hash)
 	d.keys.insert(k)
 	d.candidates++
@@ -242,15 +271,15 @@ func (d *Detector[S]) promote(k *Key[S]) {
 		return
 	}
 	if k.State() == nil {
-		if d.admitted >= d.limits.MaxKeys {
+		if d.admitted >= d.settings.MaxKeys {
 			return
 		}
 		k.state.Store(d.options.Admit(k.db, k.name, k.Hot))
 		d.candidates--
 		d.admitted++
-		d.full.Store(d.admitted >= d.limits.MaxKeys)
+		d.full.Store(d.admitted >= d.settings.MaxKeys)
 	}
-	k.warmAt = d.options.Now()
+	k.warmAt = d.now()
 	k.hot.Store(true)
 }
 
@@ -259,7 +288,7 @@ func (d *Detector[S]) promote(k *Key[S]) {
 func (d *Detector[S]) Tick() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	now := d.options.Now()
+	now := d.now()
 	d.fitSampling(now)
 	if now.Sub(d.halvedAt) >= window {
 		d.sketch.halve()
@@ -272,7 +301,7 @@ func (d *Detector[S]) Tick() {
 		k.decay(now)
 		d.review(k, now)
 	}
-	d.full.Store(d.admitted >= d.limits.MaxKeys)
+	d.full.Store(d.admitted >= d.settings.MaxKeys)
 }
 
 func (d *Detector[S]) fitSampling(now mono.Time) {
@@ -283,14 +312,16 @@ func (d *Detector[S]) fitSampling(now mono.Time) {
 		every *= 2
 	}
 	d.thinning.Store(every - 1)
-	d.samples, d.tickedAt = 0, now
+	d.samples = 0
+	d.tickedAt = now
 }
 
 func (d *Detector[S]) review(k *Key[S], now mono.Time) {
-	bandwidth := uint64(d.limits.Bandwidth)
+	bandwidth := uint64(d.settings.Bandwidth)
 	// A window closes at the last tick before it is a second old, so that a count
 	// within it never overstates the rate.
-	warm, closing := k.warm(now, bandwidth), now.Sub(k.windowStart) > window-TickInterval
+	closing := now.Sub(k.windowStart) > window-TickInterval
+	warm := k.warm(now, bandwidth)
 	if warm && k.totals() != k.atWindow {
 		k.warmAt = now
 	}
@@ -299,7 +330,7 @@ func (d *Detector[S]) review(k *Key[S], now mono.Time) {
 	}
 	switch state := k.State(); {
 	case k.Hot():
-		if closing && !warm && now.Sub(k.warmAt) >= d.limits.Cooldown {
+		if closing && !warm && now.Sub(k.warmAt) >= d.settings.Cooldown {
 			k.hot.Store(false)
 		}
 	case state == nil:
@@ -307,9 +338,12 @@ func (d *Detector[S]) review(k *Key[S], now mono.Time) {
 			d.remove(k)
 			d.candidates--
 		}
-	case d.options.Release(state):
-		d.remove(k)
-		d.admitted--
+	default: // it has cooled
+		released := d.options.Release(state)
+		if released {
+			d.remove(k)
+			d.admitted--
+		}
 	}
 }
 
@@ -336,7 +370,7 @@ func (d *Detector[S]) makeRoom(now mono.Time) {
 			return
 		}
 		coolest := hot[len(hot)-1].key
-		coolest.startWindow(now, uint64(d.limits.Bandwidth))
+		coolest.startWindow(now, uint64(d.settings.Bandwidth))
 		coolest.hot.Store(false)
 		hot = hot[:len(hot)-1]
 	}
@@ -347,7 +381,7 @@ func (d *Detector[S]) rates(now mono.Time) []Rate[S] {
 	var rates []Rate[S]
 	for k := range d.keys.all() {
 		k.decay(now)
-		rates = append(rates, k.rate(float64(d.limits.Bandwidth)/float64(d.limits.Threshold)))
+		rates = append(rates, k.rate(float64(d.settings.Bandwidth)/float64(d.settings.Threshold)))
 	}
 	slices.SortFunc(rates, func(a, b Rate[S]) int { return cmp.Compare(b.Heat, a.Heat) })
 	return rates
@@ -357,7 +391,7 @@ func (d *Detector[S]) rates(now mono.Time) []Rate[S] {
 func (d *Detector[S]) Hottest(n int) []Rate[S] {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	rates := d.rates(d.options.Now())
+	rates := d.rates(d.now())
 	return rates[:min(n, len(rates))]
 }
 

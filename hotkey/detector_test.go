@@ -1,4 +1,4 @@
-package hotkey
+package hotkey_test
 
 import (
 	"math"
@@ -8,14 +8,13 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/base/keyhash"
-	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/hotkey"
 )
 
 // simulation is a Detector on a clock that the test moves.
 type simulation struct {
-	*Detector[string]
-	now        mono.Time
+	*hotkey.Detector[string]
+	now        time.Duration
 	releasable bool
 }
 
@@ -25,20 +24,20 @@ func simulate(t *testing.T, yaml string) *simulation {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := &simulation{now: mono.Now(), releasable: true}
-	s.Detector = New(Options[string]{
-		Config: settings, Now: func() mono.Time { return s.now }, random: rand.New(rand.NewPCG(1, 1)).Uint32,
+	s := &simulation{releasable: true}
+	s.Detector = hotkey.New(hotkey.WithRandom(hotkey.Options[string]{
+		Settings: settings.Detection(), Now: func() time.Duration { return s.now },
 		Admit:   func(_ int, name string, _ func() bool) *string { return &name },
 		Release: func(*string) bool { return s.releasable },
-	})
+	}, rand.New(rand.NewPCG(1, 1)).Uint32))
 	return s
 }
 
 // run calls traffic once for each tick.
 func (s *simulation) run(d time.Duration, traffic func()) {
-	for range d / TickInterval {
+	for range d / hotkey.TickInterval {
 		traffic()
-		s.now = s.now.Add(TickInterval)
+		s.now += hotkey.TickInterval
 		s.Tick()
 	}
 }
@@ -83,7 +82,7 @@ func TestInACrowdOnlyTheKeysAboveTheThresholdTurnHot(t *testing.T) {
 			t.Errorf("%d: at 200 a second hot is %v, and at 40 it is %v", i, above, below)
 		}
 	}
-	if s.thinning.Load() == 0 {
+	if s.Thinning() == 0 {
 		t.Error("every one of 120,000 commands a second is sampled")
 	}
 }
@@ -100,7 +99,7 @@ func TestAKeyCoolsOnlyAfterACooldownBelowHalfTheThreshold(t *testing.T) {
 		t.Fatal("want it cool, with the state that is still in use")
 	}
 	s.releasable = true
-	if s.run(TickInterval, func() {}); s.Find(0, []byte("k")) != nil {
+	if s.run(hotkey.TickInterval, func() {}); s.Find(0, []byte("k")) != nil {
 		t.Error("the key wasn't forgotten")
 	}
 }
@@ -150,7 +149,7 @@ func TestRatesAreCountedApartAndSorted(t *testing.T) {
 
 func TestAFleetLowersAThresholdOnlyWhereTheRuleGainsByIt(t *testing.T) {
 	s := simulate(t, "rules: [{match: cached, reads: cached}]")
-	s.Favour([]uint64{keyhash.Of(0, []byte("cached")), keyhash.Of(0, []byte("exact"))})
+	s.Favour([]uint64{hotkey.Hash(0, []byte("cached")), hotkey.Hash(0, []byte("exact"))})
 	s.run(3*time.Second, func() {
 		s.read("cached", 2)
 		s.read("exact", 2)

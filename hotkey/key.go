@@ -59,14 +59,16 @@ func (k *Key[S]) provedHot() bool {
 }
 
 func (k *Key[S]) startWindow(now mono.Time, bandwidth uint64) {
-	k.windowStart, k.atWindow = now, k.totals()
+	k.windowStart = now
+	k.atWindow = k.totals()
 	k.hotAtRequests.Store(k.atWindow.requests() + k.threshold)
 	k.hotAtBytes.Store(k.atWindow.bytes + bandwidth)
 }
 
 // warm reports whether the window so far ran at half of either threshold.
 func (k *Key[S]) warm(now mono.Time, bandwidth uint64) bool {
-	seen, seconds := k.totals().minus(k.atWindow), max(now.Sub(k.windowStart), window).Seconds()
+	seen := k.totals().minus(k.atWindow)
+	seconds := max(now.Sub(k.windowStart), window).Seconds()
 	return 2*float64(seen.requests()) >= float64(k.threshold)*seconds || 2*float64(seen.bytes) >= float64(bandwidth)*seconds
 }
 
@@ -81,7 +83,8 @@ func (k *Key[S]) decay(now mono.Time) {
 	for i, n := range []uint64{fresh.reads, fresh.writes, fresh.bytes} {
 		k.decayed[i] = k.decayed[i]*kept + float64(n)*math.Sqrt(kept) // as if they came halfway
 	}
-	k.tickedAt, k.atTick = now, current
+	k.tickedAt = now
+	k.atTick = current
 }
 
 // Rate is a key's recent traffic, each second.

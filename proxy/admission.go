@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"net"
 
+	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/slot"
@@ -14,10 +15,10 @@ import (
 // isOutsider reports whether the client has come over the network with no certificate.
 // It must gain nothing from heatsink's address or certificate.
 func (c *client) isOutsider() bool {
-	if encrypted, ok := c.socket.Conn.(*tls.Conn); ok && len(encrypted.ConnectionState().VerifiedChains) > 0 {
+	if encrypted, ok := c.Socket.Conn.(*tls.Conn); ok && len(encrypted.ConnectionState().VerifiedChains) > 0 {
 		return false
 	}
-	switch addr := c.socket.RemoteAddr().(type) {
+	switch addr := c.Socket.RemoteAddr().(type) {
 	case *net.UnixAddr:
 		return false
 	case *net.TCPAddr:
@@ -32,10 +33,10 @@ func (c *client) checkOrigin() (refusal []byte) {
 	if !c.isOutsider() {
 		return nil
 	}
-	refusal = c.proxy.redis.OutsiderAdmission(c.proxy.settings().Cache.MaxAge)
+	refusal = c.Redis.OutsiderAdmission(c.proxy.relief.Settings().Cache.MaxAge)
 	if isDenial(refusal) {
 		c.proxy.warnings.outsider.warn(c.proxy.log, "refused a client that isn't local",
-			"client", c.socket.RemoteAddr().String(), "reason", string(resp.Text(refusal)))
+			"client", c.Socket.RemoteAddr().String(), "reason", string(resp.Text(refusal)))
 	}
 	return refusal
 }
@@ -43,50 +44,49 @@ func (c *client) checkOrigin() (refusal []byte) {
 // isDenial reports whether a refusal ends the connection.
 func isDenial(refusal []byte) bool { return refusal != nil && resp.HasError(refusal, "DENIED") }
 
-// greet reports whether the client may stay. Like Redis, it denies one without waiting for a command.
-func (c *client) greet() bool {
-	refusal := c.checkOrigin()
-	if !isDenial(refusal) {
-		return true
-	}
-	c.outbox.put(refusal)
-	c.barrier()
-	return false
-}
-
 // checkAdmission finds out whether Redis would serve a new connection from where the client is,
 // that sent no AUTH. The shared one proves nothing: it may be older than the password.
 func (c *client) checkAdmission() {
 	refusal := c.checkOrigin()
 	if refusal == nil {
-		refusal = c.proxy.redis.Admission(c.proxy.settings().Cache.MaxAge)
+		refusal = c.Redis.Admission(c.proxy.relief.Settings().Cache.MaxAge)
 	}
-	c.setBarred(refusal)
+	c.setAuthError(refusal)
 }
 
-func (c *client) setBarred(reply []byte) {
-	c.barred, c.admitted = reply, reply == nil
-	c.parser.Stranger = reply != nil && resp.HasError(reply, "NOAUTH")
+func (c *client) setAuthError(reply []byte) {
+	c.authError = reply
+	c.admitted = reply == nil
+	c.parser.Stranger = needsPassword(reply)
 }
 
-// turnAway answers a command of a client that isn't admitted, before it can touch
-// anything that others use, unless it is one that Redis takes from anyone.
-func (c *client) turnAway(spec *command.Spec, cmd resp.Command) bool {
+func needsPassword(refusal []byte) bool { return refusal != nil && resp.HasError(refusal, "NOAUTH") }
+
+// allowedUnauthenticated reports whether Redis would take a command even from a client that gets authError.
+func allowedUnauthenticated(op *pipeline.Op, authError []byte) bool {
+	switch op.Spec.Control {
+	case command.Quit, command.HTTP:
+		return true
+	case command.Identify, command.Reset:
+		return needsPassword(authError)
+	}
+	return false
+}
+
+// rejectUnauthenticated answers a client that isn't admitted, before its command can touch
+// anything that others use.
+func (c *client) rejectUnauthenticated(op *pipeline.Op) {
 	switch {
-	case spec.Control == command.Quit || spec.Control == command.HTTP:
-		return false
-	case isDenial(c.barred):
-		c.answer(report.Local, c.barred)
-		c.hangUp()
-	case !c.parser.Stranger: // Redis is away, or full
-		c.answer(report.Local, c.barred)
-		c.endIfMisled(true)
-	case spec.Control == command.Identify || spec.Control == command.Reset:
-		return false
-	case spec.Plainly(cmd.Args):
-		c.answer(report.Local, c.barred)
-	default: // Redis looks at the name and the arity first
-		c.answer(report.Passed, c.proxy.redis.Alone(upstream.Identity{}, &upstream.Request{Frame: cmd.Frame, Slot: slot.None}).Frame)
+	case isDenial(c.authError):
+		c.Answer(report.Local, c.authError)
+		c.HangUp()
+	case !needsPassword(c.authError): // Redis is away, or full
+		c.Answer(report.Local, c.authError)
+		c.CloseIfStateUnknown()
+	case op.Spec.Plainly(op.Args):
+		c.Answer(report.Local, c.authError)
+	default: // Redis looks at the name and the arity first, so only it can say which error applies
+		reply := c.Redis.DoDedicated(upstream.Identity{}, &upstream.Request{Frame: op.Frame, Slot: slot.None})
+		c.Answer(report.Passed, reply.Frame)
 	}
-	return true
 }

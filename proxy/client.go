@@ -6,133 +6,120 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"sync/atomic"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/base/guard"
 	"github.com/heatsink/heatsink/internal/base/mono"
-	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/sock"
-	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/proxy/internal/blocking"
+	"github.com/heatsink/heatsink/proxy/internal/clientlist"
+	"github.com/heatsink/heatsink/proxy/internal/pubsub"
+	"github.com/heatsink/heatsink/proxy/internal/tracking"
+	"github.com/heatsink/heatsink/proxy/internal/transaction"
+	"github.com/heatsink/heatsink/proxy/internal/tunnel"
 )
 
-// client is one connection. Its goroutine reads a batch of commands and sends each
-// on its way without waiting for replies, which the outbox puts back in order.
+const (
+	handshakeTimeout = 30 * time.Second
+	// argumentOverhead is about what it takes to keep track of one argument.
+	argumentOverhead = 64
+)
+
+// client is one connection. Its goroutine reads a batch of commands and routes each in turn.
+// The queue in its Conn puts the replies back in order.
 type client struct {
+	pipeline.Conn
 	proxy   *Proxy
-	socket  *sock.Conn
-	session *upstream.Session
-	outbox  outbox
+	relief  relief.Conn
+	listing clientlist.Client
 	parser  resp.Parser
-	share   share
-	input   holding
-	leaving atomic.Bool // no further command is to run
-	listing listing
+	current pipeline.Op
+	ended   bool // the client will send no more
 
-	current    request
-	latest     *command.Spec
-	serial     uint64 // of the current command
-	ended      bool   // the client will send no more
-	pipelining bool   // more bytes came with the current command
-	prepaid    bool   // the current command is a part of one that has been charged to its limit
-	scratch    []byte
-	routes     [report.Routes]uint32 // not yet added to the proxy's
-
-	admitted bool   // Redis would take this connection's commands
-	barred   []byte // its reply if it wouldn't
-	skipping int    // commands until CLIENT REPLY SKIP is over
+	admitted  bool   // Redis would take this connection's commands
+	authError []byte // its reply if it wouldn't
 
 	// What Redis would keep for the connection. Most clients have none of it.
-	transaction   *transaction
-	mayTransact   upstream.Leave // to run MULTI and EXEC
-	watch         *watch
-	tracking      atomic.Pointer[tracking]
-	flagged       bool
-	touchedAt     mono.Time
-	listener      *listener
-	hearsMessages atomic.Bool // it has a subscription, or may just have been told so
-	tunnel        *upstream.Stream
-	blocked       atomic.Pointer[blocked]
-	written       written
-
-	// Some commands can take effect after a later one of the same session.
-	// Each is set when one is sent, and cleared by a barrier.
-	sentToParts   bool // a salted increment
-	sentToGate    bool // one on a key that may be split
-	sentToReplica bool // a read
-	mayReread     bool // an MGET that is partly cached
-	queuedHot     bool // a command on a hot key may not have left the session
-	debts         debts
-	unwritten     unwritten
-
-	held          *heldReads // or nil
-	interruptions int        // the checks that this batch has waited for between other commands
-
-	// Unanswered commands that later ones mustn't slip past by skipping Redis.
-	scripts  atomic.Int32
-	scriptAt atomic.Int64 // when the last was answered, as a mono.Time
-	fences   atomic.Int32 // on a counter that may be deferred or salted
+	transaction transaction.State
+	tracking    tracking.State
+	waiter      blocking.Waiter
+	subscriber  *pubsub.Subscriber // or nil
+	tunnel      *tunnel.Tunnel     // or nil
+	skipping    int                // commands until CLIENT REPLY SKIP is over
+	touchedAt   mono.Time
 }
 
-func newClient(p *Proxy, socket *sock.Conn) (c *client, err error) {
-	c = &client{proxy: p, socket: socket}
-	if c.session, err = p.redis.NewSession((*privateWatcher)(c)); err != nil {
+// newClient also lists it.
+func newClient(p *Proxy, socket *sock.Conn) (*client, error) {
+	c := &client{proxy: p}
+	session, err := p.redis.NewSession(&c.tracking)
+	if err != nil {
 		return nil, err
 	}
-	c.share.budget = &p.budget
-	c.input.share, c.outbox.unread.share = &c.share, &c.share
-	c.outbox.init(socket)
-	c.listing.init(p.ticks.Load())
+	c.Init(socket, p.redis, session, p.budget)
+	c.Dispatcher = c
+	p.relief.Attach(&c.relief, &c.Conn)
+	c.transaction.Init(&c.Conn, c)
+	c.tracking.Init(&c.listing)
+	p.clients.Add(&c.listing, &c.Conn)
 	return c, nil
 }
 
 func (c *client) serve() {
-	if guard.Run(c.proxy.log, func() error { c.converse(); return nil }) != nil {
-		c.abandon()
-		c.session.Release() // what it holds counts as writes in flight until it is answered
+	err := guard.Run(c.proxy.log, func() error {
+		c.converse()
+		return nil
+	})
+	if err != nil {
+		c.Abandon()
+		c.Session.Flush() // what it holds counts as writes in flight until it is answered
 	}
 	c.dropState()
-	c.outbox.close()
-	c.input.set(0)
-	c.session.Close()
-	_ = c.socket.Close() // nothing is left to do about a failure
+	c.Close()
+	c.proxy.clients.Remove(&c.listing)
 }
 
 // converse returns when the client's last command has been answered.
 func (c *client) converse() {
-	if !c.shakeHands() || !c.greet() {
+	if err := c.shakeHands(); err != nil {
 		return
 	}
-	err := c.socket.Consume(c.handle)
+	// Like Redis, deny a client without waiting for its first command.
+	if refusal := c.checkOrigin(); isDenial(refusal) {
+		c.Queue.Put(refusal)
+		return
+	}
+
+	err := c.Socket.Consume(c.handle)
 	// Redis would have run all that a client sent before it left.
-	if c.outbox.lagging && c.proxy.draining.Err() == nil {
+	if c.Lagging() && c.proxy.draining.Err() == nil {
 		c.ended = true
-		_, failure := c.handle(c.socket.Unused())
+		_, failure := c.handle(c.Socket.Unused())
 		err = cmp.Or(failure, err)
 	}
 	if malformed, ok := errors.AsType[resp.ProtocolError](err); ok {
-		c.outbox.put(resp.Error("ERR " + malformed.Error()))
+		c.Queue.Put(resp.Error("ERR " + malformed.Error()))
 	}
-	c.leaving.Store(true)
-	c.abandonBlocked()
-	c.barrier()
+	c.Finish()
 }
 
-// shakeHands reports whether the client has completed TLS, if that is needed.
-func (c *client) shakeHands() bool {
-	encrypted, ok := c.socket.Conn.(*tls.Conn)
+// shakeHands completes TLS, if the listener has it.
+func (c *client) shakeHands() error {
+	encrypted, ok := c.Socket.Conn.(*tls.Conn)
 	if !ok {
-		return true
+		return nil
 	}
-	ctx, cancel := context.WithTimeout(c.proxy.draining, lingerLimit)
+	ctx, cancel := context.WithTimeout(c.proxy.draining, handshakeTimeout)
 	defer cancel()
 	err := encrypted.HandshakeContext(ctx)
 	if err != nil && !errors.Is(err, io.EOF) { // which is a health check
-		c.proxy.warnings.handshake.warn(c.proxy.log, "a client failed the TLS handshake", "client", c.socket.RemoteAddr().String(), "error", err)
+		c.proxy.warnings.handshake.warn(c.proxy.log, "a client failed the TLS handshake", "client", c.Socket.RemoteAddr().String(), "error", err)
 	}
-	return err == nil
+	return err
 }
 
 // handle takes whatever has been read. Behind a blocking command, or while the
@@ -140,112 +127,72 @@ func (c *client) shakeHands() bool {
 // again when that is over.
 func (c *client) handle(data []byte) (used int, err error) {
 	defer func() { c.endBatch(len(data) - used) }()
-	if c.outbox.newBatch = true; !c.admitted {
+	c.BeginBatch()
+	if !c.admitted {
 		c.checkAdmission()
 	}
-	for c.blocked.Load() == nil && !c.leaving.Load() {
-		if c.outbox.lagging && !c.ended && c.outbox.pause(len(data)-used) {
-			break
+	for c.Ready() {
+		if !c.ended {
+			paused := c.PauseIfLagging(len(data) - used)
+			if paused {
+				break
+			}
 		}
 		cmd, length, err := c.parser.Next(data[used:])
 		if length == 0 {
-			if err = cmp.Or(err, c.checkSize(len(data)-used)); err != nil {
-				c.leaving.Store(true)
+			err = cmp.Or(err, c.checkSize(len(data)-used))
+			if err != nil {
+				c.StopRouting()
 				used = len(data) // and no longer held
 			}
 			return used, err
 		}
-		if used += length; len(cmd.Args) == 0 {
+		used += length
+		if len(cmd.Args) == 0 {
 			continue
 		}
-		c.pipelining, c.serial = used < len(data), c.serial+1
-		if c.route(cmd); c.skipping > 0 {
-			c.skipped()
+
+		c.route(c.load(cmd, used < len(data)))
+		if c.skipping > 0 {
+			c.countSkipped()
 		}
-		if c.outbox.crowded && c.blocked.Load() == nil {
-			c.finishReads(false)
-			c.session.Release()
-			c.commit()
-			c.outbox.awaitRoom()
-		}
+		c.AwaitRoom()
 	}
 	return used, nil
 }
 
+// endBatch sends or answers whatever was waiting to see what else the batch held.
 func (c *client) endBatch(unparsed int) {
-	c.finishReads(false)
-	c.interruptions = 0
-	c.rehearse()
-	if unparsed > 0 && !c.outbox.lagging {
-		c.share.moved()
-	}
-	c.input.set(c.sizeOf(unparsed) + c.transaction.size() + c.watch.size())
-	if c.session.Pinned() {
+	c.relief.FinishReads()
+	c.transaction.Validate()
+	c.Report(&c.proxy.counts, c.sizeOf(unparsed)+c.transaction.Size(), unparsed > 0)
+	if c.Session.Pinned() {
 		c.keepStateAlive()
 	}
-	for route, n := range c.routes {
-		if n > 0 {
-			c.proxy.routes[route].Add(uint64(n))
-			c.routes[route] = 0
-		}
+	c.listing.NoteActivity(c.Latest)
+	c.current.Reset()
+	c.relief.EndBatch()
+	c.Queue.Flush()
+}
+
+// sizeOf returns the memory that the client's unparsed bytes stand for.
+func (c *client) sizeOf(unparsed int) int {
+	if unparsed == 0 {
+		return 0
 	}
-	c.listing.note(c.latest, c.proxy.ticks.Load())
-	c.current.forget()
-	c.session.Pause()
-	c.commit()
-	c.debts.failed = nil
-	c.outbox.Flush()
+	return unparsed + c.parser.Arguments()*argumentOverhead
 }
 
-// hangUp ends the connection once the commands that have begun are answered. Any
-// goroutine may call it, and drop too.
-func (c *client) hangUp() {
-	c.leaving.Store(true)
-	c.socket.StopReading()
-}
-
-// drop ends the connection, and lets go of its replies.
-func (c *client) drop() {
-	c.leaving.Store(true)
-	c.outbox.drop()
-}
-
-// abandon is drop, without waiting for Redis to answer what the client has sent.
-func (c *client) abandon() {
-	c.leaving.Store(true)
-	c.outbox.abandon()
-}
-
-// barrier waits until all of the client's earlier commands have been answered.
-func (c *client) barrier() {
-	c.finishReads(false)
-	c.session.Release()
-	c.commit()
-	c.outbox.awaitEmpty()
-	c.sentToParts, c.sentToGate, c.sentToReplica, c.mayReread = false, false, false, false
-}
-
-// answer replies to the current command without Redis.
-func (c *client) answer(route report.Route, frame []byte) {
-	c.routes[route]++
-	c.outbox.put(frame)
-}
-
-func (c *client) refuse(reason string) {
-	c.answer(report.Local, resp.Refusal(reason))
-	c.endIfMisled(true)
-}
-
-// endIfMisled hangs up if a command such as SELECT or WATCH has failed without Redis
-// refusing it. Nothing that is pipelined behind it may run as if it had never been
-// sent, and with Redis itself the connection would have been lost.
-func (c *client) endIfMisled(failed bool) {
-	if failed && c.latest.Is(command.Shapes) {
-		c.hangUp()
+// checkSize returns an error if the client's unfinished command is too large even alone.
+func (c *client) checkSize(unparsed int) error {
+	p := c.proxy
+	size := int64(c.sizeOf(unparsed))
+	limit := p.budget.Limit.Load()
+	if size <= limit {
+		return nil
 	}
-}
-
-// pass answers the current command with a reply that the client's goroutine waited for.
-func (c *client) pass(reply upstream.Reply) {
-	c.answerWith(c.callFor(slot.None), func() upstream.Reply { return reply })
+	p.dropped[report.LimitClientMemory].Add(1)
+	p.warnings.memory.warn(p.log, "dropped a client whose command was too large",
+		"client", c.Socket.RemoteAddr().String(), "bytes", size, "limits.client_memory", limit)
+	return resp.ProtocolError("the command is larger than heatsink's limits.client_memory")
 }

@@ -1,101 +1,69 @@
-// Package proxy serves Redis clients, and picks each command's route.
+// Package proxy serves Redis clients. It reads each connection's commands, and dispatches them:
 //
-//	client ─ parse ─ look up ─ sample ─┬─ cold ────────────────────────┬─ shard
-//	                                   ├─ hot read ─ cache ─ one fetch ┤
-//	                                   ├─ hot increment ─ merge/defer ─┤
-//	                                   └─ salted, split ─ part/gather ─┘
+//	read ─ parse ─ look up ─┬─ about the connection ─ a package under internal ─┐ (EXEC and BLPOP come back as an Op)
+//	                        └─ Op ─ detect ─ handlers ─┬─ taken ────────────────┼─ queue ─ write
+//	                                                   └─ before ─ Redis ───────┘
 //
-// Start at (*client).route.
+// To embed it, call [New], [Proxy.Serve] and [Proxy.Shutdown]. To read it, start at (*client).route.
 package proxy
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/heatsink/heatsink/buffer"
-	"github.com/heatsink/heatsink/cache"
 	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/hotkey"
 	"github.com/heatsink/heatsink/internal/base/show"
+	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/sock"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
-	"github.com/heatsink/heatsink/internal/relief/findings"
-	"github.com/heatsink/heatsink/internal/relief/fleet"
-	"github.com/heatsink/heatsink/internal/relief/journal"
-	"github.com/heatsink/heatsink/internal/relief/ledger"
-	"github.com/heatsink/heatsink/internal/relief/split"
+	"github.com/heatsink/heatsink/internal/relief"
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/proxy/internal/catalog"
+	"github.com/heatsink/heatsink/proxy/internal/clientlist"
+	"github.com/heatsink/heatsink/proxy/internal/fanout"
 )
 
 // acceptPause follows a failed Accept, which is usually a lack of descriptors.
 const acceptPause = 100 * time.Millisecond
 
-var (
-	errTooManyClients = errors.New("max number of clients reached")
-	errShuttingDown   = errors.New("heatsink: shutting down")
-)
+var errTooManyClients = errors.New("max number of clients reached")
 
 // Proxy is one sidecar.
 type Proxy struct {
 	log      *slog.Logger
-	redis    *upstream.Redis
-	commands *commands
-	scripts  *scripts
-	refusals *refusals
-	detector *hotkey.Detector[hotState]
-	cache    *cache.Cache
-	ledger   *ledger.Ledger
-	splits   *split.Keys
-	journal  atomic.Pointer[journal.Journal]
-	replay   buffer.Replay
 	warnings warnings
+	redis    *upstream.Redis
+	relief   *relief.Engine
+	catalog  *catalog.Catalog
+	scripts  *fanout.Scripts
+	clients  *clientlist.Registry
+	budget   *pipeline.Budget
 
-	config     atomic.Pointer[config.Config]
-	rules      atomic.Pointer[rules]
-	steered    atomic.Pointer[steered]
-	exchange   *fleet.Exchange // nil without a fleet
-	exchanging sync.WaitGroup
-
-	replicaReads     replicaReads
-	replicaFallbacks atomic.Uint64
-
-	diagnoser  diagnoser
-	budget     budget
-	coldWrites coldWrites
-	kept       keptStates
-	ticks      atomic.Int64
-	routes     [report.Routes]atomic.Uint64
-	dropped    [report.Limits]atomic.Uint64
+	counts  pipeline.Counts
+	dropped [report.Limits]atomic.Uint64
 
 	draining   context.Context
 	drain      context.CancelFunc
 	stopTicker func()
-
-	reloading sync.Mutex
-	tending   sync.Mutex // keeps a tick and a reload apart
-	renewing  bool       // some hot key's state is outdated
-
-	mu      sync.Mutex
-	clients map[uint64]*client // by ID
-	serving sync.WaitGroup
+	reloading  sync.Mutex
+	accepting  sync.Mutex // held to add a client, so that none is added past the limit or after a drain
+	serving    sync.WaitGroup
 }
 
 // New returns a proxy for the Redis in settings, which needn't be up yet. The
 // caller must call Shutdown.
 func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
-	p := &Proxy{budget: budget{exceeded: make(chan struct{}, 1)}, clients: map[uint64]*client{}, scripts: newScripts()}
-	p.config.Store(settings)
-	p.rules.Store(new(rules).then(settings))
-	log = show.Errors(log, func(text string) string { return p.settings().ShowError(text) })
+	live := new(atomic.Pointer[config.Config])
+	live.Store(settings)
+	log = show.Errors(log, func(text string) string { return live.Load().ShowError(text) })
+
 	redis, err := upstream.Open(settings.Redis, log)
 	if err != nil {
 		return nil, err
@@ -103,28 +71,17 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 	if err := redis.Err(); err != nil {
 		log.Warn("starting without Redis; commands fail until it answers", "error", err)
 	}
-	p.log = log
-	p.refusals = newRefusals()
-	p.redis = redis
-	p.commands = newCommands(redis)
-	p.cache = cache.New(redis, settings.Cache, log)
-	p.ledger = ledger.New(redis, settings, log)
-	disk, err := p.openJournal(settings.Buffer)
+	engine, err := relief.New(redis, live, log)
 	if err != nil {
 		redis.Close()
 		return nil, err
 	}
-	p.useJournal(disk)
-	p.diagnoser.Sampler = findings.NewSampler(findingsSamples)
-	p.budget.limit.Store(int64(settings.Limits.ClientMemory))
-	p.detector = hotkey.New(hotkey.Options[hotState]{Config: settings, Admit: p.admit, Release: p.release})
-	p.splits = split.New(redis, settings, log, p.isHot)
-	p.draining, p.drain = context.WithCancel(context.Background())
 
-	if p.steered.Store(&steered{own: settings, shown: []report.Override{}}); settings.Fleet != "" {
-		p.joinFleet(settings)
+	p := &Proxy{
+		log: log, redis: redis, relief: engine, catalog: catalog.New(redis), scripts: fanout.NewScripts(),
+		clients: clientlist.NewRegistry(), budget: pipeline.NewBudget(settings.Limits.ClientMemory),
 	}
-
+	p.draining, p.drain = context.WithCancel(context.Background())
 	stop := make(chan struct{})
 	var ticking sync.WaitGroup
 	ticking.Go(func() { p.tick(stop) })
@@ -136,37 +93,27 @@ func New(settings *config.Config, log *slog.Logger) (*Proxy, error) {
 }
 
 func (p *Proxy) tick(stop <-chan struct{}) {
-	ticker := time.NewTicker(hotkey.TickInterval)
+	ticker := time.NewTicker(relief.TickInterval)
 	defer ticker.Stop()
 	shards := p.redis.Shards()
 	for {
 		select {
 		case <-stop:
 			return
-		case <-p.budget.exceeded:
-			p.shed()
+		case <-p.budget.Exceeded:
+			p.budget.Shed(p.clients.Conns(), p.noteShed)
 		case <-ticker.C:
-			p.tend()
+			p.relief.Tick()
+			p.clients.Tick()
 			shards = p.noticeShards(shards)
 		}
 	}
 }
 
-func (p *Proxy) tend() {
-	p.tending.Lock()
-	defer p.tending.Unlock()
-	if p.ticks.Add(1)%int64(time.Second/hotkey.TickInterval) == 0 {
-		p.diagnoser.Forget(time.Now().Add(-findingsWindow))
-	}
-	p.detector.Tick()
-	p.cache.Tick()
-	if settings := p.settings(); !settings.Observing() {
-		p.redis.PrimeAudiences(settings.Cache.MaxAge)
-	}
-	p.replay.Tick()
-	if p.draining.Err() == nil { // the ledger is about to close
-		p.renewStates()
-	}
+func (p *Proxy) noteShed(c *pipeline.Conn, held, total int64) {
+	p.dropped[report.LimitClientMemory].Add(1)
+	p.warnings.memory.warn(p.log, "dropped a client for its unread replies or its unfinished command", "client", c.Socket.RemoteAddr().String(),
+		"bytes", held, "all_clients", total, "limits.client_memory", p.budget.Limit.Load())
 }
 
 // noticeShards hangs up on the clients that need a connection to every shard, if
@@ -174,11 +121,11 @@ func (p *Proxy) tend() {
 func (p *Proxy) noticeShards(known []*upstream.Shard) []*upstream.Shard {
 	shards := p.redis.Shards()
 	if slices.ContainsFunc(shards, func(s *upstream.Shard) bool { return !slices.Contains(known, s) }) {
-		p.eachClient(func(c *client) {
-			if on := c.listing.profile.Load().everyShard; on != nil && !slices.Equal(on, shards) {
-				c.hangUp()
+		for c := range p.clients.Conns() {
+			if c.MissesShards(shards) {
+				c.HangUp()
 			}
-		})
+		}
 	}
 	return shards
 }
@@ -186,7 +133,8 @@ func (p *Proxy) noticeShards(known []*upstream.Shard) []*upstream.Shard {
 // Serve accepts clients on a TCP, Unix or TLS listener. It closes the listener, and
 // returns nil, when Shutdown begins.
 func (p *Proxy) Serve(listener net.Listener) error {
-	defer context.AfterFunc(p.draining, func() { _ = listener.Close() })()
+	stopWatching := context.AfterFunc(p.draining, func() { _ = listener.Close() })
+	defer stopWatching()
 	for {
 		conn, err := listener.Accept()
 		switch {
@@ -216,12 +164,12 @@ func (p *Proxy) accept(conn net.Conn) {
 }
 
 func (p *Proxy) start(socket *sock.Conn) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.accepting.Lock()
+	defer p.accepting.Unlock()
 	if p.draining.Err() != nil {
-		return errShuttingDown
+		return relief.ErrShuttingDown
 	}
-	if limit := p.settings().Limits.Clients; len(p.clients) >= limit {
+	if limit := p.relief.Settings().Limits.Clients; p.clients.Len() >= limit {
 		p.warnings.clients.warn(p.log, "refused a client", "client", socket.RemoteAddr().String(), "limits.clients", limit)
 		p.dropped[report.LimitClients].Add(1)
 		return errTooManyClients
@@ -231,14 +179,18 @@ func (p *Proxy) start(socket *sock.Conn) error {
 		p.dropped[report.LimitIdentities].Add(1)
 		return err
 	}
-	p.clients[c.id()] = c
-	p.serving.Go(func() {
-		c.serve()
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		delete(p.clients, c.id())
-	})
+	p.serving.Go(c.serve)
 	return nil
+}
+
+// Reload puts new settings in force, apart from those that need a restart, which it
+// returns. No client is dropped. After an error the old ones stay.
+func (p *Proxy) Reload(settings *config.Config) (ignored []string, err error) {
+	p.reloading.Lock()
+	defer p.reloading.Unlock()
+	ignored, err = p.relief.Reload(settings)
+	p.budget.Limit.Store(int64(p.relief.Settings().Limits.ClientMemory))
+	return ignored, err
 }
 
 // Shutdown stops reading commands, answers those that it has read, and adds every
@@ -246,42 +198,24 @@ func (p *Proxy) start(socket *sock.Conn) error {
 // clients to take their replies; each later step is bounded by redis.timeout. An
 // error means that some increments didn't reach their key. Call it once.
 func (p *Proxy) Shutdown(ctx context.Context) error {
-	p.tending.Lock()
+	p.relief.Drain()
+	p.accepting.Lock()
 	p.drain()
-	p.tending.Unlock()
-	p.eachClient(func(c *client) { c.socket.StopReading() })
-	defer context.AfterFunc(ctx, func() { p.eachClient((*client).abandon) })()
+	p.accepting.Unlock()
+
+	for c := range p.clients.Conns() {
+		c.Socket.StopReading()
+	}
+	stopWatching := context.AfterFunc(ctx, func() {
+		for c := range p.clients.Conns() {
+			c.Abandon()
+		}
+	})
+	defer stopWatching()
 	p.serving.Wait()
 
-	p.exchanging.Wait()
-	p.splits.Close()
-	err := p.ledger.Close()
-	if disk := p.journal.Load(); disk != nil {
-		if failure := disk.Close(); failure != nil && err != nil { // otherwise it has nothing to keep
-			err = errors.Join(err, fmt.Errorf("closing the journal: %w", failure))
-		}
-	}
+	err := p.relief.Close()
 	p.stopTicker()
 	p.redis.Close()
 	return err
-}
-
-func (p *Proxy) eachClient(visit func(*client)) {
-	for _, c := range p.allClients() {
-		visit(c)
-	}
-}
-
-func (p *Proxy) allClients() []*client {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Collect(maps.Values(p.clients))
-}
-
-// client returns the client whose ID is text, or nil.
-func (p *Proxy) client(text []byte) *client {
-	id, _ := resp.ParseInt(text) // 0 is nobody's
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.clients[uint64(id)]
 }

@@ -28,6 +28,7 @@ func (w *warning) warn(log *slog.Logger, message string, details ...any) { // as
 	if w.unlogged > 0 {
 		details = append(details, "more_since_last_logged", w.unlogged)
 	}
-	w.loggedAt, w.unlogged = now, 0
+	w.loggedAt = now
+	w.unlogged = 0
 	log.Warn(message, details...)
 }

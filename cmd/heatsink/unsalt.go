@@ -6,7 +6,6 @@ import (
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/base/show"
-	"github.com/heatsink/heatsink/internal/relief/ledger"
 	"github.com/heatsink/heatsink/internal/relief/salt"
 	"github.com/heatsink/heatsink/internal/relief/split"
 )
@@ -37,8 +36,7 @@ func (cmd *unsaltCommand) Run(c *console) error {
 	if cmd.DryRun {
 		verb = "would unsalt"
 	}
-	books := ledger.New(redis, settings, c.log)
-	unsalter := salt.Unsalter{Ledger: books, DryRun: cmd.DryRun, Report: func(found salt.Unsalted) {
+	unsalter := salt.Unsalter{Redis: redis, Settings: settings, Log: c.log, DryRun: cmd.DryRun, Report: func(found salt.Unsalted) {
 		count++
 		fmt.Fprintf(c.out, "%s %s (database %d, parts: %d, orphans: %d)\n", verb, settings.ShowKey(found.Key), found.DB, found.Parts, found.Orphans)
 	}}

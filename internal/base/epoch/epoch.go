@@ -42,6 +42,9 @@ func (c *Clock) Stamp() Stamp {
 	return Stamp(word)
 }
 
+// Version is Stamp in plain types, for the top-level packages.
+func (c *Clock) Version() (version uint64, quiet bool) { return c.Stamp().Version() }
+
 // Finished is Stamp without c's own writes in flight. Its parent's still count.
 func (c *Clock) Finished() Stamp {
 	own := Stamp(c.word.Load() &^ inFlightMask)
@@ -57,6 +60,9 @@ func (c *Clock) Unchanged(s Stamp) bool { return s.Quiet() && c.Stamp() == s }
 
 // Stamp is a reading of a Clock.
 type Stamp uint64
+
+// Version returns s in plain types.
+func (s Stamp) Version() (version uint64, quiet bool) { return uint64(s), s.Quiet() }
 
 // Quiet reports whether no write was in flight.
 func (s Stamp) Quiet() bool { return s&inFlightMask == 0 }

@@ -1,4 +1,4 @@
-// Package guard keeps a bug that one connection meets from ending all the others.
+// Package guard keeps a bug that one connection or one key meets from ending the whole process.
 package guard
 
 import (
@@ -14,7 +14,7 @@ var ErrPanic = errors.New("heatsink met a bug, which is in its log")
 func Run(log *slog.Logger, work func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			log.Error("closing a connection after a panic; please report this", "panic", cause, "stack", string(debug.Stack()))
+			log.Error("contained a panic; please report this", "panic", cause, "stack", string(debug.Stack()))
 			err = ErrPanic
 		}
 	}()

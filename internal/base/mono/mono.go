@@ -21,6 +21,12 @@ var start = time.Now()
 // Now reads the clock.
 func Now() Time { return epochOffset.Add(time.Since(start)) }
 
+// Elapsed is Now for the top-level packages, whose clocks are plain durations.
+func Elapsed() time.Duration { return Now().Elapsed() }
+
+// Elapsed returns t as a reading of the package's Elapsed.
+func (t Time) Elapsed() time.Duration { return time.Duration(t) }
+
 // Add returns t+d.
 func (t Time) Add(d time.Duration) Time { return t + Time(d) }
 

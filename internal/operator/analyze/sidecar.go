@@ -50,7 +50,7 @@ func newSidecar(settings *config.Config) *sidecar {
 	s := &sidecar{maxAge: settings.Cache.MaxAge, now: mono.Now(), open: map[uint64]bool{}}
 	s.nextTick = s.now.Add(hotkey.TickInterval)
 	s.detector = hotkey.New(hotkey.Options[replies]{
-		Config: settings, Now: func() mono.Time { return s.now },
+		Settings: settings.Detection(), Now: func() time.Duration { return s.now.Elapsed() },
 		Admit:   func(int, string, func() bool) *replies { return new(replies) },
 		Release: func(r *replies) bool { s.void(r); return true },
 	})
@@ -65,7 +65,8 @@ func (s *sidecar) wait(d time.Duration) {
 		s.detector.Tick()
 		s.nextTick = s.now.Add(max(hotkey.TickInterval, d/maxTicks))
 	}
-	s.now, s.nextTick = until, min(s.nextTick, until.Add(hotkey.TickInterval))
+	s.now = until
+	s.nextTick = min(s.nextTick, until.Add(hotkey.TickInterval))
 }
 
 // begin is told of each command before its keys.
@@ -154,7 +155,9 @@ func (s *sidecar) voidAll() {
 }
 
 func (s *sidecar) absorbed(keyUses int) Absorbed {
-	a, all := s.saved, float64(max(keyUses, 1))
-	a.ReadShare, a.IncrementShare = float64(a.Reads)/all, float64(a.Increments)/all
+	a := s.saved
+	all := float64(max(keyUses, 1))
+	a.ReadShare = float64(a.Reads) / all
+	a.IncrementShare = float64(a.Increments) / all
 	return a
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/heatsink/heatsink/internal/operator/sidecar"
 	"github.com/heatsink/heatsink/internal/redis/glob"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
-	"github.com/heatsink/heatsink/internal/relief/ledger"
 	"github.com/heatsink/heatsink/internal/relief/salt"
 )
 
@@ -133,7 +132,7 @@ func (s *stage) connect(running *sidecar.Sidecar, connections int) (*redis.Clien
 }
 
 func (s *stage) unsalt(ctx context.Context) error {
-	return salt.Unsalter{Ledger: ledger.New(s.redis, s.settings, quiet), Report: func(salt.Unsalted) {}}.All(ctx)
+	return salt.Unsalter{Redis: s.redis, Settings: s.settings, Log: quiet, Report: func(salt.Unsalted) {}}.All(ctx)
 }
 
 func (s *stage) cleanUp(ctx context.Context) error {

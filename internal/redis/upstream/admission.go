@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/heatsink/heatsink/internal/base/epoch"
 	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/acl"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -16,21 +16,8 @@ const hedgeAfter = 50 * time.Millisecond
 
 var pingFrame = resp.Frame("PING")
 
-// Leave is a moment at which Redis was asked whether it allows something. The
-// zero Leave has lapsed.
-type Leave struct {
-	at     mono.Time
-	rights epoch.Stamp
-}
-
-// Asking returns the Leave for a question that is about to be sent.
-func (r *Redis) Asking() Leave { return Leave{mono.Now(), r.Everything.Stamp()} }
-
-// Holds reports whether an answer is younger than maxAge and than any known
-// change of rights.
-func (r *Redis) Holds(l Leave, maxAge time.Duration) bool {
-	return mono.Now().Sub(l.at) < maxAge && r.Everything.Unchanged(l.rights)
-}
+// NewGrant returns the grant for a command that is about to be sent.
+func (r *Redis) NewGrant() acl.Grant { return acl.Ask(&r.Everything) }
 
 // admission is what Redis last said of new connections.
 type admission struct {
@@ -43,7 +30,7 @@ type verdict struct {
 	asking singleflight.Group
 
 	mu      sync.Mutex
-	asked   Leave
+	asked   acl.Grant
 	refusal []byte
 }
 
@@ -54,11 +41,11 @@ func (v *verdict) get(r *Redis, maxAge time.Duration, ask func() (refusal []byte
 	asked := v.asked
 	refusal = v.refusal
 	v.mu.Unlock()
-	if r.Holds(asked, maxAge) {
+	if asked.Holds(mono.Now(), maxAge) {
 		return refusal
 	}
 	answer, _, _ := v.asking.Do("", func() (any, error) {
-		asked := r.Asking()
+		asked := r.NewGrant()
 		refusal, lasting := ask()
 		if lasting {
 			v.mu.Lock()
@@ -92,7 +79,7 @@ func turnsAway(reply []byte) bool {
 
 // Ask runs a command that changes nothing but its connection, on a new one.
 func (r *Redis) Ask(identity Identity, frame []byte) Reply {
-	pool := r.Aside(identity)
+	pool := r.NewDedicatedPool(identity)
 	defer pool.Close()
 	reply := pool.RunOnAny(&Request{Frame: frame})
 	reply.Failed = reply.Failed || resp.HasError(reply.Frame, unwelcome...)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/base/epoch"
 	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/acl"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 )
@@ -61,7 +62,7 @@ const (
 type audience struct {
 	heard         Events
 	witness       witness
-	asked         Leave
+	asked         acl.Grant
 	subscriptions epoch.Stamp // of Redis.subscriptions
 	ofReplicas    bool        // heard has their listeners too
 }
@@ -76,9 +77,9 @@ type audienceState struct {
 	forWrites atomic.Bool
 
 	// Only the one who asks may use the rest. First, when each question was last refused, or nil.
-	configRefused, pubSubRefused, infoRefused *Leave
+	configRefused, pubSubRefused, infoRefused *acl.Grant
 	replicas                                  []*Replica
-	mute                                      map[string]*Leave // by address: when each replica last failed to answer
+	mute                                      map[string]*acl.Grant // by address: when each replica last failed to answer
 }
 
 // Unheard reports whether it is known, from an answer younger than maxAge, that nobody
@@ -95,7 +96,7 @@ func (r *Redis) Unheard(keySlot int, events Events, now mono.Time, maxAge time.D
 		r.askAudienceSoon(shard, now, maxAge)
 		return false
 	}
-	age := now.Sub(a.asked.at)
+	age := now.Sub(a.asked.At())
 	if age >= maxAge*8/10 { // early, so that the next answer comes before this one lapses
 		r.askAudienceSoon(shard, now, maxAge)
 	}
@@ -149,7 +150,7 @@ func (r *Redis) NoteSubscription() { r.subscriptions.Bump() }
 // stands reports whether nothing done through this process has overtaken an answer. A
 // CONFIG SET counts in Everything.
 func (r *Redis) stands(a *audience) bool {
-	return r.Everything.Unchanged(a.asked.rights) && (a.witness != byPubSub || r.subscriptions.Unchanged(a.subscriptions))
+	return a.asked.Current() && (a.witness != byPubSub || r.subscriptions.Unchanged(a.subscriptions))
 }
 
 func (r *Redis) askAudienceSoon(shard *Shard, now mono.Time, maxAge time.Duration) {
@@ -173,17 +174,17 @@ func (r *Redis) askAudienceSoon(shard *Shard, now mono.Time, maxAge time.Duratio
 // askAudience returns nil if the shard is in no state to answer.
 func (r *Redis) askAudience(shard *Shard) *audience {
 	state := &shard.audience
-	a := &audience{heard: allEvents, asked: r.Asking(), subscriptions: r.subscriptions.Stamp()}
+	a := &audience{heard: allEvents, asked: r.NewGrant(), subscriptions: r.subscriptions.Stamp()}
 	a.ofReplicas = state.forWrites.Swap(false)
 	for _, question := range []struct {
 		witness witness
-		refused **Leave
+		refused **acl.Grant
 		ask     func(asker) (Events, *Reply)
 	}{
 		{byConfig, &state.configRefused, emittedEvents},
 		{byPubSub, &state.pubSubRefused, subscribedEvents},
 	} {
-		if r.stillRefused(*question.refused) {
+		if stillRefused(*question.refused) {
 			continue
 		}
 		heard, failure := question.ask(r.ownAsker(shard))
@@ -214,15 +215,15 @@ type asker func(args ...string) Reply
 
 func (r *Redis) ownAsker(shard *Shard) asker {
 	return func(args ...string) Reply {
-		return r.Own(0).RunOn(shard, &Request{Frame: resp.Frame(args...), Slot: slot.None})
+		return r.AdminPool(0).RunOn(shard, &Request{Frame: resp.Frame(args...), Slot: slot.None})
 	}
 }
 
 // heardOnReplicas puts a question to a shard's replicas. It leaves out those that can't be
 // listed or asked, as on many managed services, or nothing would ever be merged there.
 func (r *Redis) heardOnReplicas(shard *Shard, question func(asker) (Events, *Reply)) (heard Events) {
-	state, asked := &shard.audience, r.Asking()
-	if r.stillRefused(state.infoRefused) {
+	state, asked := &shard.audience, r.NewGrant()
+	if stillRefused(state.infoRefused) {
 		return 0
 	}
 	info := r.ownAsker(shard)("INFO", "replication")
@@ -231,9 +232,9 @@ func (r *Redis) heardOnReplicas(shard *Shard, question func(asker) (Events, *Rep
 		return 0
 	}
 	state.replicas = r.keepReplicas(shard, state.replicas, replicaAddresses(replication(info.Frame)))
-	mute := map[string]*Leave{}
+	mute := map[string]*acl.Grant{}
 	for _, p := range state.replicas {
-		if since := state.mute[p.shard.Addr]; r.stillRefused(since) {
+		if since := state.mute[p.shard.Addr]; stillRefused(since) {
 			mute[p.shard.Addr] = since
 			continue
 		}

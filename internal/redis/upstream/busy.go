@@ -73,7 +73,7 @@ func (c *conn) watchScripts(deadline, now mono.Time) mono.Time {
 }
 
 func (c *conn) probe() {
-	side := &Link{redis: c.link.redis, shard: c.link.shard, identity: c.link.identity, private: true}
+	side := &Conn{redis: c.link.redis, shard: c.link.shard, identity: c.link.identity, private: true}
 	side.identity.DB = 0
 	defer side.Close()
 	for stalled := true; stalled; time.Sleep(probeEvery) {
@@ -117,11 +117,11 @@ func (c *conn) takeBystanders() (refused, unknown queue) {
 	sift := func(q *queue, written bool) {
 		var kept queue
 		for r := q.pop(); r != nil; r = q.pop() {
-			if written && r.Script && r.origin != 0 {
-				scripting[r.origin] = true
+			if written && r.Script && r.Origin != 0 {
+				scripting[r.Origin] = true
 			}
 			switch {
-			case written && r.Script, scripting[r.origin], r.abandoned:
+			case written && r.Script, scripting[r.Origin], r.abandoned:
 				r.setDeadline(later)
 				kept.push(r)
 			case !written:

@@ -29,7 +29,7 @@ const suspectWait = 500 * time.Millisecond
 //  3. None is written twice. When the oldest is overdue the connection ends and
 //     all fail, so a late reply can't reach the wrong request.
 type conn struct {
-	link  *Link
+	link  *Conn
 	ctx   context.Context
 	abort context.CancelCauseFunc
 	wake  chan struct{}
@@ -59,7 +59,7 @@ type conn struct {
 	grouped int
 }
 
-func newConn(link *Link, first queue) *conn {
+func newConn(link *Conn, first queue) *conn {
 	redis := link.redis
 	ctx, abort := context.WithCancelCause(link.shard.ctx)
 	c := &conn{link: link, ctx: ctx, abort: abort, wake: make(chan struct{}, 1), answering: mono.Never}

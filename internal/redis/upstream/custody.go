@@ -12,7 +12,6 @@ import (
 
 	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/internal/redis/slot"
 )
 
 // offsetsEvery is how often INFO is read in place of WAIT. Unasked, a replica reports once a second.
@@ -39,9 +38,8 @@ var (
 // Outside a Cluster there is nothing to wait for. One stream carries every write in order,
 // so a replica that has the step has what came before it, provided that one primary took both.
 type Custody struct {
-	redis  *Redis
-	prefix string
-	holds  []hold
+	redis *Redis
+	holds []hold
 }
 
 // hold is a slot's primary, and its count of outages then.
@@ -51,9 +49,9 @@ type hold struct {
 	outages uint64
 }
 
-// Custody notes the primaries of at least one slot. prefix is that of heatsink's keys.
-func (r *Redis) Custody(prefix string, slots ...int) *Custody {
-	c := &Custody{redis: r, prefix: prefix}
+// Custody notes the primaries of at least one slot.
+func (r *Redis) Custody(slots ...int) *Custody {
+	c := &Custody{redis: r}
 	for _, keySlot := range slots {
 		shard := r.Owner(keySlot)
 		c.holds = append(c.holds, hold{keySlot, shard, shard.Outages()})
@@ -105,7 +103,7 @@ func (c *Custody) confirmShards(patience time.Duration) error {
 	for i, h := range c.holds {
 		running.Go(func() {
 			// While a slot migrates, its keys are on two shards. A missing one leads to the second.
-			probe := c.redis.Own(0).Run(&Request{Frame: resp.Frame("EXISTS", c.markIn(h.slot)), Slot: h.slot})
+			probe := c.redis.AdminPool(0).Run(&Request{Frame: resp.Frame("EXISTS", c.markIn(h.slot)), Slot: h.slot})
 			for _, shard := range []*Shard{h.shard, cmp.Or(probe.Shard, h.shard)} {
 				_, already := taken.LoadOrStore(shard, true)
 				if !already && failures[i] == nil {
@@ -119,11 +117,11 @@ func (c *Custody) confirmShards(patience time.Duration) error {
 }
 
 func (c *Custody) markIn(keySlot int) string {
-	return c.prefix + "{" + slot.Tag(keySlot) + "}:wait"
+	return c.redis.Names.In(keySlot, "wait")
 }
 
 func (c *Custody) confirmShard(shard *Shard, keySlot int, patience time.Duration) error {
-	private := c.redis.OwnAside(0, nil) // which connects only if it is used
+	private := c.redis.NewAdminPool(0, nil) // which connects only if it is used
 	defer private.Close()
 	wanted, err := c.redis.countHeirs(shard, private)
 	if err != nil || wanted == 0 {

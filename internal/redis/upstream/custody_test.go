@@ -24,7 +24,7 @@ func custodyOn(t *testing.T, server *redistest.Server) *Custody {
 		t.Fatal(err)
 	}
 	t.Cleanup(r.Close)
-	return r.Custody("heatsink:", slot.Of([]byte(firstKey)))
+	return r.Custody(slot.Of([]byte(firstKey)))
 }
 
 func TestAShardWithNoReplicaIsNotWaitedFor(t *testing.T) {
@@ -76,7 +76,7 @@ func TestOutsideAClusterAStepRunsOnlyOnThePrimaryThatItReliesOn(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	custody := custodyOn(t, server)
-	own, step := custody.redis.Own(0), &Request{Frame: resp.Frame("SET", firstKey, "1"), Slot: slot.None}
+	own, step := custody.redis.AdminPool(0), &Request{Frame: resp.Frame("SET", firstKey, "1"), Slot: slot.None}
 	if reply := custody.Run(own, step); resp.IsError(reply.Frame) {
 		t.Fatalf("%s", reply.Frame)
 	}

@@ -189,7 +189,7 @@ func (d *detour) follow(r *Request) Reply {
 	return Reply{Frame: replyStillMoving}
 }
 
-func attempt(link *Link, r *Request, asking bool) Reply {
+func attempt(link *Conn, r *Request, asking bool) Reply {
 	await := NewAwait()
 	if r = r.again(await); !asking {
 		link.Send(r)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/acl"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/slot"
@@ -160,16 +161,16 @@ type stageID struct {
 
 // stage is a connection for dry runs.
 type stage struct {
-	link *Link
+	link *Conn
 	// open sends MULTI, once, and returns the reply.
 	open  func() Reply
-	asked Leave
+	asked acl.Grant
 	users sync.WaitGroup
 }
 
 func (r *Redis) newStage(id stageID) *stage {
-	s := &stage{asked: r.Asking()}
-	s.link = &Link{redis: r, shard: id.shard, identity: id.identity, private: true, watcher: unwatched{}, pinned: new(atomic.Bool)}
+	s := &stage{asked: r.NewGrant()}
+	s.link = &Conn{redis: r, shard: id.shard, identity: id.identity, private: true, watcher: unwatched{}, pinned: new(atomic.Bool)}
 	s.link.pinned.Store(true)
 	s.open = sync.OnceValue(func() Reply {
 		if id.forWatch {
@@ -215,7 +216,7 @@ func (r *Redis) runOnSharedStage(id stageID, request *Request) (reply Reply) {
 		s.users.Done()
 		// A stage that Redis refused is kept, to stand for that answer until rights change.
 		refused := IsRefusal(reply.Frame) || reply.LockedOut()
-		if !reply.Failed || refused && !r.changedSince(s.asked) {
+		if !reply.Failed || refused && !s.asked.Superseded() {
 			break
 		}
 		r.strikeStage(id, s)
@@ -224,13 +225,6 @@ func (r *Redis) runOnSharedStage(id stageID, request *Request) (reply Reply) {
 		}
 	}
 	return reply
-}
-
-// changedSince reports whether rights may have changed since a question was asked. A
-// change that is still in flight counts only once it is over.
-func (r *Redis) changedSince(asked Leave) bool {
-	now := r.Everything.Stamp()
-	return now != asked.rights && now.Quiet()
 }
 
 func (r *Redis) enterStage(id stageID) *stage {
@@ -258,13 +252,13 @@ func (r *Redis) strikeStage(id stageID, s *stage) {
 }
 
 func (r *Redis) dryRunByACL(identity Identity, shard *Shard, cmd resp.Command) (Verdict, []byte) {
-	if r.stillRefused(shard.dryRunRefused.Load()) || len(cmd.Frame) > maxStagedFrame {
+	if stillRefused(shard.dryRunRefused.Load()) || len(cmd.Frame) > maxStagedFrame {
 		return Undecided, nil
 	}
-	asked := r.Asking()
+	asked := r.NewGrant()
 	question := [][]byte{[]byte("ACL"), []byte("DRYRUN"), []byte(cmp.Or(identity.Username, "default"))}
 	frame := resp.AppendCommand(nil, append(question, cmd.Args...)...)
-	reply := r.Own(identity.DB).RunOn(shard, &Request{Frame: frame, Slot: slot.None})
+	reply := r.AdminPool(identity.DB).RunOn(shard, &Request{Frame: frame, Slot: slot.None})
 	switch {
 	case reply.LockedOut(), resp.HasError(reply.Frame, "NOPERM", "ERR unknown"):
 		shard.dryRunRefused.Store(&asked)
@@ -279,8 +273,8 @@ func (r *Redis) dryRunByACL(identity Identity, shard *Shard, cmd resp.Command) (
 
 // stillRefused reports whether it is too soon to repeat a question that Redis refused.
 // asked is nil if it hasn't.
-func (r *Redis) stillRefused(asked *Leave) bool {
-	return asked != nil && mono.Now().Sub(asked.at) < retryRefusedAfter && !r.changedSince(*asked)
+func stillRefused(asked *acl.Grant) bool {
+	return asked != nil && mono.Now().Sub(asked.At()) < retryRefusedAfter && !asked.Superseded()
 }
 
 // asToClient rewords ACL DRYRUN's reason, which names the key or channel, as Redis gives

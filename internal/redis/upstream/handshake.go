@@ -33,7 +33,7 @@ func (r handshakeRefusal) Error() string { return string(r) }
 
 // connect dials and assumes the link's identity. The socket aborts when ctx ends,
 // which it makes happen if this takes longer than redis.timeout.
-func (l *Link) connect(ctx context.Context, abort context.CancelCauseFunc) (*sock.Conn, error) {
+func (l *Conn) connect(ctx context.Context, abort context.CancelCauseFunc) (*sock.Conn, error) {
 	defer time.AfterFunc(l.redis.timeout, func() { abort(l.redis.overdue()) }).Stop()
 	conn, err := l.redis.dial(ctx, l.shard.network, l.shard.Addr)
 	if err != nil {
@@ -55,7 +55,7 @@ func (l *Link) connect(ctx context.Context, abort context.CancelCauseFunc) (*soc
 	return socket, nil
 }
 
-func (l *Link) handshake(socket *sock.Conn) error {
+func (l *Conn) handshake(socket *sock.Conn) error {
 	credentials := l.identity.Credentials
 	if l.identity.own {
 		var err error
@@ -124,7 +124,7 @@ func checkAdmitted(socket *sock.Conn) error {
 }
 
 // learnID uses HELLO because, unlike CLIENT ID, no ACL can deny it.
-func (l *Link) learnID(socket *sock.Conn) error {
+func (l *Conn) learnID(socket *sock.Conn) error {
 	reply, err := roundTrip(socket, "HELLO")
 	if err != nil {
 		return err
@@ -144,7 +144,7 @@ func connectionID(hello []byte) (id int64) {
 	return id
 }
 
-func (l *Link) startTracking(socket *sock.Conn) error {
+func (l *Conn) startTracking(socket *sock.Conn) error {
 	reply, err := roundTrip(socket, "CLIENT", "TRACKING", "ON")
 	switch {
 	case err != nil:

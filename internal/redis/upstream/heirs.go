@@ -142,7 +142,7 @@ func (r *Redis) replicationOf(shard *Shard) (map[string]string, error) {
 
 // askShard runs a command that has no key, with heatsink's own credentials.
 func (r *Redis) askShard(shard *Shard, args ...string) ([]byte, error) {
-	reply := r.Own(0).RunOn(shard, &Request{Frame: resp.Frame(args...), Slot: slot.None})
+	reply := r.AdminPool(0).RunOn(shard, &Request{Frame: resp.Frame(args...), Slot: slot.None})
 	return reply.Frame, errorIn(reply.Frame)
 }
 

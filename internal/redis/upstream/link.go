@@ -24,9 +24,9 @@ var (
 	replyClosed = resp.Refusal("the connection to Redis has been closed")
 )
 
-// Link is a connection to one shard as one identity, dialled when needed and
+// Conn is a connection to one shard as one identity, dialled when needed and
 // again after a failure. While it waits to redial, requests fail at once.
-type Link struct {
+type Conn struct {
 	redis    *Redis
 	shard    *Shard
 	identity Identity
@@ -58,17 +58,17 @@ type Watcher interface {
 
 // Watch returns a RESP3 link under heatsink's own credentials that has CLIENT
 // TRACKING on. It follows no redirects.
-func (r *Redis) Watch(shard *Shard, db int, watcher Watcher) *Link {
-	return &Link{redis: r, shard: shard, identity: Identity{DB: db, RESP3: true, own: true}, watcher: watcher, tracks: true}
+func (r *Redis) Watch(shard *Shard, db int, watcher Watcher) *Conn {
+	return &Conn{redis: r, shard: shard, identity: Identity{DB: db, RESP3: true, own: true}, watcher: watcher, tracks: true}
 }
 
 // Send queues r.
-func (l *Link) Send(r *Request) {
+func (l *Conn) Send(r *Request) {
 	r.setDeadline(mono.Now().Add(l.redis.timeout))
 	l.send(queueOf(r))
 }
 
-func (l *Link) send(requests queue) {
+func (l *Conn) send(requests queue) {
 	commands := 0
 	for r := requests.head; r != nil; r = r.next {
 		commands += 1 + r.Extra
@@ -89,7 +89,7 @@ func (l *Link) send(requests queue) {
 	}
 }
 
-func (l *Link) touch() {
+func (l *Conn) touch() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.conn != nil {
@@ -98,9 +98,9 @@ func (l *Link) touch() {
 }
 
 // Close fails what is unanswered, and whatever is sent later.
-func (l *Link) Close() { l.close(func(c *conn) { c.abort(errClosed) }) }
+func (l *Conn) Close() { l.close(func(c *conn) { c.abort(errClosed) }) }
 
-func (l *Link) close(end func(*conn)) {
+func (l *Conn) close(end func(*conn)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
@@ -109,7 +109,7 @@ func (l *Link) close(end func(*conn)) {
 	}
 }
 
-func (l *Link) closeIfOpen() (wasOpen bool) {
+func (l *Conn) closeIfOpen() (wasOpen bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	wasOpen, l.closed = !l.closed, true
@@ -118,7 +118,7 @@ func (l *Link) closeIfOpen() (wasOpen bool) {
 
 // ended notes the end of the current connection, and returns the error reply for
 // the requests that it held.
-func (l *Link) ended(cause error, established bool) []byte {
+func (l *Conn) ended(cause error, established bool) []byte {
 	stateLost := established && l.pinned != nil && l.pinned.Load() && l.closeIfOpen()
 	if stateLost || l.tracks && established {
 		l.watcher.Disconnected()
@@ -150,7 +150,7 @@ func (l *Link) ended(cause error, established bool) []byte {
 	return l.failure
 }
 
-func (l *Link) lost(cause error) []byte {
+func (l *Conn) lost(cause error) []byte {
 	return resp.Refusal(fmt.Sprintf("lost Redis at %s: %v; the command may or may not have run", l.shard.Addr, plainly(cause)))
 }
 

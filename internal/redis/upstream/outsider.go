@@ -64,7 +64,7 @@ func (r *Redis) judgeOutsider(shard *Shard) Reply {
 	if shard.isRemote() && !r.presentsCertificate { // heatsink is an outsider itself
 		return Reply{}
 	}
-	anonymous := r.Aside(Identity{})
+	anonymous := r.NewDedicatedPool(Identity{})
 	defer anonymous.Close()
 	// Only a connection that sends no AUTH can tell, since a user with no password accepts any.
 	ping := anonymous.RunOn(shard, &Request{Frame: pingFrame, Slot: slot.None})
@@ -83,7 +83,7 @@ func (r *Redis) judgeOutsider(shard *Shard) Reply {
 
 // judgeProtectedMode asks as the default user first, who is likelier than heatsink's own to have the right.
 func (r *Redis) judgeProtectedMode(shard *Shard, anonymous *Pool) Reply {
-	own := r.OwnAside(0, nil)
+	own := r.NewAdminPool(0, nil)
 	defer own.Close()
 	for _, pool := range []*Pool{anonymous, own} {
 		reply := pool.RunOn(shard, &Request{Frame: protectedModeFrame, Slot: slot.None})

@@ -28,7 +28,7 @@ type Pool struct {
 	router   router
 
 	mu     sync.Mutex
-	links  map[*Shard]*Link
+	links  map[*Shard]*Conn
 	closed bool
 
 	// Guarded by the lock of redis.pools.
@@ -37,7 +37,7 @@ type Pool struct {
 }
 
 func (r *Redis) newPool(identity Identity, private bool) *Pool {
-	p := &Pool{redis: r, identity: identity, private: private, links: map[*Shard]*Link{}}
+	p := &Pool{redis: r, identity: identity, private: private, links: map[*Shard]*Conn{}}
 	p.router.pool, p.router.lanes, p.router.mayBundle = p, map[int]lane{}, !private
 	return p
 }
@@ -51,7 +51,7 @@ func (p *Pool) send(requests queue) {
 	for r := requests.head; r != nil; r = r.next {
 		r.redirects, r.router, r.doubt, r.unbundled = 0, nil, nil, false
 		r.setDeadline(deadline)
-		gated = gated || r.Gate != nil
+		gated = gated || r.Interceptor != nil
 	}
 	if gated {
 		requests = p.admitted(requests)
@@ -70,8 +70,8 @@ func (p *Pool) send(requests queue) {
 
 func (p *Pool) admitted(requests queue) (admitted queue) {
 	for r := requests.pop(); r != nil; r = requests.pop() {
-		gate := r.Gate
-		if r.Gate = nil; gate == nil || gate.Admit(p, r) {
+		gate := r.Interceptor
+		if r.Interceptor = nil; gate == nil || gate.Admit(p, r) {
 			admitted.push(r)
 		}
 	}
@@ -162,12 +162,12 @@ func (p *Pool) HangUp() {
 // Close ends a private pool's connections.
 func (p *Pool) Close() { p.closeLinks(true) }
 
-func (p *Pool) link(shard *Shard) *Link {
+func (p *Pool) link(shard *Shard) *Conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	link := p.links[shard]
 	if link == nil {
-		link = &Link{redis: p.redis, shard: shard, identity: p.identity, private: p.private, watcher: p.watcher, pinned: &p.pinned, closed: p.closed}
+		link = &Conn{redis: p.redis, shard: shard, identity: p.identity, private: p.private, watcher: p.watcher, pinned: &p.pinned, closed: p.closed}
 		p.links[shard] = link
 	}
 	return link
@@ -218,27 +218,27 @@ func (r *Redis) leave(pool *Pool) {
 	pool.idleSince = mono.Now()
 }
 
-// Own returns the pool that has heatsink's own credentials, for writes to its
+// AdminPool returns the pool that has heatsink's own credentials, for writes to its
 // own keys that must be sent only once.
-func (r *Redis) Own(db int) *Pool {
+func (r *Redis) AdminPool(db int) *Pool {
 	pool, _ := r.join(Identity{DB: db, own: true}) // can't fail, and is never left
 	return pool
 }
 
-// Aside returns a pool whose connections nobody shares, for a command that changes
+// NewDedicatedPool returns a pool whose connections nobody shares, for a command that changes
 // its connection or may make Redis close it. The caller must Close it.
-func (r *Redis) Aside(identity Identity) *Pool { return r.newPool(identity, true) }
+func (r *Redis) NewDedicatedPool(identity Identity) *Pool { return r.newPool(identity, true) }
 
-// Alone runs r aside, and waits for the reply.
-func (r *Redis) Alone(identity Identity, request *Request) Reply {
-	pool := r.Aside(identity)
+// DoDedicated runs a request on a connection of its own, and waits for the reply.
+func (r *Redis) DoDedicated(identity Identity, request *Request) Reply {
+	pool := r.NewDedicatedPool(identity)
 	defer pool.Close()
 	return pool.Run(request)
 }
 
-// OwnAside is Aside with heatsink's own credentials.
-func (r *Redis) OwnAside(db int, watcher Watcher) *Pool {
-	pool := r.Aside(Identity{DB: db, own: true})
+// NewAdminPool is NewDedicatedPool with heatsink's own credentials.
+func (r *Redis) NewAdminPool(db int, watcher Watcher) *Pool {
+	pool := r.NewDedicatedPool(Identity{DB: db, own: true})
 	pool.watcher = watcher
 	return pool
 }

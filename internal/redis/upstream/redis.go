@@ -21,6 +21,7 @@ import (
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/base/epoch"
 	"github.com/heatsink/heatsink/internal/redis/certs"
+	"github.com/heatsink/heatsink/internal/redis/keyname"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
@@ -29,6 +30,8 @@ type Redis struct {
 	// Everything counts the events that may change any key, or who may use it:
 	// a flush, an ACL change, a change of topology.
 	Everything epoch.Clock
+	// Names builds those of heatsink's own keys.
+	Names keyname.Prefix
 
 	timeout      time.Duration
 	own          Credentials
@@ -90,6 +93,7 @@ func configure(settings config.Redis, log *slog.Logger) (*Redis, error) {
 	r := &Redis{
 		timeout: settings.Timeout, passwordFile: settings.PasswordFile, log: log,
 		own:           Credentials{Username: settings.Username},
+		Names:         keyname.Prefix(settings.KeyPrefix),
 		refreshWanted: make(chan struct{}, 1),
 		shards:        map[string]*Shard{},
 		pools:         pools{byIdentity: map[Identity]*Pool{}},

@@ -34,7 +34,7 @@ var (
 // Replica is a copy of a shard.
 type Replica struct {
 	shard *Shard
-	link  *Link // for checks
+	link  *Conn // for checks
 	// syncedAt is a mono.Time: the replica has all that its primary had taken by then.
 	syncedAt atomic.Int64
 }
@@ -84,7 +84,7 @@ type mark struct {
 // checkReplicas compares each replica's offset with those that the primary had a moment earlier.
 // That bounds its lag by this process's clock alone.
 func (r *Redis) checkReplicas(primary *Shard) {
-	set, own := &primary.replicas, r.Own(0)
+	set, own := &primary.replicas, r.AdminPool(0)
 	var marks []mark
 	var replicas []*Replica
 	defer func() {
@@ -161,7 +161,7 @@ func (r *Redis) keepReplicas(primary *Shard, old []*Replica, addrs []string) (ke
 	for _, addr := range addrs {
 		shard := &Shard{Addr: addr, network: "tcp", isReplica: true}
 		shard.ctx, shard.end = context.WithCancelCause(primary.ctx)
-		kept = append(kept, &Replica{shard: shard, link: &Link{redis: r, shard: shard, identity: Identity{own: true}}})
+		kept = append(kept, &Replica{shard: shard, link: &Conn{redis: r, shard: shard, identity: Identity{own: true}}})
 	}
 	return kept
 }

@@ -25,10 +25,11 @@ type Request struct {
 	// Blocks exempts the request from redis.timeout. It needs a private pool.
 	Blocks bool
 	To     Receiver
-	// Gate, if set, sees the request once, when its turn comes to be sent.
-	Gate Gate
+	// Interceptor, if set, sees the request once, when its turn comes to be sent.
+	Interceptor Interceptor
+	// Origin is the ID of the Session that sent it, or 0 if it speaks for several.
+	Origin uint64
 
-	origin    uint64 // the Session that sent it, or 0 if it speaks for several
 	deadline  mono.Time
 	redirects int
 	doubt     *doubt
@@ -38,8 +39,8 @@ type Request struct {
 	next      *Request
 }
 
-// Gate stands between some requests and Redis.
-type Gate interface {
+// Interceptor stands between some requests and Redis.
+type Interceptor interface {
 	// Admit either lets a request go, perhaps changed, or takes it over. It mustn't block.
 	Admit(pool *Pool, r *Request) (pass bool)
 }
@@ -47,10 +48,10 @@ type Gate interface {
 // Clients has a bit for each client that the request may speak for. Two requests with none
 // in common needn't be kept in order.
 func (r *Request) Clients() uint64 {
-	if r.origin == 0 {
+	if r.Origin == 0 {
 		return ^uint64(0)
 	}
-	return 1 << (r.origin % 64)
+	return 1 << (r.Origin % 64)
 }
 
 // Fingerprint adds a key to the fingerprint of those before it, which is 0 at first.

@@ -151,7 +151,7 @@ func (t *router) answered(r *Request, reply Reply) {
 }
 
 func mayShareClient(a, b *Request) bool {
-	return a.origin == b.origin || a.origin == 0 || b.origin == 0
+	return a.Origin == b.Origin || a.Origin == 0 || b.Origin == 0
 }
 
 type redirectKind uint8

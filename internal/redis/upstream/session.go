@@ -1,17 +1,15 @@
 package upstream
 
 import (
-	"sync/atomic"
-
+	"github.com/heatsink/heatsink/buffer"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
 // Session is one client's way to Redis. It keeps that client's commands in order
-// even when some wait in a Line. Only the client's goroutine may use it.
+// even when some wait in a batch. Only the client's goroutine may use it.
 type Session struct {
 	redis *Redis
 	pool  *Pool
-	id    uint64
 
 	private *Pool // or nil
 	watcher Watcher
@@ -20,14 +18,9 @@ type Session struct {
 
 	// The client's latest commands, if they may not have left, are in one of these.
 	queued queue
-	held   heldBatch
-	ticket uint64
-	// releases counts the times that it has let go of held; see resend.go.
-	releases atomic.Uint64
-}
+	sender buffer.Sender
 
-type heldBatch interface {
-	release(ticket uint64, force bool)
+	writes writes
 }
 
 // NewSession returns a session that hasn't authenticated, in database 0 and RESP2.
@@ -37,11 +30,11 @@ func (r *Redis) NewSession(watcher Watcher) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Session{redis: r, pool: pool, id: r.sessions.Add(1), watcher: watcher}, nil
+	return &Session{redis: r, pool: pool, sender: buffer.Sender{ID: r.sessions.Add(1)}, watcher: watcher}, nil
 }
 
 // ID is unique to the session, and never 0.
-func (s *Session) ID() uint64 { return s.id }
+func (s *Session) ID() uint64 { return s.sender.ID }
 
 // Pool returns the pool of the session's identity. Equal pools mean equal identities.
 func (s *Session) Pool() *Pool { return s.pool }
@@ -90,7 +83,7 @@ func (s *Session) Close() {
 // next need of them.
 func (s *Session) Private() *Pool {
 	if s.private == nil {
-		s.private = s.redis.Aside(s.Identity())
+		s.private = s.redis.NewDedicatedPool(s.Identity())
 		s.private.watcher = s.watcher
 	}
 	return s.private
@@ -127,23 +120,21 @@ func (s *Session) Via() *Pool {
 // Send queues r after all of the session's earlier commands.
 func (s *Session) Send(r *Request) {
 	s.Queue(r)
-	s.Release()
+	s.Flush()
 }
 
 // SendForMany is Send for a request whose reply other sessions may wait for.
 func (s *Session) SendForMany(r *Request) {
 	s.Queue(r)
-	r.origin = 0
-	s.Release()
+	r.Origin = 0
+	s.Flush()
 }
 
-// Queue is Send, except that r may wait for the next Release or Pause. A pipeline
+// Queue is Send, except that r may wait for the next Flush or Pause. A pipeline
 // then takes the connection's locks once, not for every command.
 func (s *Session) Queue(r *Request) {
-	if s.held != nil {
-		s.Release()
-	}
-	r.origin = s.id
+	s.sender.Flush()
+	r.Origin = s.ID()
 	s.queued.push(r)
 }
 
@@ -155,26 +146,29 @@ func (s *Session) Do(r *Request) Reply {
 	return <-await
 }
 
-// Release sends the session's latest commands, so that what it does next comes
-// after them.
-func (s *Session) Release() {
+// Flush sends the session's latest commands, so that what it does next comes after them.
+func (s *Session) Flush() {
+	s.sendQueued()
+	s.sender.Flush()
+}
+
+// Pause says that the client has no more commands for now. Those that are queued leave, and
+// its batch can as soon as the one before has been answered.
+func (s *Session) Pause() {
+	s.sendQueued()
+	s.sender.Pause()
+}
+
+// Sender returns what joins a batch for the session. It first sends what is queued, which
+// must stay ahead of that batch.
+func (s *Session) Sender() *buffer.Sender {
+	s.sendQueued()
+	return &s.sender
+}
+
+func (s *Session) sendQueued() {
 	if s.queued.head != nil {
 		s.Via().send(s.queued)
 		s.queued = queue{}
-	}
-	if s.held != nil {
-		s.releases.Add(1)
-		s.held.release(s.ticket, true)
-		s.held = nil
-	}
-}
-
-// Pause says that the client has no more commands for now, so its batch can
-// leave as soon as the one before has been answered.
-func (s *Session) Pause() {
-	if s.held != nil {
-		s.held.release(s.ticket, false)
-	} else {
-		s.Release()
 	}
 }

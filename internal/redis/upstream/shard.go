@@ -13,6 +13,7 @@ import (
 
 	"github.com/heatsink/heatsink/internal/base/latency"
 	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/acl"
 )
 
 // leavingGrace lets a shard that has left answer what it was sent.
@@ -34,7 +35,7 @@ type Shard struct {
 	end context.CancelCauseFunc
 
 	audience      audienceState
-	dryRunRefused atomic.Pointer[Leave] // when it last refused heatsink ACL DRYRUN
+	dryRunRefused atomic.Pointer[acl.Grant] // when it last refused heatsink ACL DRYRUN
 
 	generation       uint64
 	commands, errors atomic.Uint64

@@ -12,7 +12,7 @@ import (
 // Stream is one connection on which Redis speaks unasked, as it does to a
 // subscriber. It matches no replies to requests, and is never redialled.
 type Stream struct {
-	link   *Link
+	link   *Conn
 	ctx    context.Context
 	abort  context.CancelCauseFunc
 	socket *sock.Conn
@@ -32,7 +32,7 @@ func (r *Redis) Listen(shard *Shard, identity Identity, listener Listener) (*Str
 	if unknown := r.layout.Load().unknown; unknown != nil {
 		return nil, Reply{Frame: unknown, Failed: true}
 	}
-	s := &Stream{link: &Link{redis: r, shard: shard, identity: identity, private: true, streams: true}, done: make(chan struct{})}
+	s := &Stream{link: &Conn{redis: r, shard: shard, identity: identity, private: true, streams: true}, done: make(chan struct{})}
 	s.ctx, s.abort = context.WithCancelCause(shard.ctx)
 	var err error
 	if s.socket, err = s.link.connect(s.ctx, s.abort); err != nil {

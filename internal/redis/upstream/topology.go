@@ -112,7 +112,7 @@ func (r *Redis) probeUnreachable() {
 		r.goroutines.Go(func() {
 			ctx, abort := context.WithCancelCause(shard.ctx)
 			defer abort(nil)
-			link := &Link{redis: r, shard: shard, private: true}
+			link := &Conn{redis: r, shard: shard, private: true}
 			socket, err := link.connect(ctx, abort)
 			if shard.probing.Store(false); err != nil {
 				r.refreshSoon()

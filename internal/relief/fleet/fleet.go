@@ -38,14 +38,14 @@ var errFormat = errors.New("the fleet's keys are in a format that this version o
 
 // Board is where a fleet's keys are.
 type Board struct {
-	redis        *upstream.Redis
-	prefix, name string
-	settings     *config.Config // as they were when it was made
+	redis    *upstream.Redis
+	name     string
+	settings *config.Config // as they were when it was made
 }
 
 // NewBoard returns that of the fleet which settings name.
 func NewBoard(redis *upstream.Redis, settings *config.Config) Board {
-	return Board{redis, settings.Redis.KeyPrefix, settings.Fleet, settings}
+	return Board{redis, settings.Fleet, settings}
 }
 
 func (b Board) client() redis.UniversalClient { return b.redis.Control(0) }
@@ -54,7 +54,7 @@ func (b Board) client() redis.UniversalClient { return b.redis.Control(0) }
 func (b Board) key(copyNumber int, kind string) string {
 	const spacing = slot.Count / maxCopies
 	place := int(bits.Reverse8(uint8(copyNumber)) >> 3)
-	return b.prefix + "{" + slot.Tag(place*spacing+spacing/2) + "}:fleet:" + b.name + ":" + kind
+	return b.redis.Names.In(place*spacing+spacing/2, "fleet:"+b.name+":"+kind)
 }
 
 func copiesFor(sidecars int) int { return min(1+(sidecars-1)/readersPerCopy, maxCopies) }

@@ -8,10 +8,11 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/heatsink/heatsink/buffer"
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
-	"github.com/heatsink/heatsink/internal/relief/ledger"
+	"github.com/heatsink/heatsink/internal/relief/counter"
 )
 
 const (
@@ -24,26 +25,25 @@ var replyNotTaken = []byte("$-1\r\n")
 
 // Key sends the batches of one hot counter to its parts.
 type Key struct {
-	book   *ledger.Book
-	layout *layout
-	own    *upstream.Pool
-	keeper *keeper
+	state   *counter.State
+	layout  *layout
+	own     *upstream.Pool
+	flusher *flusher
 
-	open     atomic.Bool // the keeper allows writes to the parts
+	open     atomic.Bool // the flusher allows writes to the parts
 	unwanted atomic.Bool // no rule salts the key any more
 	turn     atomic.Uint64
 	writing  *semaphore.Weighted // one unit for each write to a part that is unanswered
 	gaps     gaps
 }
 
-// Keep starts following a hot key's layout, and salts the key when its policy
-// and its rate call for it.
-func Keep(book *ledger.Book, policy config.Policy, hot func() bool) *Key {
-	k := &Key{book: book, layout: newLayout(book), own: book.Ledger.Redis.Own(book.DB), writing: semaphore.NewWeighted(allWrites)}
+// Start starts following a hot key's layout, and salts the key when its rate calls for it.
+// width is the rule's, or config.SaltAuto.
+func Start(state *counter.State, settings config.Salt, width int, hot func() bool) *Key {
+	k := &Key{state: state, layout: newLayout(state), own: state.Redis.AdminPool(state.DB), writing: semaphore.NewWeighted(allWrites)}
 	k.turn.Store(uint64(rand.Uint32())) // so that a fleet doesn't write, or count, in step
-	k.keeper = newKeeper(k, policy)
-	interval := book.Ledger.Config().Salt.FoldInterval
-	book.Keep(k.keeper, interval, min(interval, ratePeriod), hot)
+	k.flusher = newFlusher(k, settings, width)
+	state.Start(k.flusher, min(settings.FoldInterval, ratePeriod), hot)
 	return k
 }
 
@@ -58,19 +58,19 @@ func (k *Key) Withheld() string {
 	if k.Open() {
 		return ""
 	}
-	if err := k.book.Problem(); err != nil {
+	if err := k.state.Problem(); err != nil {
 		return err.Error()
 	}
-	return *k.keeper.because.Load()
+	return *k.flusher.because.Load()
 }
 
 // Open reports whether Add is likely to succeed.
-func (k *Key) Open() bool { return k.open.Load() && k.book.Ready() }
+func (k *Key) Open() bool { return k.open.Load() && k.state.Ready() }
 
 // Reached notes the value that a write to the key itself gave.
 func (k *Key) Reached(sum, value int64) {
 	if plenty := k.gaps.note(sum, value); plenty {
-		k.book.Wake()
+		k.state.Wake()
 	}
 }
 
@@ -106,7 +106,7 @@ func (k *Key) Add(sum int64, to upstream.Receiver) bool {
 func (k *Key) pick(turn uint64) *part {
 	parts := k.layout.listed()
 	for i := range uint64(len(parts)) {
-		if p := parts[(turn+i)%uint64(len(parts))]; !p.shut.Load() && k.book.Ledger.Redis.Owner(p.slot).Reachable() {
+		if p := parts[(turn+i)%uint64(len(parts))]; !p.shut.Load() && k.state.Redis.Owner(p.slot).Reachable() {
 			return p
 		}
 	}
@@ -130,12 +130,12 @@ func (k *Key) outcome(p *part, sum int64, reply upstream.Reply) []byte {
 		return replyNotTaken
 	}
 	score, _ := strconv.ParseFloat(string(resp.Text(reply.Frame)), 64) // 0 only makes the estimate poorer
-	seen := ledger.Totals{Up: int64(score)}
+	seen := buffer.Totals{Up: int64(score)}
 	if sum < 0 {
-		seen = ledger.Totals{Down: int64(score)}
+		seen = buffer.Totals{Down: int64(score)}
 	}
 	if seen.Full() {
 		p.shut.Store(true)
 	}
-	return resp.AppendInt(nil, k.book.Saw(p.source, seen))
+	return resp.AppendInt(nil, k.state.Observe(p.source, seen))
 }

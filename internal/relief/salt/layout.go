@@ -32,9 +32,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/heatsink/heatsink/buffer"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/slot"
-	"github.com/heatsink/heatsink/internal/relief/ledger"
+	"github.com/heatsink/heatsink/internal/relief/counter"
 )
 
 var (
@@ -52,7 +53,7 @@ var (
 
 // part is one listed part.
 type part struct {
-	source  *ledger.Source
+	source  *buffer.Source
 	key     string
 	slot    int
 	shut    atomic.Bool // it is closed, missing or full, and takes no more writes
@@ -61,32 +62,32 @@ type part struct {
 
 // layout is a counter's parts as last read. Only listed is safe for concurrent use.
 type layout struct {
-	book    *ledger.Book
+	state   *counter.State
 	key     string
 	parts   atomic.Pointer[[]*part]
-	records ledger.Records
+	records counter.Snapshot
 	// retiring is nil unless a retirement is waiting for replicas.
 	retiring *retirement
 }
 
-func newLayout(book *ledger.Book) *layout {
-	l := &layout{book: book, key: book.Ledger.KeyIn(book.Slot, "layout:"+book.Key)}
+func newLayout(state *counter.State) *layout {
+	l := &layout{state: state, key: state.Redis.Names.In(state.Slot, "layout:"+state.Key)}
 	l.parts.Store(new([]*part))
 	return l
 }
 
 func (l *layout) listed() []*part { return *l.parts.Load() }
 
-func (l *layout) control() redis.UniversalClient { return l.book.Ledger.Redis.Control(l.book.DB) }
+func (l *layout) control() redis.UniversalClient { return l.state.Redis.Control(l.state.DB) }
 
 func (l *layout) partKey(source string) string {
 	tag, id, _ := strings.Cut(source, ":")
-	return l.book.Ledger.Namespace() + tag + "}:part:" + id + ":" + l.book.Key
+	return l.state.Redis.Names.Tagged(tag, "part:"+id+":"+l.state.Key)
 }
 
 // look reads the layout without folding.
 func (l *layout) look(ctx context.Context) error {
-	records, err := l.book.Look(ctx, l.key)
+	records, err := l.state.Look(ctx, l.key)
 	if err == nil {
 		_, err = l.adopt(ctx, records)
 	}
@@ -98,15 +99,14 @@ func (l *layout) look(ctx context.Context) error {
 func (l *layout) fold(ctx context.Context) error {
 	for {
 		missing, gatherErr := l.gather(ctx, l.listed())
-		records, err := l.book.Fold(ctx, l.key)
+		records, err := l.state.Fold(ctx, l.key)
 		if err != nil {
 			return err
 		}
 		for _, p := range missing {
-			if _, stillListed := records.Sources[p.source.Name]; stillListed {
+			if _, stillListed := records.Records[p.source.Name]; stillListed {
 				// What was seen of it has just been folded, but others may have added more.
-				l.book.Ledger.Log.Warn("a part of a salted counter is gone, with whatever it took since it was last read",
-					"key", l.book.Ledger.Config().ShowKey(l.book.Key), "db", l.book.DB)
+				l.state.Log().Warn("a part of a salted counter is gone, with whatever it took since it was last read")
 			}
 		}
 		widened, err := l.adopt(ctx, records)
@@ -116,7 +116,7 @@ func (l *layout) fold(ctx context.Context) error {
 	}
 }
 
-// gather reads the totals of parts into the book, and returns those that have
+// gather reads the totals of parts into the state, and returns those that have
 // newly gone missing.
 func (l *layout) gather(ctx context.Context, parts []*part) (missing []*part, err error) {
 	pipe := l.control().Pipeline()
@@ -133,7 +133,7 @@ func (l *layout) gather(ctx context.Context, parts []*part) (missing []*part, er
 			continue
 		}
 		totals, open := readTotals(members)
-		l.book.Saw(p.source, totals)
+		l.state.Observe(p.source, totals)
 		p.missing = len(members) == 0
 		if p.missing && !p.shut.Load() {
 			missing = append(missing, p)
@@ -143,7 +143,7 @@ func (l *layout) gather(ctx context.Context, parts []*part) (missing []*part, er
 	return missing, err
 }
 
-func readTotals(members []redis.Z) (totals ledger.Totals, open bool) {
+func readTotals(members []redis.Z) (totals buffer.Totals, open bool) {
 	for _, m := range members {
 		switch score := int64(m.Score); m.Member {
 		case "up", "final-up":
@@ -158,9 +158,9 @@ func readTotals(members []redis.Z) (totals ledger.Totals, open bool) {
 }
 
 // adopt makes the known parts those that records lists.
-func (l *layout) adopt(ctx context.Context, records ledger.Records) (widened bool, err error) {
+func (l *layout) adopt(ctx context.Context, records counter.Snapshot) (widened bool, err error) {
 	l.records = records
-	unknown := maps.Clone(records.Sources)
+	unknown := maps.Clone(records.Records)
 	var listed, unlisted []*part
 	for _, p := range l.listed() {
 		if _, ok := unknown[p.source.Name]; ok {
@@ -172,7 +172,7 @@ func (l *layout) adopt(ctx context.Context, records ledger.Records) (widened boo
 	}
 	for name, record := range unknown {
 		key := l.partKey(name)
-		listed = append(listed, &part{source: l.book.Open(name, record), key: key, slot: slot.Of([]byte(key))})
+		listed = append(listed, &part{source: l.state.Open(name, record), key: key, slot: slot.Of([]byte(key))})
 	}
 	l.parts.Store(&listed)
 	if len(listed) == 0 {
@@ -190,14 +190,14 @@ func (l *layout) abandon(ctx context.Context, parts []*part) error {
 	_, err := l.gather(ctx, parts)
 	var left []string
 	for _, p := range parts {
-		unfolded := l.book.End(p.source)
+		unfolded := l.state.End(p.source)
 		if err != nil || p.missing {
 			continue
 		}
 		// Whoever unlisted it may not have got as far as deleting it.
 		left = append(left, p.key)
 		if !p.shut.Load() {
-			l.book.Lose(unfolded, "Redis no longer has the counter's layout")
+			l.state.Lose(unfolded, "Redis no longer has the counter's layout")
 			err = l.closePart(ctx, p.key) // others may still be adding to it
 		}
 	}
@@ -211,35 +211,35 @@ func (l *layout) abandon(ctx context.Context, parts []*part) error {
 func (l *layout) forget() {
 	l.retiring = nil
 	for _, p := range *l.parts.Swap(new([]*part)) {
-		l.book.End(p.source)
+		l.state.End(p.source)
 	}
 }
 
 // widen creates and lists parts up to width. Neither step is ever sent twice: a
 // late copy could bring back a part that has since been retired.
 func (l *layout) widen(ctx context.Context, width int) error {
-	own := l.book.Ledger.Redis.Own(l.book.DB)
-	list := []string{"EVAL", listLua, "2", l.book.Key, l.key, strconv.Itoa(len(l.listed()))}
+	own := l.state.Redis.AdminPool(l.state.DB)
+	list := []string{"EVAL", listLua, "2", l.state.Key, l.key, strconv.Itoa(len(l.listed()))}
 	var created []string
 	var refusal error
 	for _, keySlot := range l.placeParts(width) {
-		source := slot.Tag(keySlot) + ":" + ledger.NewSourceName()
+		source := slot.Tag(keySlot) + ":" + counter.NewSourceName()
 		reply := own.Do(keySlot, "ZADD", l.partKey(source), "0", "up", "0", "down", "0", "writes")
 		if resp.IsError(reply.Frame) {
 			refusal = fmt.Errorf("creating a part: %s", resp.Text(reply.Frame))
 			continue
 		}
-		created, list = append(created, l.partKey(source)), append(list, ledger.Field(source))
+		created, list = append(created, l.partKey(source)), append(list, counter.Field(source))
 	}
 	if len(created) == 0 {
 		return refusal
 	}
-	reply := own.Do(l.book.Slot, list...)
+	reply := own.Do(l.state.Slot, list...)
 	if resp.IsError(reply.Frame) {
 		refusal = fmt.Errorf("listing new parts: %s", resp.Text(reply.Frame))
 	}
 	if listed, _ := resp.Int(reply.Frame); listed == 0 && !reply.Unknown {
-		refusal = errors.Join(refusal, l.deleteUnder(l.custody(l.book.Slot), created)) // never listed, so empty
+		refusal = errors.Join(refusal, l.deleteUnder(l.custody(l.state.Slot), created)) // never listed, so empty
 	}
 	return errors.Join(refusal, l.look(ctx))
 }
@@ -250,7 +250,7 @@ func (l *layout) placeParts(width int) []int {
 	for _, p := range l.listed() {
 		taken = append(taken, p.slot)
 	}
-	return l.book.Ledger.Redis.Scatter(width-len(taken), l.book.Slot, taken)
+	return l.state.Redis.Scatter(width-len(taken), l.state.Slot, taken)
 }
 
 // broken reports whether the layout has to be retired, whatever the rate.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/base/mono"
-	"github.com/heatsink/heatsink/internal/relief/ledger"
+	"github.com/heatsink/heatsink/internal/relief/counter"
 )
 
 const (
@@ -76,9 +76,9 @@ type counts struct {
 
 // take returns the writes a second since it last returned any, if the folds are
 // at least apart in time.
-func (c *counts) take(records ledger.Records, apart time.Duration) (perSecond float64, ok bool) {
+func (c *counts) take(records counter.Snapshot, apart time.Duration) (perSecond float64, ok bool) {
 	current := counts{foldedAt: records.FoldedAt}
-	for _, totals := range records.Sources {
+	for _, totals := range records.Records {
 		current.writes += totals.Writes
 	}
 	previous, elapsed := *c, current.foldedAt.Sub(c.foldedAt)

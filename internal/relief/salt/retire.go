@@ -9,12 +9,12 @@ import (
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
-	"github.com/heatsink/heatsink/internal/relief/ledger"
+	"github.com/heatsink/heatsink/internal/relief/counter"
 )
 
 const (
-	// briefly is how long a keeper waits for replicas before it leaves the rest to a later
-	// review, since commands on the key wait for the keeper.
+	// briefly is how long a flusher waits for replicas before it leaves the rest to a later
+	// review, since commands on the key wait for the flusher.
 	briefly = 20 * time.Millisecond
 	// maxCustodies bounds how often retire begins again because a primary has changed.
 	maxCustodies = 3
@@ -32,7 +32,7 @@ type retirement struct {
 // retire makes the counter a plain key again, and keeps it so for hold.
 func (l *layout) retire(ctx context.Context, hold time.Duration) (err error) {
 	for range maxCustodies {
-		err = l.retireWithin(ctx, hold, l.book.Ledger.Redis.Timeout())
+		err = l.retireWithin(ctx, hold, l.state.Redis.Timeout())
 		if !errors.Is(err, upstream.ErrNewPrimary) {
 			break
 		}
@@ -69,7 +69,7 @@ func (l *layout) beginRetirement(ctx context.Context) error {
 		return err
 	}
 	parts := l.listed()
-	slots := []int{l.book.Slot}
+	slots := []int{l.state.Slot}
 	for _, p := range parts {
 		slots = append(slots, p.slot)
 	}
@@ -100,7 +100,7 @@ func (l *layout) finishRetirement(ctx context.Context, r *retirement, hold time.
 	unlist := []string{"EVAL", unlistLua, "1", l.key, fmt.Sprint(hold.Milliseconds())}
 	var keys []string
 	for _, p := range r.parts {
-		unlist = append(unlist, ledger.Field(p.source.Name))
+		unlist = append(unlist, counter.Field(p.source.Name))
 		keys = append(keys, p.key)
 	}
 	if err := l.runUnder(r.custody, l.key, unlist...); err != nil {
@@ -122,12 +122,12 @@ func (l *layout) deleteKeys(ctx context.Context, keys []string) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	custody := l.custody(l.book.Slot)
-	records, err := l.book.Look(ctx, l.key)
+	custody := l.custody(l.state.Slot)
+	records, err := l.state.Look(ctx, l.key)
 	if err != nil {
 		return err
 	}
-	for source := range records.Sources {
+	for source := range records.Records {
 		keys = slices.DeleteFunc(keys, func(key string) bool { return key == l.partKey(source) })
 	}
 	if err := custody.Confirm(l.patience()); err != nil {
@@ -146,15 +146,15 @@ func (l *layout) deleteUnder(custody *upstream.Custody, keys []string) error {
 }
 
 func (l *layout) custody(slots ...int) *upstream.Custody {
-	return l.book.Ledger.Redis.Custody(l.book.Ledger.Config().Redis.KeyPrefix, slots...)
+	return l.state.Redis.Custody(slots...)
 }
 
-func (l *layout) patience() time.Duration { return l.book.Ledger.Redis.Timeout() / 2 }
+func (l *layout) patience() time.Duration { return l.state.Redis.Timeout() / 2 }
 
 // runUnder runs a command on one key.
 func (l *layout) runUnder(custody *upstream.Custody, key string, args ...string) error {
-	redis := l.book.Ledger.Redis
-	reply := custody.Run(redis.Own(l.book.DB), &upstream.Request{Frame: resp.Frame(args...), Slot: redis.SlotOf([]byte(key)), Writes: true})
+	redis := l.state.Redis
+	reply := custody.Run(redis.AdminPool(l.state.DB), &upstream.Request{Frame: resp.Frame(args...), Slot: redis.SlotOf([]byte(key)), Writes: true})
 	if resp.IsError(reply.Frame) {
 		return errors.New(string(resp.Text(reply.Frame)))
 	}

@@ -4,19 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/heatsink/heatsink/internal/redis/glob"
-	"github.com/heatsink/heatsink/internal/relief/ledger"
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/counter"
 )
 
 // Unsalter makes salted counters plain keys again. Sidecars may be running.
 type Unsalter struct {
-	Ledger *ledger.Ledger
-	DryRun bool
+	Redis    *upstream.Redis
+	Settings *config.Config
+	Log      *slog.Logger
+	DryRun   bool
 	// Report is told of each counter that had parts, or had left some behind.
 	Report func(Unsalted)
 }
@@ -31,7 +35,7 @@ type Unsalted struct {
 // Key unsalts a key in every database. A hold keeps sidecars from salting it
 // again for salt.cooldown.
 func (u Unsalter) Key(ctx context.Context, key string) error {
-	return u.eachDatabase(ctx, func(db int) error { return u.unsalt(ctx, db, key, nil, u.Ledger.Config().Salt.Cooldown) })
+	return u.eachDatabase(ctx, func(db int) error { return u.unsalt(ctx, db, key, nil, u.Settings.Salt.Cooldown) })
 }
 
 // All unsalts every key, and leaves no layout, hold or part, and no deferred key's
@@ -40,8 +44,8 @@ func (u Unsalter) All(ctx context.Context) error {
 	return u.eachDatabase(ctx, func(db int) error {
 		partsOf := map[string][]string{}
 		var records []string
-		err := u.Ledger.Redis.Scan(ctx, db, glob.Quote(u.Ledger.Namespace())+"*", func(name string) error {
-			tag, rest, _ := strings.Cut(strings.TrimPrefix(name, u.Ledger.Namespace()), "}:")
+		err := u.Redis.Scan(ctx, db, u.Redis.Names.Glob("*"), func(name string) error {
+			tag, rest := u.Redis.Names.Cut(name)
 			switch kind, rest, _ := strings.Cut(rest, ":"); kind {
 			case "record":
 				records = append(records, name)
@@ -71,11 +75,11 @@ func (u Unsalter) expireRecords(ctx context.Context, db int, records []string) e
 		return nil
 	}
 	const noExpiry = -1
-	server := u.Ledger.Redis.Control(db)
+	server := u.Redis.Control(db)
 	for _, name := range records {
 		left, err := server.PTTL(ctx, name).Result()
 		if err == nil && left == noExpiry {
-			err = server.PExpire(ctx, name, ledger.RecordLife).Err()
+			err = server.PExpire(ctx, name, counter.RecordLife).Err()
 		}
 		if err != nil {
 			return fmt.Errorf("giving an expiry to a deferred key's record in database %d: %w", db, err)
@@ -84,8 +88,12 @@ func (u Unsalter) expireRecords(ctx context.Context, db int, records []string) e
 	return nil
 }
 
+func (u Unsalter) counters() *counter.Store {
+	return counter.NewStore(counter.Options{Redis: u.Redis, Log: u.Log, ShowKey: u.Settings.ShowKey})
+}
+
 func (u Unsalter) eachDatabase(ctx context.Context, visit func(db int) error) error {
-	databases, err := u.Ledger.Redis.Databases(ctx)
+	databases, err := u.Redis.Databases(ctx)
 	for _, db := range databases {
 		err = errors.Join(err, visit(db))
 	}
@@ -94,7 +102,7 @@ func (u Unsalter) eachDatabase(ctx context.Context, visit func(db int) error) er
 
 // unsalt retires a key's layout, and removes those of sources that it doesn't list.
 func (u Unsalter) unsalt(ctx context.Context, db int, key string, sources []string, hold time.Duration) error {
-	l := newLayout(u.Ledger.Aside(db, key))
+	l := newLayout(u.counters().NewState(db, key, counter.NewClocks(nil), 0))
 	err := l.look(ctx)
 	orphans := slices.DeleteFunc(sources, l.lists)
 	found := Unsalted{DB: db, Key: key, Parts: len(l.listed()), Orphans: len(orphans)}
@@ -104,7 +112,7 @@ func (u Unsalter) unsalt(ctx context.Context, db int, key string, sources []stri
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("unsalting %s in database %d: %w", u.Ledger.Config().ShowKey(key), db, err)
+		return fmt.Errorf("unsalting %s in database %d: %w", u.Settings.ShowKey(key), db, err)
 	}
 	if found.Parts+found.Orphans > 0 {
 		u.Report(found)
@@ -113,7 +121,7 @@ func (u Unsalter) unsalt(ctx context.Context, db int, key string, sources []stri
 }
 
 func (l *layout) lists(source string) bool {
-	_, ok := l.records.Sources[source]
+	_, ok := l.records.Records[source]
 	return ok
 }
 

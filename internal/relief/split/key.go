@@ -72,7 +72,7 @@ func Servable(spec *command.Spec, args [][]byte) bool {
 	return spec.Collection != nil && spec.Accepts(len(args))
 }
 
-// Admit implements upstream.Gate, for a Servable command.
+// Admit implements upstream.Interceptor, for a Servable command.
 func (ks *Keys) Admit(pool *upstream.Pool, r *upstream.Request) (pass bool) {
 	args := resp.Parse(r.Frame).Args
 	o := &op{proofID: proofID{pool, command.Lookup(args)}, args: args, request: r, to: r.To, sent: ks.now()}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/redis/acl"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
@@ -30,7 +31,7 @@ type Keys struct {
 	goroutines sync.WaitGroup
 
 	holds    *lru.Cache[keyID, heldUntil]
-	allowed  *lru.Cache[proofID, upstream.Leave] // commands that have passed a trial
+	allowed  *lru.Cache[proofID, acl.Grant] // commands that have passed a trial
 	releases singleflight.Group
 	moves    moves
 	commands atomic.Uint64
@@ -59,7 +60,7 @@ func New(redis *upstream.Redis, settings *config.Config, log *slog.Logger, hot f
 	ks := &Keys{redis: redis, log: log, hot: hot, inUse: map[keyID]*key{}}
 	ks.holds, _ = lru.New[keyID, heldUntil](maxHolds) // fails only for a size below 1
 	ks.suspicions, _ = lru.New[keyID, *suspicion](maxHolds)
-	ks.allowed, _ = lru.New[proofID, upstream.Leave](maxProofs)
+	ks.allowed, _ = lru.New[proofID, acl.Grant](maxProofs)
 	ks.ctx, ks.cancel = context.WithCancel(context.Background())
 	ks.Configure(settings)
 	return ks
@@ -102,10 +103,9 @@ func (ks *Keys) Covers(db int, name []byte) bool {
 }
 
 func (ks *Keys) store(id keyID) *store {
-	prefix := ks.rules.Load().Redis.KeyPrefix
 	return &store{
-		world: live{redis: ks.redis, own: ks.redis.Own(id.db), prefix: prefix}, key: id.name, slot: slot.Of([]byte(id.name)),
-		prefix: prefix, lease: ks.redis.Timeout() / 2, moves: &ks.moves,
+		world: live{redis: ks.redis, own: ks.redis.AdminPool(id.db)}, key: id.name, slot: slot.Of([]byte(id.name)),
+		prefix: ks.redis.Names, lease: ks.redis.Timeout() / 2, moves: &ks.moves,
 	}
 }
 

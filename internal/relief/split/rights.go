@@ -83,7 +83,7 @@ func (t trial) refusal() []byte {
 // Most then fail for their syntax. The rest can write only that key, which is deleted.
 func (t trial) commandRefusal(name []byte) []byte {
 	ks, id := t.keys, proofID{t.pool, t.Spec}
-	if allowed, ok := ks.allowed.Get(id); ok && ks.redis.Holds(allowed, ks.rules.Load().Cache.MaxAge) {
+	if allowed, ok := ks.allowed.Get(id); ok && allowed.Holds(mono.Now(), ks.rules.Load().Cache.MaxAge) {
 		return nil
 	}
 	s := ks.store(keyID{t.pool.Identity().DB, string(name)})
@@ -93,7 +93,7 @@ func (t trial) commandRefusal(name []byte) []byte {
 	if t.Spec.Name == "xgroup" { // the only write with subcommands, which an ACL tells apart
 		args[1] = t.Args[1]
 	}
-	asked := ks.redis.Asking()
+	asked := ks.redis.NewGrant()
 	reply := t.run(name, args...)
 	switch {
 	case resp.HasError(reply.Frame, "ERR unknown command"): // which quotes the arguments
@@ -142,7 +142,7 @@ func (t trial) run(name []byte, args ...[]byte) upstream.Reply {
 	// Redis's own blocking commands fail at once for a made-up timeout, but a module's may not.
 	mayBlock := t.Spec.Control == command.Blocking && !t.Spec.Plainly(t.Args)
 	if mayBlock || t.Spec.Control == command.Watch || len(request.Frame) > maxSharedTrial {
-		return t.keys.redis.Alone(t.pool.Identity(), request)
+		return t.keys.redis.DoDedicated(t.pool.Identity(), request)
 	}
 	return t.pool.Run(request)
 }

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/keyname"
 	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
@@ -69,7 +69,6 @@ type world interface {
 type live struct {
 	redis   *upstream.Redis
 	own     *upstream.Pool
-	prefix  string
 	custody *upstream.Custody // nil unless vouch returned this world
 }
 
@@ -115,7 +114,7 @@ type store struct {
 	world
 	key    string
 	slot   int
-	prefix string
+	prefix keyname.Prefix
 	// lease is how long a move may go without a sign of life, and so the longest that a
 	// dead mover holds up writers.
 	lease time.Duration
@@ -123,7 +122,7 @@ type store struct {
 }
 
 func (s *store) name(keySlot int, kind string) string {
-	return s.prefix + "{" + slot.Tag(keySlot) + "}:" + kind + ":" + s.key
+	return s.prefix.In(keySlot, kind+":"+s.key)
 }
 
 // redisError is an error reply that a client may be given as it is.

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/heatsink/heatsink/internal/redis/glob"
 )
 
 // progressEvery is how often a release says how far it has got.
@@ -45,12 +43,12 @@ func (r Releaser) Key(ctx context.Context, name string) error {
 
 // All releases every key, and leaves no part. It goes on past a key that fails.
 func (r Releaser) All(ctx context.Context) error {
-	namespace := r.Keys.rules.Load().Redis.KeyPrefix + "{"
+	names := r.Keys.redis.Names
 	databases, failure := r.Keys.redis.Databases(ctx)
 	for _, db := range databases {
 		found := map[string][]string{}
-		err := r.Keys.redis.Scan(ctx, db, glob.Quote(namespace)+"*}:split:*", func(name string) error {
-			if fields := strings.SplitN(strings.TrimPrefix(name, namespace), ":", 6); len(fields) == 6 && fields[1] == "split" {
+		err := r.Keys.redis.Scan(ctx, db, names.Glob("split:*"), func(name string) error {
+			if fields := strings.SplitN(strings.TrimPrefix(name, names.Start()), ":", 6); len(fields) == 6 && fields[1] == "split" {
 				found[fields[5]] = append(found[fields[5]], name)
 			}
 			return nil

@@ -21,7 +21,7 @@ type reliance struct {
 
 func (w live) vouch(on reliance) (vouched world, err error) {
 	for range maxCustodies {
-		w.custody = w.redis.Custody(w.prefix, on.slots...)
+		w.custody = w.redis.Custody(on.slots...)
 		if err := on.check(); err != nil {
 			return nil, err
 		}

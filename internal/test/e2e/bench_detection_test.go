@@ -31,7 +31,7 @@ func replay(t testing.TB, trace []uint32, names map[uint32][]byte, perSecond int
 	}
 	now, size, perTick := mono.Now(), len(packed)/len(trace), perSecond/int(time.Second/hotkey.TickInterval)
 	detector := hotkey.New(hotkey.Options[struct{}]{
-		Config: settings, Now: func() mono.Time { return now },
+		Settings: settings.Detection(), Now: func() time.Duration { return now.Elapsed() },
 		Admit: func(int, string, func() bool) *struct{} { return new(struct{}) }, Release: func(*struct{}) bool { return true },
 	})
 	step, began := time.Second/time.Duration(perSecond), time.Now()

@@ -1,0 +1,51 @@
+package pipeline
+
+import (
+	"sync/atomic"
+
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// A batch is the commands that one read of the socket returned. These are its steps, for the
+// loop that reads them.
+
+// BeginBatch comes before the first command.
+func (c *Conn) BeginBatch() { c.Queue.newBatch = true }
+
+// Ready reports whether the next command may run: the client is neither blocked nor leaving.
+func (c *Conn) Ready() bool { return c.suspension.Load() == nil && !c.leaving.Load() }
+
+// Lagging reports whether the client was slow to read its replies when the queue last looked.
+func (c *Conn) Lagging() bool { return c.Queue.lagging }
+
+// PauseIfLagging has a slow client's unparsed bytes wait until it has caught up, and reports
+// whether they must. The socket then offers them again.
+func (c *Conn) PauseIfLagging(unparsed int) bool {
+	return c.Queue.lagging && c.Queue.pauseIfBehind(unparsed)
+}
+
+// AwaitRoom follows each command. If the client has too many unanswered, it waits for half of them.
+func (c *Conn) AwaitRoom() {
+	if c.Queue.crowded && c.suspension.Load() == nil {
+		c.Relief.Flush()
+		c.Queue.await(func() bool { return !c.Queue.fullerThan(2) })
+	}
+}
+
+// Counts are the commands of all clients, by their route.
+type Counts [report.Routes]atomic.Uint64
+
+// Report adds the batch's commands to counts, and tells the budget of the bytes that the client's
+// unfinished commands take. unparsed says that some of those are still arriving.
+func (c *Conn) Report(counts *Counts, bytes int, unparsed bool) {
+	if unparsed && !c.Queue.lagging {
+		c.share.moved()
+	}
+	c.input.set(bytes)
+	for route, n := range c.routes {
+		if n > 0 {
+			counts[route].Add(uint64(n))
+			c.routes[route] = 0
+		}
+	}
+}

@@ -1,0 +1,207 @@
+package pipeline
+
+import (
+	"bytes"
+	"sync"
+
+	"github.com/heatsink/heatsink/internal/base/epoch"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+)
+
+// keptBytes bounds each buffer of a pooled call.
+const keptBytes = 4 << 10
+
+// Call is a command that is waiting for its reply, or a reply that is waiting for its turn.
+// It is recycled once it has been answered, so nobody may use it after that.
+type Call struct {
+	// Request is answered to the Call, unless its To is replaced.
+	Request upstream.Request
+	// Hazards are raised when it gets its place in the queue.
+	Hazards Hazard
+	// Unsent is set while it has a place, but a mechanism is holding it back.
+	Unsent bool
+	// Read and Attempt are told to Relief.Replied, if either is set.
+	Read    Read
+	Attempt Attempt
+
+	conn       *Conn
+	frame      []byte
+	writes     []*epoch.Clock // that count it as in flight
+	inOrder    bool           // nothing that Redis sends after the reply can overtake it
+	suspension *Suspension
+
+	// Guarded by the queue.
+	treatment
+	next     *Call
+	reply    []byte
+	answered bool
+}
+
+// Read is the one key that a call reads, so that the reply's size can count towards its heat.
+type Read struct {
+	DB   int
+	Name []byte
+	// Counted is the detector's record of the key, if it has one.
+	Counted interface{ Hot() bool }
+}
+
+// Attempt is a command's name, sent by an identity.
+type Attempt struct {
+	Pool *upstream.Pool
+	Spec *command.Spec
+}
+
+var calls = sync.Pool{New: func() any { return new(Call) }}
+
+// NewCall returns a call with its own copy of op's command. It must then be given a place in the
+// queue, or be cancelled.
+func (c *Conn) NewCall(op *Op) *Call {
+	call := c.EmptyCall()
+	if op.Oversized() { // so it isn't in a buffer that is used again
+		call.frame = op.Frame
+	} else {
+		call.frame = append(call.frame, op.Frame...)
+	}
+	call.Request.Frame = call.frame
+	call.Request.Slot = op.Slot
+	call.Include(op)
+	return call
+}
+
+// EmptyCall returns a call for a reply that the caller will get by itself.
+func (c *Conn) EmptyCall() *Call {
+	call := calls.Get().(*Call)
+	call.conn = c
+	call.Request = upstream.Request{Slot: slot.None, To: call}
+	return call
+}
+
+// Include describes one of the call's commands in its request. NewCall has done so for its own.
+func (call *Call) Include(op *Op) {
+	request := &call.Request
+	request.Writes = request.Writes || op.Spec.Is(command.Changes)
+	request.Script = request.Script || op.Spec.Is(command.Lua)
+	for _, key := range op.Keys {
+		request.Keys = upstream.Fingerprint(request.Keys, key)
+	}
+}
+
+// SetFrames replaces what is sent with count commands, whose replies come together.
+func (call *Call) SetFrames(frames []byte, count int) {
+	call.frame = frames
+	call.Request.Frame = frames
+	call.Request.Extra = count - 1
+}
+
+// BeginWrite has a clock count the call as a write in flight, until it is answered.
+func (call *Call) BeginWrite(clock *epoch.Clock) {
+	clock.Begin()
+	call.AdoptWrite(clock)
+}
+
+// AdoptWrite is BeginWrite for a clock whose Begin the caller has called.
+func (call *Call) AdoptWrite(clock *epoch.Clock) { call.writes = append(call.writes, clock) }
+
+// Edit has the reply pass through change.
+func (call *Call) Edit(change func(reply []byte) []byte) {
+	call.Request.To = upstream.ReceiverFunc(func(reply upstream.Reply) {
+		if !reply.LockedOut() {
+			reply.Frame = change(reply.Frame)
+		}
+		call.Receive(reply)
+	})
+}
+
+// Receive answers the call. Any goroutine may call it.
+func (call *Call) Receive(reply upstream.Reply) {
+	// A driver signs in again, with today's password, only if its connection ends.
+	hangUp := reply.LockedOut()
+	if s := call.suspension; s != nil {
+		hangUp = hangUp || reply.Failed && s.abandoned.Load()
+		// This comes first, so that a client which has its reply never finds itself still blocked.
+		call.conn.suspension.Store(nil)
+		defer s.end()
+	}
+
+	c := call.conn
+	if hangUp {
+		c.HangUp()
+	}
+	// The clocks come before the reply, so that whoever hears of a write finds it over.
+	refused := call.wasRefused(reply)
+	call.endWrites(refused)
+	if call.Hazards&Script != 0 {
+		c.scriptAt.Store(int64(mono.Now()))
+	}
+	if len(call.Read.Name) > 0 || call.Attempt.Spec != nil {
+		c.Relief.Replied(call, len(reply.Frame), refused)
+	}
+	flush := c.Queue.complete(call, reply.Frame, hangUp)
+	if flush {
+		reply.FlushSoon(&c.Queue)
+	}
+}
+
+// Answer is Receive for a reply that the connection's own goroutine has made. It may not be
+// written until the batch ends.
+func (call *Call) Answer(frame []byte) { call.conn.Queue.complete(call, frame, false) }
+
+// wasRefused reports whether Redis turned the command, or the whole transaction, away unrun.
+func (call *Call) wasRefused(reply upstream.Reply) bool {
+	if len(call.writes) == 0 && call.Attempt.Spec == nil {
+		return false
+	}
+	last := reply.Frame
+	if call.Request.Extra > 0 {
+		for frame := range resp.All(reply.Frame) {
+			last = frame
+		}
+	}
+	switch {
+	case len(last) == 0:
+		return false
+	case call.Request.Extra > 0 && resp.HasError(last, "EXECABORT"):
+		return true
+	case call.Request.Script:
+		// A script can write and then return any error. Only these words are Redis's own.
+		return resp.HasError(last, "NOPERM") && bytes.Contains(last, []byte(" permissions to "))
+	}
+	return upstream.IsRefusal(last)
+}
+
+// endWrites undoes BeginWrite. A call that never ran leaves no trace on the clocks.
+func (call *Call) endWrites(neverRan bool) {
+	for _, clock := range call.writes {
+		if neverRan {
+			clock.Cancel()
+		} else {
+			clock.End()
+		}
+	}
+}
+
+// Cancel ends a call that has no place in the queue, and won't be sent.
+func (call *Call) Cancel() {
+	call.endWrites(true)
+	call.recycle()
+}
+
+func (call *Call) recycle() {
+	clear(call.writes)
+	*call = Call{
+		frame: reusable(call.frame), reply: reusable(call.reply), writes: reusable(call.writes),
+		Read: Read{Name: reusable(call.Read.Name)},
+	}
+	calls.Put(call)
+}
+
+func reusable[T any](buffer []T) []T {
+	if cap(buffer) > keptBytes {
+		return nil
+	}
+	return buffer[:0]
+}

@@ -1,0 +1,91 @@
+package pipeline
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+)
+
+// MaxSharedFrame is the least that proto-max-bulk-len can be. A larger command
+// might make Redis close the connection, so it travels on one of its own.
+const MaxSharedFrame = 1 << 20
+
+// keptKeys bounds what an idle client holds on to after a command with many keys.
+const keptKeys = 64
+
+// Op is the unit of routing. It points into the client's read buffer, so it is valid only
+// until the next command is read.
+type Op struct {
+	resp.Command
+	Spec *command.Spec
+	Keys [][]byte
+	// Slot is that of the first key, or slot.None.
+	Slot int
+
+	// Serial numbers the client's commands.
+	Serial uint64
+	// Pipelined is set if more bytes came with the command.
+	Pipelined bool
+	// Admitted is set for one part of a command that Relief.Admit has passed as a whole.
+	Admitted bool
+	// Transaction is nil unless the op is an EXEC.
+	Transaction *Transaction
+}
+
+// Transaction is what an EXEC runs.
+type Transaction struct {
+	// Commands yields an op for each that was queued. Each is valid only until the next.
+	Commands iter.Seq[*Op]
+	// Watched yields the database and the name of each key under WATCH.
+	Watched iter.Seq2[int, []byte]
+	// Selects is set if a command changes the database.
+	Selects bool
+}
+
+// Set makes op stand for a command, and reuses its memory.
+func (op *Op) Set(redis *upstream.Redis, spec *command.Spec, cmd resp.Command) {
+	op.Command = cmd
+	op.Spec = spec
+	op.Transaction = nil
+	op.Keys = spec.Keys(op.Keys[:0], cmd.Args)
+	op.Slot = slot.None
+	if len(op.Keys) > 0 {
+		op.Slot = redis.SlotOf(op.Keys[0])
+	}
+}
+
+// Reset lets go of the read buffer.
+func (op *Op) Reset() {
+	keys := op.Keys[:0]
+	if cap(keys) > keptKeys {
+		keys = nil
+	}
+	clear(keys[:cap(keys)])
+	*op = Op{Keys: keys, Serial: op.Serial}
+}
+
+// WellFormed reports whether the command has the right number of arguments. Redis refuses any other.
+func (op *Op) WellFormed() bool { return op.Spec.Accepts(len(op.Args)) }
+
+// Oversized reports whether the command is too large for a shared connection.
+func (op *Op) Oversized() bool { return len(op.Frame) > MaxSharedFrame }
+
+// SpansSlots reports whether a Cluster's command has keys in several slots. Not every server
+// refuses one, and nothing must be done to its keys either way.
+func (op *Op) SpansSlots(redis *upstream.Redis) bool {
+	if len(op.Keys) < 2 || !redis.Cluster() || !op.WellFormed() {
+		return false
+	}
+	return slices.ContainsFunc(op.Keys[1:], func(key []byte) bool { return slot.Of(key) != op.Slot })
+}
+
+// WithArg returns the command with one argument replaced.
+func WithArg(cmd resp.Command, i int, arg []byte) resp.Command {
+	args := slices.Clone(cmd.Args)
+	args[i] = arg
+	return resp.Build(args...)
+}

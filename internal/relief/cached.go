@@ -1,0 +1,115 @@
+package relief
+
+import (
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/pipeline"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/relief/reads"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// cacheHandler serves a hot key's reads: after a check by default, which is in exact.go, and
+// with none under reads: cached.
+type cacheHandler struct {
+	passive
+	key *keyState
+}
+
+func (e *Engine) newCacheHandler(key *keyState) Handler {
+	key.reads = e.reader.NewKey(key.db, key.name, reads.Options{
+		Exact: key.policy.Reads != config.ReadsCached, MaxAge: key.settings.Cache.MaxAge, MaxStale: key.policy.MaxStale,
+		Writes: key.clocks.Writes,
+	})
+	return &cacheHandler{key: key}
+}
+
+func (h *cacheHandler) Handle(c *Conn, op *Op) (taken bool) {
+	if op.Spec.Is(command.CacheableByKey) {
+		return c.mget(op)
+	}
+	if !op.Spec.Is(command.Cacheable) || c.readable(op.counted[0]) != h.key {
+		return false
+	}
+	if h.key.buffered {
+		if err := c.ready(h.key.handlers, op); err != nil {
+			c.Fail(err)
+			return true
+		}
+	}
+	if h.key.reads.Exact() {
+		c.holdRead(op, h.key)
+	} else {
+		h.readCached(c, op)
+	}
+	return true
+}
+
+func (h *cacheHandler) readCached(c *Conn, op *Op) {
+	read := c.readOf(op)
+	if reply := h.key.reads.Get(read); reply != nil {
+		c.engine.detector.ObserveReply(op.counted[0], h.key.db, op.Keys[0], len(reply))
+		c.Answer(report.Cached, reply)
+		return
+	}
+	if err := c.goingToRedis(op); err != nil {
+		c.Fail(err)
+		return
+	}
+	if replica, maxStale := c.replicaFor(op, true); replica != nil {
+		c.readReplica(op, replica, maxStale)
+		return
+	}
+	call := c.newCall(op)
+	c.Queue.Reserve(call)
+	c.countAndRefund(op, h.key.reads.Fetch(read, call))
+}
+
+func (h *cacheHandler) Status() []Action {
+	withheld := h.key.reads.Withheld()
+	switch {
+	case h.key.reads.Bypassed():
+		return []Action{{report.Shared, "notify-keyspace-events may have m, which asks for an event for each read of a missing key; " +
+			"a rule with reads: cached would save them even so"}}
+	case withheld != "":
+		return []Action{{report.Cached, withheld}, {Route: report.Shared}}
+	case h.key.reads.Exact():
+		return []Action{{Route: report.Shared}}
+	}
+	return []Action{{Route: report.Cached}}
+}
+
+func (h *cacheHandler) Close() bool {
+	h.key.reads.Close()
+	return true
+}
+
+// readable returns a key's state if the client's reads of it may be answered from memory now, or
+// nil. If so, it has sent the client's earlier commands on hot keys.
+func (c *Conn) readable(counted *countedKey) *keyState {
+	if counted == nil || !counted.Hot() || c.Queue.Pending(pipeline.Script) {
+		return nil
+	}
+	key := counted.State()
+	if key.reads == nil || !key.priorWritesDone() || key.reads.Bypassed() {
+		return nil
+	}
+	if c.Queue.Pending(pipeline.OnHotKey) {
+		c.Session.Flush()
+		c.Queue.Lower(pipeline.OnHotKey)
+	}
+	return key
+}
+
+func (c *Conn) readOf(op *Op) reads.Read {
+	read := reads.Read{Session: c.Session, Frame: op.Frame, After: c.LastScript(), Alone: !op.Pipelined && c.held.isEmpty()}
+	if op.mayBeSplit {
+		read.Splits = c.engine.splits
+	}
+	return read
+}
+
+// goingToRedis is for a handler that has taken an op, and finds that it must send it after all.
+func (c *Conn) goingToRedis(op *Op) error {
+	c.keepBehindReads(op.Slot)
+	return c.charge(op)
+}

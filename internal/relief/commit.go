@@ -1,0 +1,99 @@
+package relief
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/pipeline"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/relief/journal"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// maxUncommitted bounds the increments that wait for one commit.
+const maxUncommitted = 256
+
+var replyNotDurable = resp.Refusal("neither the journal nor Redis has taken the increment, which may or may not count")
+
+// uncommitted is a client's deferred increments that the journal may not have yet.
+// Their replies wait here until it has.
+type uncommitted struct {
+	counters []*counterHandler
+	replies  []byte
+	runs     []run
+	count    int
+	serial   uint64 // of the last
+}
+
+// run is increments that followed one another, and so need only one place in the queue.
+type run struct {
+	call  *pipeline.Call
+	end   int // of their replies
+	count int
+}
+
+func (c *Conn) answerDeferred(op *Op, h *counterHandler, estimate int64) {
+	if !h.merger.Journaled() {
+		c.scratch = resp.AppendInt(c.scratch[:0], estimate)
+		c.Answer(report.Deferred, c.scratch)
+		return
+	}
+	c.Count(report.Deferred)
+	u := &c.uncommitted
+	if u.count == 0 || u.serial+1 != op.Serial {
+		call := c.EmptyCall()
+		c.Queue.Reserve(call)
+		u.runs = append(u.runs, run{call: call})
+	}
+	if !slices.Contains(u.counters, h) {
+		u.counters = append(u.counters, h)
+	}
+	u.replies = resp.AppendInt(u.replies, estimate)
+	u.count++
+	u.serial = op.Serial
+	last := &u.runs[len(u.runs)-1]
+	last.end = len(u.replies)
+	last.count++
+	if u.count == maxUncommitted {
+		c.Commit()
+	}
+}
+
+// Commit waits for the journal, and lets the replies to deferred increments go. It must come before the
+// connection's goroutine waits for its queue or its socket.
+func (c *Conn) Commit() {
+	u := &c.uncommitted
+	if u.count == 0 {
+		return
+	}
+	err := c.makeDurable(u.counters)
+	start := 0
+	for _, r := range u.runs {
+		replies := u.replies[start:r.end]
+		start = r.end
+		if err != nil {
+			replies = bytes.Repeat(replyNotDurable, r.count)
+		}
+		r.call.Answer(replies)
+	}
+	clear(u.counters)
+	*u = uncommitted{counters: u.counters[:0], replies: u.replies[:0], runs: u.runs[:0]}
+}
+
+// makeDurable gets the counters' increments into the journal, or else into Redis.
+func (c *Conn) makeDurable(counters []*counterHandler) error {
+	groups := make([]*journal.Group, 0, 8)
+	for _, h := range counters {
+		groups = append(groups, h.merger.Commit())
+	}
+	for i, group := range groups {
+		err := group.Wait()
+		if err != nil {
+			err = c.flushCounter(counters[i].state)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package relief
+
+import (
+	"github.com/heatsink/heatsink/internal/pipeline"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/relief/findings"
+	"github.com/heatsink/heatsink/internal/relief/limit"
+)
+
+// keptKeys bounds what an idle client holds on to after a command with many keys.
+const keptKeys = 64
+
+// Conn is a client's connection, with what the mechanisms keep for it.
+type Conn struct {
+	*pipeline.Conn
+	engine  *Engine
+	current Op
+	scratch []byte
+
+	held          *heldReads // or nil
+	interruptions int        // the checks that this batch has waited for between other commands
+	dirty         dirtyCounters
+	uncommitted   uncommitted
+}
+
+// Attach readies a zero Conn for a connection.
+func (e *Engine) Attach(c *Conn, conn *pipeline.Conn) {
+	c.Conn = conn
+	c.engine = e
+	conn.Relief = c
+}
+
+// Op is an op that the detector has seen.
+type Op struct {
+	*pipeline.Op
+	counted []*countedKey   // for each key; nil if the detector isn't counting it
+	hazards pipeline.Hazard // that its call must raise
+	charged []*limit.Cap    // nil until it has been charged to any
+	// mayBeSplit is set if its key may be split, and it works on one that is.
+	mayBeSplit bool
+	// plain is set once its keys are sure not to be split.
+	plain bool
+}
+
+// Order comes first for every command. It waits for the client's earlier ones that this could overtake.
+func (c *Conn) Order(op *pipeline.Op) {
+	hazards := pipeline.MayRetry
+	if !op.Spec.Is(command.Reads) {
+		hazards |= pipeline.OnReplica
+	}
+	c.Await(hazards)
+	// Reads stay held only across a command that is sure to come to Handle, whole or in parts.
+	spread := op.Spec.Spread
+	if c.held != nil && (op.Spec.Is(command.Dedicated) || spread != command.OneShard && !spread.ByKey()) {
+		c.finishReads(true)
+	}
+}
+
+// Detect shows an op's keys to the detector. The result is valid until the next call.
+func (c *Conn) Detect(op *pipeline.Op) *Op {
+	c.detect(&c.current, op)
+	return &c.current
+}
+
+func (c *Conn) detect(seen *Op, op *pipeline.Op) {
+	*seen = Op{Op: op, counted: seen.counted[:0]}
+	e := c.engine
+	db := c.Session.DB()
+	for _, name := range op.Keys {
+		counted := e.detector.Observe(db, name, op.Spec.Is(command.Writes), len(op.Frame)/len(op.Keys))
+		seen.counted = append(seen.counted, counted)
+		if key := stateOf(counted); key != nil {
+			key.usage.note(op, e.ticks.Load())
+		}
+		c.sample(op, name, counted)
+		if e.exchange != nil {
+			e.exchange.Observe(db, name)
+		}
+	}
+}
+
+// newCall returns the call for an op, with the hazards that it has gathered so far.
+func (c *Conn) newCall(op *Op) *pipeline.Call {
+	call := c.NewCall(op.Op)
+	call.Hazards = op.hazards
+	if op.mayBeSplit {
+		call.Request.Interceptor = c.engine.splits
+	}
+	if op.Spec.Is(command.Reads) && len(op.Keys) == 1 {
+		call.Read.DB = c.Session.DB()
+		call.Read.Name = append(call.Read.Name, op.Keys[0]...)
+		if op.counted[0] != nil {
+			call.Read.Counted = op.counted[0]
+		}
+	}
+	return call
+}
+
+// Replied implements pipeline.Relief.
+func (c *Conn) Replied(call *pipeline.Call, size int, refused bool) {
+	if refused && call.Attempt.Spec != nil {
+		c.engine.refusals.add(call.Attempt)
+	}
+	read := &call.Read
+	if len(read.Name) == 0 {
+		return
+	}
+	counted, _ := read.Counted.(*countedKey)
+	c.engine.detector.ObserveReply(counted, read.DB, read.Name, size)
+	if size >= findings.Large {
+		c.engine.diagnoser.NoteSize(read.DB, read.Name, size)
+	}
+}
+
+// Flush implements pipeline.Relief.
+func (c *Conn) Flush() {
+	c.finishReads(false)
+	c.Session.Flush()
+	c.Commit()
+}
+
+// FinishReads answers or sends the reads that wait for a check. It is the first step at the end of a batch.
+func (c *Conn) FinishReads() { c.finishReads(false) }
+
+// EndBatch is the last. Unlike Flush, it lets a batch of many clients' commands go on gathering.
+func (c *Conn) EndBatch() {
+	c.Session.Pause()
+	c.Commit()
+	c.interruptions = 0
+	c.dirty.failed = nil
+	if cap(c.current.counted) > keptKeys {
+		c.current.counted = nil
+	}
+}

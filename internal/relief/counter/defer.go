@@ -1,0 +1,212 @@
+package counter
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/buffer"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/relief/journal"
+)
+
+const (
+	// sourceLife ends a source long before its record could expire under it.
+	sourceLife = 24 * time.Hour
+	// retryOpenAfter spares a Redis that refuses heatsink's scripts.
+	retryOpenAfter = time.Second
+)
+
+// deferral is the Flusher of a counter whose one source is in this process.
+type deferral struct {
+	state   *State
+	options DeferOptions
+	source  atomic.Pointer[source] // nil until the record exists
+	wanted  atomic.Bool            // an increment came since the last tick
+
+	openedAt, wantedAt mono.Time
+	openFailure        error
+	leftover           *record // one that no source uses, and that has yet to be deleted
+	ending             bool    // the source is closed, and waits for its last fold
+	lastValue          int64   // the key's, when a fold last found its record
+}
+
+type source struct {
+	*buffer.Source
+	*record
+	recordLost bool
+}
+
+func (d *deferral) journalFailure() error {
+	if d.options.Journal == nil {
+		return nil
+	}
+	return d.options.Journal.Err()
+}
+
+// commit returns the write that will hold every increment taken so far. It returns nil
+// if there is no journal, or they have all been folded.
+func (d *deferral) commit() *journal.Group {
+	for {
+		s := d.source.Load()
+		if s == nil || s.journaled == nil {
+			return nil
+		}
+		seen, folded := d.state.Progress(s.Source)
+		group := s.journaled.Reach(journal.Progress{Up: seen.Up, Down: seen.Down, FoldedUp: folded.Up, FoldedDown: folded.Down})
+		if d.source.Load() == s { // or else they may have just moved to a successor
+			return group
+		}
+	}
+}
+
+func (d *deferral) full(s *source) bool {
+	seen, _ := d.state.Progress(s.Source)
+	return seen.Full()
+}
+
+func (d *deferral) add(inc Increment) (estimate int64, ok bool) {
+	source := d.source.Load()
+	if !d.wanted.Load() { // spare the cache line
+		d.wanted.Store(true)
+		if source == nil {
+			d.state.Wake()
+		}
+	}
+	if source == nil || d.journalFailure() != nil || !d.state.ReadSince(inc.After.Elapsed()) {
+		return 0, false
+	}
+	return d.state.Add(source.Source, inc.Delta.By)
+}
+
+// Dirty implements Flusher.
+func (d *deferral) Dirty() bool { return d.state.Unfolded() > 0 }
+
+// Tick implements Flusher.
+func (d *deferral) Tick(ctx context.Context, hot bool) (done bool, err error) {
+	now := d.state.Now()
+	wanted := d.wanted.Swap(false)
+	if wanted {
+		d.wantedAt = now
+	}
+	_ = d.deleteLeftover(ctx) // the counter isn't done until this succeeds
+
+	source := d.source.Load()
+	switch {
+	case source == nil:
+		if hot && wanted && (d.openFailure == nil || now.Sub(d.openedAt) >= retryOpenAfter) {
+			d.openedAt = now
+			d.openFailure = d.open(ctx)
+		}
+		err = d.openFailure
+	case d.ending, !hot, now.Sub(d.wantedAt) >= d.options.IdleAfter, now.Sub(d.openedAt) >= sourceLife, d.full(source):
+		d.ending = true
+		d.state.Close(source.Source)
+		err = d.Fold(ctx)
+	case wanted || d.Dirty():
+		err = d.Fold(ctx)
+	}
+	return d.source.Load() == nil && d.leftover == nil, err
+}
+
+func (d *deferral) open(ctx context.Context) error {
+	r, err := d.createRecord(ctx)
+	if err != nil {
+		return err
+	}
+	d.ending = false
+	d.source.Store(&source{Source: d.state.Open(r.name, buffer.Totals{}), record: r})
+	return d.Fold(ctx)
+}
+
+// Fold implements Flusher. It folds a successor too, so that a command that
+// waits for it sees the increments that have moved.
+func (d *deferral) Fold(ctx context.Context) error {
+	for range maxMoves {
+		s := d.source.Load()
+		if s == nil {
+			return nil
+		}
+		found, err := d.foldSource(ctx, s)
+		if err != nil {
+			return err
+		}
+		if !s.recordLost {
+			d.lastValue = found.Value
+			if d.ending {
+				d.end(ctx, s)
+			}
+			return nil
+		}
+		if err := d.move(ctx, s, found); err != nil {
+			return err
+		}
+	}
+	if d.source.Load() == nil {
+		return nil
+	}
+	return errRecordsKeepGoing
+}
+
+// foldSource also finds out whether the record is lost. From then on it only reads
+// the key, since another fold could only put more increments in doubt.
+func (d *deferral) foldSource(ctx context.Context, s *source) (Snapshot, error) {
+	if s.recordLost {
+		return d.state.Look(ctx, s.key)
+	}
+	found, err := d.state.Fold(ctx, s.key)
+	if err != nil {
+		return found, err
+	}
+	_, recorded := found.Records[s.Name]
+	s.recordLost = !recorded
+	return found, nil
+}
+
+// Finish implements Flusher.
+func (d *deferral) Finish(ctx context.Context, err error) {
+	switch s := d.source.Load(); {
+	case s == nil:
+		_ = d.deleteLeftover(ctx) // or else a replay or unsalt will see to it
+	case err == nil:
+		d.end(ctx, s)
+	case s.recordLost:
+		d.abandon(s, "heatsink is stopping, and Redis no longer has the record of what was folded")
+	case s.journaled == nil:
+		d.abandon(s, "heatsink is stopping, and keeps no journal")
+	default:
+		d.state.Log().Warn("increments wait in the journal for the next start", "amount", d.state.Unfolded())
+	}
+}
+
+// end forgets a source that has been folded whole, and deletes its record.
+func (d *deferral) end(ctx context.Context, s *source) {
+	// A replay that finds no record reports as lost whatever the journal doesn't show as folded.
+	_ = d.commit().Wait()
+	d.forget(s)
+	d.leftover = s.record
+	_ = d.deleteLeftover(ctx) // it is tried again
+}
+
+// abandon forgets a source, and reports what it holds as lost.
+func (d *deferral) abandon(s *source, because string) {
+	d.state.Lose(d.forget(s), because)
+	s.unjournal()
+}
+
+func (d *deferral) forget(s *source) (unfolded int64) {
+	unfolded = d.state.End(s.Source)
+	d.source.Store(nil)
+	d.wanted.Store(false) // so that the next increment wakes the flusher for a new source
+	return unfolded
+}
+
+func (d *deferral) withheld() string {
+	if err := d.journalFailure(); err != nil {
+		return "the journal can't be written: " + err.Error()
+	}
+	if err := d.state.Problem(); err != nil {
+		return err.Error()
+	}
+	return "the key is a hash or about to expire, or the increments are pipelined behind other commands on it"
+}

@@ -1,0 +1,78 @@
+// Package counter joins package buffer to Redis. A Merger sends a key's increments in
+// batches, or defers them. A State is what deferred and salted counters share: increments
+// collect in sources, and are folded into their key exactly once.
+//
+//  1. A source has a name that is never used again, and totals that only grow.
+//  2. Its record, in the key's slot, holds the totals that have been folded.
+//  3. A fold adds what the totals have gained over the record, and updates the
+//     record, in one script. So it may be repeated, reordered or sent by anyone.
+//  4. A fold never creates the key or a record.
+//  5. If a record is lost, only what no fold can have carried may move to another source.
+//
+// Records are kept in a hash. This is format 1:
+//
+//	format          1
+//	source:<name>   <increments> <decrements> <writes>
+//	folded_at       Redis's clock at the last fold, in ms; only in a salted key's layout
+//	hold            1, once such a layout is being retired
+package counter
+
+import (
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// RecordLife is the expiry of a deferred source's record, where it has one. It is how
+// long a journal can wait for its replay.
+const RecordLife = 7 * 24 * time.Hour
+
+// Options are a Store's.
+type Options struct {
+	Redis *upstream.Redis
+	Log   *slog.Logger
+	// ShowKey makes a key's name fit for the log.
+	ShowKey func(name string) string
+	// Now is the clock by which flushers decide what is due. It may be nil.
+	Now func() mono.Time
+}
+
+// Store owns the goroutines of all counters, and adds up their counts.
+type Store struct {
+	options  Options
+	stop     chan struct{}
+	flushers sync.WaitGroup
+
+	folds, failures, lost atomic.Uint64
+	saltedTogether        atomic.Uint64 // increments that joined another's write to a part
+	unfinished            atomic.Int64  // counters whose last fold failed
+}
+
+// NewStore returns a Store with no counters.
+func NewStore(options Options) *Store {
+	if options.Now == nil {
+		options.Now = mono.Now
+	}
+	return &Store{options: options, stop: make(chan struct{})}
+}
+
+// Close folds every counter for the last time. No increment may come after it.
+func (s *Store) Close() error {
+	close(s.stop)
+	s.flushers.Wait()
+	if n := s.unfinished.Load(); n > 0 {
+		return fmt.Errorf("the last fold failed for %d of the counters; the log names them", n)
+	}
+	return nil
+}
+
+// Stats returns the counts of all counters together.
+func (s *Store) Stats() report.Counters {
+	return report.Counters{Folds: s.folds.Load(), FoldFailures: s.failures.Load(), Lost: s.lost.Load(), SaltedTogether: s.saltedTogether.Load()}
+}

@@ -1,0 +1,98 @@
+package relief
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/pipeline"
+	"github.com/heatsink/heatsink/internal/relief/findings"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+const (
+	// Findings are about the last findingsWindow, of which up to findingsSamples commands are kept.
+	findingsWindow  = 30 * time.Second
+	findingsSamples = 4096
+	// A diagnosis is made only when asked for, and then stands for findingsLife.
+	findingsLife = 2 * time.Second
+)
+
+// diagnoser finds what is wrong with the traffic.
+type diagnoser struct {
+	*findings.Sampler
+	survey findings.Survey
+
+	mu     sync.Mutex
+	at     time.Time
+	latest []report.Finding
+}
+
+// sample shows one key of a command to the diagnoser.
+func (c *Conn) sample(op *pipeline.Op, name []byte, counted *countedKey) {
+	d := &c.engine.diagnoser
+	rewrites := op.Spec.Value(op.Args) != nil
+	if rewrites && len(op.Frame) >= findings.Large {
+		d.NoteSize(c.Session.DB(), name, len(op.Frame))
+	}
+	wanted := d.Wants()
+	followed := rewrites && counted != nil
+	if !wanted && !followed {
+		return
+	}
+	seen := findings.Command{
+		At: time.Now(), DB: c.Session.DB(), Key: name, Spec: op.Spec, Args: op.Args, Settings: c.engine.Settings(),
+		Size: len(op.Frame) / len(op.Keys), User: cmp.Or(c.Session.Identity().Username, "default"),
+	}
+	if wanted {
+		d.Add(seen)
+	}
+	if followed {
+		d.NoteWrite(seen)
+	}
+}
+
+// Findings says why a shard is hot, and what to do. loads is what has lately reached each.
+func (e *Engine) Findings(loads []report.ShardLoad) []report.Finding {
+	d := &e.diagnoser
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.at) < findingsLife {
+		return d.latest
+	}
+	d.at = time.Now()
+	shards := e.redis.Shards()
+	stored := d.survey.Storage(e.draining, e.redis)
+	scene := findings.Scene{
+		To: d.at, Settings: e.Settings(), Handled: e.handles,
+		ShardOf: func(keySlot int) int { return max(slices.Index(shards, e.redis.Owner(keySlot)), 0) },
+	}
+	for _, shard := range shards {
+		known := findings.Shard{Name: shard.Addr, Load: &report.ShardLoad{}, Storage: stored[shard.Addr]}
+		if i := slices.IndexFunc(loads, func(l report.ShardLoad) bool { return l.Shard == shard.Addr }); i >= 0 {
+			known.Load = &loads[i]
+		}
+		scene.Shards = append(scene.Shards, known)
+	}
+	d.latest = d.Diagnose(scene).Findings
+	return d.latest
+}
+
+// handles reports whether a key is being relieved in a way that works for one sidecar among
+// many. Merging doesn't, and exact reads do only where they keep a large reply off the network.
+func (e *Engine) handles(db int, name string, writes bool) bool {
+	key := stateOf(e.detector.Find(db, []byte(name)))
+	if key == nil {
+		return false
+	}
+	var shown report.HotKey
+	e.describe(key, &shown)
+	relief := []string{splitAction, report.Cached.String()}
+	if writes {
+		relief = []string{splitAction, report.Deferred.String(), report.Salted.String()}
+	} else if key.reads != nil && key.reads.Withheld() == "" && !key.reads.Small() {
+		relief = append(relief, report.Shared.String())
+	}
+	return slices.ContainsFunc(shown.Actions, func(action string) bool { return slices.Contains(relief, action) })
+}

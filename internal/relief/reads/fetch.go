@@ -1,0 +1,108 @@
+package reads
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/heatsink/heatsink/cache"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+)
+
+type entry = cache.Entry[*upstream.Pool, fetch]
+
+// fetch is a read on its way to Redis. It lives in its cache entry, so that later misses can
+// wait for it without blocking a goroutine.
+type fetch struct {
+	entry    *entry
+	key      *Key
+	request  upstream.Request
+	spec     *command.Spec
+	tracker  *tracker
+	storable bool
+	splits   Splits   // or nil
+	parts    []string // that were watched
+	work     int      // set before the entry is filled; see Hit.Work
+
+	mu       sync.Mutex
+	waiters  []upstream.Receiver
+	answered bool
+}
+
+func (k *Key) newFetch(query cache.Query[*upstream.Pool], splits Splits) *fetch {
+	args := resp.Parse(query.Command).Args
+	spec := command.Lookup(args)
+	var parts []string
+	if splits != nil {
+		parts = splits.PartsOf(k.db, k.name)
+	}
+
+	var v view
+	// A check covers one shard, so a split key's exact reads only share their fetches.
+	if !k.options.Exact || parts == nil {
+		v = k.look(spec.Fields(args))
+	}
+	if !k.options.Exact && splits != nil {
+		v = k.lookAtParts(v, parts)
+	}
+	if parts != nil { // the client's rights may have been checked half of it earlier
+		v.MaxAge /= 2
+	}
+
+	e := k.cached.NewEntry(query, v.Terms)
+	e.Meta = fetch{entry: e, key: k, spec: spec, tracker: v.tracker, storable: v.storable, splits: splits, parts: parts}
+	f := &e.Meta
+	f.request = upstream.Request{Frame: e.Command(), Slot: k.slot, Keys: k.fingerprint, To: f, Interceptor: splits}
+	return f
+}
+
+// start sends the fetch, and only then offers it to others. The lock keeps a quick
+// reply from being stored in between, and then overwritten.
+func (f *fetch) start(session *upstream.Session, to upstream.Receiver) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.waiters = append(f.waiters, to)
+	f.send(session)
+	f.entry.Publish()
+}
+
+func (f *fetch) send(session *upstream.Session) {
+	f.key.reader.fetches.Add(1)
+	session.SendForMany(&f.request)
+}
+
+// join adds a receiver for the reply, unless it has already come.
+func (f *fetch) join(to upstream.Receiver) (joined bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.answered {
+		f.waiters = append(f.waiters, to)
+	}
+	return !f.answered
+}
+
+// Receive stores the reply, and passes it to all who waited.
+func (f *fetch) Receive(reply upstream.Reply) {
+	k := f.key
+	f.work = workOf(f.spec, reply.Frame)
+	k.oversized.Store(!k.reader.cache.Fits(len(reply.Frame)))
+	k.small.Store(f.work == 1)
+	sameParts := f.splits == nil || slices.Equal(f.parts, f.splits.PartsOf(k.db, k.name))
+
+	f.mu.Lock()
+	// After a redirect the key was read on a shard that isn't tracking it.
+	if f.storable && sameParts && !reply.Redirected && !resp.IsError(reply.Frame) {
+		f.entry.Fill(reply.Frame)
+	} else {
+		f.entry.Discard()
+	}
+	waiters := f.waiters
+	f.waiters = nil
+	f.answered = true
+	f.mu.Unlock()
+
+	for _, to := range waiters {
+		to.Receive(reply)
+	}
+}

@@ -1,0 +1,194 @@
+package salt
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/mono"
+)
+
+// flusher decides when a key is folded, widened and retired.
+type flusher struct {
+	key      *Key
+	layout   *layout
+	settings config.Salt
+	fixed    int // the rule's width, or 0 for auto
+
+	because atomic.Pointer[string] // why the key isn't salted
+
+	nextLook mono.Time
+	failure  error // of the last review
+	refused  bool  // the last review couldn't salt the key, so the next needn't hurry
+	counts   counts
+	turn     uint64    // the key's, at the last review
+	rate     float64   // the fleet's writes a second
+	busyAt   mono.Time // when the rate last called for parts
+	cooled   bool
+}
+
+func newFlusher(k *Key, settings config.Salt, width int) *flusher {
+	f := &flusher{key: k, layout: k.layout, settings: settings, fixed: max(width, 0)}
+	k.gaps.since = k.state.Now()
+	f.setRefused(false)
+	f.explain("its layout hasn't been read yet")
+	return f
+}
+
+func (f *flusher) explain(because string) { f.because.Store(&because) }
+
+// setRefused also says how many writes should wake the flusher before its period is
+// over: as many as prove that the key needs its full width.
+func (f *flusher) setRefused(refused bool) {
+	plenty := max(int64(float64(f.settings.RatePerPart*f.widest())*ratePeriod.Seconds()), fewestWrites)
+	if f.refused = refused; refused {
+		plenty = 0
+	} else if f.fixed > 0 {
+		plenty = 1
+	}
+	f.key.gaps.plenty.Store(plenty)
+}
+
+// Dirty implements counter.Flusher. Other sidecars may have added to any part.
+func (f *flusher) Dirty() bool { return f.key.Width() > 0 }
+
+// Fold implements counter.Flusher.
+func (f *flusher) Fold(ctx context.Context) error {
+	// A write such as GETDEL mustn't leave behind what is on its way to a part.
+	if !f.key.state.Clocks.Overwrites.Stamp().Quiet() {
+		if err := f.key.writing.Acquire(ctx, allWrites); err != nil {
+			return err
+		}
+		f.key.writing.Release(allWrites)
+	}
+	return f.layout.fold(ctx)
+}
+
+// Finish implements counter.Flusher. The parts stay, for the other sidecars.
+func (*flusher) Finish(context.Context, error) {}
+
+// Tick implements counter.Flusher.
+func (f *flusher) Tick(ctx context.Context, hot bool) (done bool, err error) {
+	now, salted := f.key.state.Now(), f.key.Width() > 0
+	if rate, ok := f.key.gaps.take(now); ok && !salted {
+		f.rate = rate
+	}
+	if !hot && !f.cooled { // measure afresh, to see whether anyone else still writes
+		f.key.open.Store(false)
+		f.counts, f.nextLook = counts{}, now
+	}
+	if f.cooled = !hot; f.cooled && !salted {
+		return true, nil
+	}
+	if urgent := !salted && !f.refused && f.wantedWidth() > 1; urgent || now >= f.nextLook {
+		interval := f.settings.FoldInterval
+		f.nextLook = now.Add(interval*3/4 + rand.N(interval/2))
+		f.failure = f.review(ctx, now)
+		f.setRefused(f.key.Width() == 0 && f.wantedWidth() > 1)
+		f.key.open.Store(hot && f.key.Width() > 0 && !f.layout.records.Hold && !f.layout.records.Expires)
+	}
+	return f.key.Width() == 0, f.failure
+}
+
+// review reads the layout, and does what it and the rate call for.
+func (f *flusher) review(ctx context.Context, now mono.Time) error {
+	l, wasSalted := f.layout, f.key.Width() > 0
+	if err := l.look(ctx); err != nil {
+		return err
+	}
+	if !wasSalted {
+		f.counts, f.busyAt = counts{}, now
+	}
+	if f.key.Width() == 0 {
+		if wasSalted { // by another sidecar's hand, so the rate is out of date
+			f.rate = 0
+		}
+		return f.begin(ctx)
+	}
+
+	if l.records.Now.Sub(l.records.FoldedAt) >= f.settings.FoldInterval*2/3 { // or else another sidecar just has
+		if err := l.fold(ctx); err != nil {
+			return err
+		}
+	}
+	rate, measured := f.counts.take(l.records, f.settings.FoldInterval/2)
+	if measured {
+		f.rate = rate
+	}
+	busy := f.busy()
+	if busy {
+		f.busyAt = now
+	}
+	switch leaving := f.cooled && measured; {
+	case l.broken(), f.cooled && f.key.unwanted.Load(), leaving && !busy, now.Sub(f.busyAt) >= f.settings.Cooldown:
+		f.rate = 0
+		return f.retire(ctx)
+	case leaving:
+		err := l.fold(ctx)
+		if err == nil {
+			l.forget()
+		}
+		return err
+	case !f.cooled && f.wantedWidth() > f.key.Width():
+		return l.widen(ctx, f.wantedWidth())
+	}
+	return nil
+}
+
+// retire may take several reviews. One that only waits changes nothing, not even the last failure.
+func (f *flusher) retire(ctx context.Context) error {
+	err := f.layout.retireWithin(ctx, f.settings.Cooldown, briefly)
+	if errors.Is(err, errPostponed) {
+		return f.failure
+	}
+	return err
+}
+
+// begin salts a plain key, or notes why not.
+func (f *flusher) begin(ctx context.Context) error {
+	switch records := f.layout.records; {
+	case f.fixed == 0 && len(f.key.state.Redis.Shards()) == 1:
+		f.explain("there is only one shard")
+	case records.Expires:
+		f.explain("the key has an expiry")
+	case records.Hold:
+		f.explain("it was retired less than salt.cooldown ago")
+	case f.fixed == 0 && f.wantedWidth() < 2:
+		f.explain("its writes are within salt.rate_per_part")
+	default:
+		f.explain("the key isn't an integer, or was just written in another way")
+		if f.wantedWidth() > 1 && !f.cooled {
+			return f.layout.widen(ctx, f.wantedWidth())
+		}
+	}
+	return nil
+}
+
+// widest keeps auto from putting two parts on a shard, which would do the same work
+// for both as for one.
+func (f *flusher) widest() int {
+	return min(f.settings.MaxWidth, len(f.key.state.Redis.Shards()))
+}
+
+func (f *flusher) wantedWidth() int {
+	if f.fixed == 0 {
+		return int(min(math.Ceil(f.rate/float64(f.settings.RatePerPart)), float64(f.widest())))
+	}
+	if f.rate > 0 || f.key.gaps.active() {
+		return f.fixed
+	}
+	return 0
+}
+
+// busy reports whether a salted key still earns its parts.
+func (f *flusher) busy() bool {
+	if f.fixed == 0 {
+		return 2*f.rate >= float64(f.settings.RatePerPart)
+	}
+	previous := f.turn // a trickle of our own may be too little for the count
+	f.turn = f.key.turn.Load()
+	return f.rate > 0 || f.turn != previous
+}

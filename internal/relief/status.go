@@ -1,0 +1,165 @@
+package relief
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+const (
+	observing   = "the mode is observe"
+	splitAction = "split"
+)
+
+// Stats returns the mechanisms' counts. The caller fills in those of connections.
+func (e *Engine) Stats() report.Stats {
+	stats := report.Stats{
+		Observing: e.Settings().Observing(), Cache: e.reader.Stats(), Counters: e.counters.Stats(), Splits: e.splits.Stats(),
+		Journal: e.journalState(), Fleet: e.fleetStats(), Replicas: e.redis.Replicas(),
+	}
+	stats.Replicas.Fallbacks = e.replicaReads.fallbacks.Load()
+	for counted := range e.detector.Admitted() {
+		if counted.Hot() {
+			stats.HotKeys++
+		}
+		h := counted.State().counter
+		switch {
+		case h == nil:
+		case h.salt == nil:
+			stats.Counters.Pending += uint64(h.state.Unfolded())
+		default:
+			width := h.salt.Width()
+			stats.Counters.SaltedKeys += min(width, 1)
+			stats.Counters.Parts += width
+		}
+	}
+	for _, state := range e.replay.Pending() {
+		stats.Counters.Pending += uint64(state.Unfolded())
+	}
+	return stats
+}
+
+func (e *Engine) journalState() report.Journal {
+	disk := e.journal.Load()
+	switch {
+	case disk == nil:
+		return report.JournalOff
+	case disk.Err() != nil:
+		return report.JournalFailing
+	}
+	return report.JournalOK
+}
+
+// HotKeys returns up to n keys, hottest first, with what is being done about each.
+func (e *Engine) HotKeys(n int) []report.HotKey {
+	settings := e.Settings()
+	keys := []report.HotKey{}
+	for _, rate := range e.detector.Hottest(n) {
+		keySlot := slot.Of([]byte(rate.Name))
+		shown := report.HotKey{
+			Key: settings.ShowKey(rate.Name), DB: rate.DB, Slot: keySlot, Shard: e.redis.Owner(keySlot).Addr, Hot: rate.Hot,
+			ReadsPerSecond: tenths(rate.Reads), WritesPerSecond: tenths(rate.Writes), BytesPerSecond: math.Round(rate.Bytes),
+			Actions: []string{}, Width: 1, Withheld: []report.Withheld{}, Heat: rate.Heat,
+		}
+		if rate.Hot && rate.State != nil {
+			e.describe(rate.State, &shown)
+		}
+		for i, withheld := range shown.Withheld { // a reason may quote an error from Redis
+			shown.Withheld[i].Because = settings.ShowError(withheld.Because)
+		}
+		keys = append(keys, shown)
+	}
+	return keys
+}
+
+func tenths(rate float64) float64 { return math.Round(10*rate) / 10 }
+
+// describe says what is done for a key, or why not, for each way in which it has lately been used.
+func (e *Engine) describe(key *keyState, shown *report.HotKey) {
+	tick := e.ticks.Load()
+	add := func(action, withheld string) {
+		if withheld == "" {
+			shown.Actions = append(shown.Actions, action)
+		} else {
+			shown.Withheld = append(shown.Withheld, report.Withheld{Action: action, Because: withheld})
+		}
+	}
+	addActions := func(routes ...report.Route) {
+		for _, action := range key.actions() {
+			if slices.Contains(routes, action.Route) {
+				add(action.Route.String(), action.Withheld)
+			}
+		}
+	}
+
+	if key.usage.latest(cacheableRead, tick) != nil {
+		addActions(report.Cached, report.Shared)
+	} else if spec := key.usage.latest(otherRead, tick); spec != nil {
+		add(report.Cached.String(), "the reply to "+spec.Title()+" depends on more than this key's value")
+	}
+	forReads := len(shown.Actions)
+
+	parts := e.splits.Status(key.db, key.name)
+	incremented := key.usage.latest(increment, tick)
+	written := key.usage.latest(otherWrite, tick)
+	switch {
+	case parts.Width > 0:
+		add(splitAction, "")
+		shown.Width = parts.Width
+		shown.MovingTo = parts.MovingTo
+	case key.policy.Split != 0 && (incremented == nil || incremented.Relief(1).Has(command.BySplitting)):
+		add(splitAction, cmp.Or(parts.Withheld, "its load is being measured"))
+	case incremented != nil:
+		addActions(report.Merged, report.Deferred, report.Salted)
+	case written != nil && written.Relief(1).Has(command.BySplitting):
+		add(splitAction, "no rule says split, so each "+written.Title()+" goes to one shard")
+	case written != nil:
+		add(report.Merged.String(), written.Title()+" isn't an increment, so each one has to reach Redis")
+	}
+
+	if shown.WritesPerSecond > shown.ReadsPerSecond {
+		shown.Handled = len(shown.Actions) > forReads
+	} else {
+		shown.Handled = forReads > 0 || parts.Width > 0
+	}
+	if key.counter != nil && key.counter.salt != nil && parts.Width == 0 {
+		shown.Width = max(key.counter.salt.Width(), 1)
+	}
+}
+
+// actions returns what the key's handlers are doing, and why it has no others.
+func (key *keyState) actions() (actions []Action) {
+	for _, h := range key.handlers {
+		actions = append(actions, h.Status()...)
+	}
+	policy := key.policy
+	if policy.Reads == config.ReadsDirect {
+		actions = append(actions, Action{report.Cached, "the rule says reads: direct"})
+	}
+	if policy.Increments == config.IncrementsDirect {
+		actions = append(actions, Action{report.Merged, "the rule says increments: direct"})
+	}
+	if !policy.Observe {
+		return actions
+	}
+	for _, would := range []struct {
+		route report.Route
+		does  bool
+	}{
+		{report.Shared, policy.Reads == config.ReadsShared},
+		{report.Cached, policy.Reads == config.ReadsCached},
+		{report.Merged, policy.Increments != config.IncrementsDirect},
+		{report.Deferred, policy.Increments == config.IncrementsDeferred},
+		{report.Salted, policy.Salt != 0},
+	} {
+		if would.does {
+			actions = append(actions, Action{would.route, observing})
+		}
+	}
+	return actions
+}

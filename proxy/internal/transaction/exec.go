@@ -1,0 +1,122 @@
+package transaction
+
+import (
+	"bytes"
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/pipeline"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+var replyQueued = []byte("+QUEUED\r\n")
+
+// Exec takes EXEC, even one with arguments.
+func (s *State) Exec(op *pipeline.Op) {
+	c := s.conn
+	if !op.WellFormed() {
+		s.abandon()
+	}
+	t := s.open
+	if t == nil {
+		c.Dispatcher.Dispatch(op) // for Redis to refuse
+		return
+	}
+	if t.aborted || t.crossSlot || !s.watch.within(t.slot) {
+		s.abandon() // which may find that it was aborted
+		if t.aborted {
+			c.Answer(report.Local, pipeline.ReplyAborted)
+		} else {
+			c.Answer(report.Local, pipeline.ReplyCrossSlot)
+		}
+		return
+	}
+
+	op.Slot = t.slot
+	op.Transaction = &pipeline.Transaction{Commands: t.ops(c.Redis), Watched: s.watch.all, Selects: t.selects}
+	call, err := c.Dispatcher.Prepare(op)
+	if err != nil {
+		s.abandon()
+		c.Fail(err)
+		return
+	}
+	s.open = nil
+	s.send(t, call)
+}
+
+func (s *State) send(t *transaction, call *pipeline.Call) {
+	c := s.conn
+	if t.setsFlag {
+		c.Barrier()
+		c.Set(pipeline.Flagged, true)
+	}
+	call.SetFrames(slices.Concat(multiFrame, t.frames, execFrame), len(t.commands)+2)
+	call.Edit(t.outcome)
+	// If the transaction fails, the client's state is as unknown as if that command alone had.
+	c.Latest = cmp.Or(t.identifies, c.Latest)
+	switch {
+	case s.watch != nil:
+		c.Run(call, func() upstream.Reply { return s.execWatched(&call.Request) })
+	case t.emulates && (c.Session.Pinned() || !t.dedicated): // each Finish must run on the connection's goroutine
+		c.Run(call, func() upstream.Reply { return c.Session.Via().Run(&call.Request) })
+	default:
+		c.Send(call, t.dedicated)
+	}
+}
+
+// ops yields the commands as they will be sent.
+func (t *transaction) ops(redis *upstream.Redis) iter.Seq[*pipeline.Op] {
+	return func(yield func(*pipeline.Op) bool) {
+		var parser resp.Parser
+		var op pipeline.Op
+		for _, q := range t.commands {
+			cmd, _, _ := parser.Next(t.frames[q.start:]) // it has been parsed before
+			op.Set(redis, q.spec, cmd)
+			if !yield(&op) {
+				return
+			}
+		}
+	}
+}
+
+// outcome turns the replies to a whole transaction into those that the client has
+// yet to get.
+func (t *transaction) outcome(frames []byte) []byte {
+	replies := slices.Collect(resp.All(frames))
+	if len(replies) == 1 { // it failed before Redis answered any of it
+		return append(bytes.Repeat(replyQueued, len(t.commands)-t.answered), frames...)
+	}
+	queueing := replies[1 : len(replies)-1]
+	result := replies[len(replies)-1]
+	if t.emulates {
+		result = t.finish(queueing, result)
+	}
+	for i, reply := range queueing[:t.answered] {
+		if t.commands[i].spoils(reply) { // although the client was told QUEUED when it was validated
+			result = resp.Error("EXECABORT Transaction discarded because of: " + string(resp.Text(reply)))
+			break
+		}
+	}
+	return slices.Concat(append(queueing[t.answered:], result)...)
+}
+
+// finish passes each emulated command's result through its Finish.
+func (t *transaction) finish(queueing [][]byte, result []byte) []byte {
+	results := resp.Elements(result)
+	if len(results) == 0 {
+		return result
+	}
+	finished := slices.Clone(resp.Header(result))
+	for i, q := range t.commands {
+		if resp.IsError(queueing[i]) { // so it has no result
+			continue
+		}
+		var one []byte
+		one, results = resp.Cut(results)
+		finished = append(finished, pipeline.LocalCommand{Finish: q.finish}.Reply(one)...)
+	}
+	return finished
+}

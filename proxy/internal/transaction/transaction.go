@@ -1,0 +1,275 @@
+// Package transaction keeps a client's MULTI and WATCH.
+//
+// The commands after MULTI are gathered here, and go out together at EXEC, so a shared
+// connection is never left inside a transaction. Whether each is QUEUED is still for Redis to
+// say. If the client has already sent EXEC, that comes with EXEC's reply. Otherwise the commands
+// are validated: sent in a transaction that is then discarded.
+package transaction
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/pipeline"
+	"github.com/heatsink/heatsink/internal/redis/acl"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/report"
+)
+
+// maxBytes bounds the commands between MULTI and EXEC.
+const maxBytes = 512 << 20
+
+// queuedOverhead is about what a queued command takes besides its frame.
+const queuedOverhead = 48
+
+var (
+	multiFrame       = resp.Frame("MULTI")
+	execFrame        = resp.Frame("EXEC")
+	emptyTransaction = slices.Concat(multiFrame, execFrame)
+	// discardFrames end a validation. If the client may not run DISCARD, the refusal spoils the
+	// transaction, and the EXEC then ends it with nothing run.
+	discardFrames = slices.Concat(resp.Frame("DISCARD"), emptyTransaction)
+)
+
+// Emulator knows the commands about the connection that may be in a transaction.
+type Emulator interface {
+	// Emulate returns what to queue in place of a well-formed command that has a Control. op
+	// is only borrowed.
+	Emulate(op *pipeline.Op) pipeline.LocalCommand
+}
+
+// State is one client's.
+type State struct {
+	conn     *pipeline.Conn
+	emulator Emulator
+
+	open  *transaction // or nil
+	watch *watch       // or nil
+	grant acl.Grant    // to run MULTI and EXEC
+}
+
+// Init readies a zero State.
+func (s *State) Init(conn *pipeline.Conn, emulator Emulator) {
+	s.conn = conn
+	s.emulator = emulator
+}
+
+// Reset forgets the transaction and the watched keys. The caller closes the private connections.
+func (s *State) Reset() {
+	s.open = nil
+	s.watch = nil
+	s.ForgetGrant()
+}
+
+// ForgetGrant follows a change of the client's identity.
+func (s *State) ForgetGrant() { s.grant = acl.Grant{} }
+
+// InMulti reports whether a transaction is open.
+func (s *State) InMulti() bool { return s.open != nil }
+
+// Size is the memory that the transaction and the watched keys take.
+func (s *State) Size() (bytes int) {
+	if s.open != nil {
+		bytes += s.open.size()
+	}
+	if s.watch != nil {
+		bytes += s.watch.bytes
+	}
+	return bytes
+}
+
+// transaction is the commands after a MULTI.
+type transaction struct {
+	frames   []byte
+	commands []queued
+	answered int // commands whose QUEUED, or error, the client has had
+	slot     int
+
+	dedicated  bool          // it mustn't travel on a shared connection
+	emulates   bool          // some command has a Finish
+	selects    bool          // it has a SELECT
+	identifies *command.Spec // AUTH, HELLO or SELECT, if it has one
+	setsFlag   bool
+	crossSlot  bool
+	aborted    bool
+}
+
+type queued struct {
+	spec   *command.Spec
+	start  int                       // in frames
+	finish func(reply []byte) []byte // see pipeline.LocalCommand
+}
+
+// spoils reports whether Redis's reply to the command means that EXEC must fail. Redis refuses
+// MULTI and WATCH without queueing them, and that spoils a transaction only in some versions.
+func (q queued) spoils(reply []byte) bool {
+	return resp.IsError(reply) && q.spec.Control != command.Multi && q.spec.Control != command.Watch
+}
+
+func (t *transaction) size() int { return len(t.frames) + len(t.commands)*queuedOverhead }
+
+// Multi opens a transaction. maxAge is how long Redis's acceptance of one counts as a grant.
+func (s *State) Multi(maxAge time.Duration) {
+	c := s.conn
+	// Were Redis to refuse MULTI only when it is sent, it would run the commands one by one.
+	if !s.grant.Holds(mono.Now(), maxAge) {
+		c.Barrier()
+		grant := c.Redis.NewGrant()
+		reply := c.Session.Pool().RunOnAny(&upstream.Request{Frame: emptyTransaction, Extra: 1})
+		reply.Frame, _ = resp.Cut(reply.Frame)
+		if reply.LockedOut() || resp.HasError(reply.Frame, "NOPERM", "NOAUTH", "ERR unknown command") {
+			c.Pass(reply)
+			return
+		}
+		// After any other failure it opens even so, or what follows would run outside a transaction.
+		if !resp.IsError(reply.Frame) {
+			s.grant = grant
+		}
+	}
+	s.open = &transaction{slot: slot.None}
+	c.Answer(report.Local, pipeline.ReplyOK)
+}
+
+// Captures reports whether op is to be queued.
+func (s *State) Captures(op *pipeline.Op) bool {
+	if s.open == nil {
+		return false
+	}
+	switch op.Spec.Control {
+	case command.Exec, command.Quit, command.HTTP:
+		return false
+	case command.Discard, command.Reset:
+		return !op.WellFormed()
+	}
+	return true
+}
+
+// Queue adds a command to the open transaction. It is answered by Validate or Exec.
+func (s *State) Queue(op *pipeline.Op) {
+	if err := s.checkQueueable(op); err != nil {
+		s.Reject(err)
+		return
+	}
+	t := s.open
+	if op.Slot != slot.None {
+		if t.slot != slot.None && t.slot != op.Slot && s.conn.Redis.Cluster() {
+			s.Validate() // while they still have one slot to go to
+			t.crossSlot = true
+		}
+		t.slot = op.Slot
+	}
+
+	local := pipeline.LocalCommand{Frame: op.Frame}
+	if op.Spec.Control != command.NoControl && op.WellFormed() {
+		local = s.emulator.Emulate(op)
+		t.setsFlag = t.setsFlag || op.Spec.Control == command.SetFlag
+		t.selects = t.selects || op.Spec.Name == "select"
+		if op.Spec.Control == command.Identify {
+			t.identifies = op.Spec
+		}
+	}
+	t.dedicated = t.dedicated || op.Oversized() || op.Spec.Is(command.Dedicated) && op.Spec.Control != command.Local
+	t.emulates = t.emulates || local.Finish != nil
+	t.commands = append(t.commands, queued{spec: op.Spec, start: len(t.frames), finish: local.Finish})
+	t.frames = append(t.frames, local.Frame...)
+	s.conn.Count(report.Local)
+}
+
+// checkQueueable returns heatsink's own refusal, if it has one.
+func (s *State) checkQueueable(op *pipeline.Op) error {
+	spec := op.Spec
+	cluster := s.conn.Redis.Cluster()
+	switch {
+	case s.open.size()+len(op.Frame) > maxBytes:
+		return fmt.Errorf("the transaction is larger than %d MB", maxBytes>>20)
+	case !op.WellFormed():
+		return nil
+	case op.SpansSlots(s.conn.Redis):
+		return pipeline.Refuse(pipeline.ReplyCrossSlot)
+	case cluster && spec.Spread.Wide():
+		return pipeline.Refuse(resp.Error("CROSSSLOT " + spec.Title() + " needs every shard, so it can't be in a transaction"))
+	case cluster && spec.Spread == command.OneNode:
+		return pipeline.ForOneNode(spec)
+	case spec.Control == command.Declined:
+		return pipeline.Refuse(pipeline.Decline(op))
+	case spec.Is(command.NotInMulti):
+		return fmt.Errorf("%s can't be used inside MULTI", spec.Title())
+	}
+	return nil
+}
+
+// Reject answers a command with an error, which spoils the transaction that it is in, if any.
+func (s *State) Reject(err error) {
+	s.Validate()
+	if s.open == nil {
+		s.conn.Fail(err)
+		return
+	}
+	s.open.aborted = true
+	refusal := pipeline.RefusalOf(err)
+	s.conn.Answer(refusal.Route, refusal.Frame)
+}
+
+// Validate answers the queued commands that the client hasn't heard of, if any. It must come
+// before any other reply, and before the client is waited for.
+func (s *State) Validate() {
+	t := s.open
+	if t == nil || t.answered == len(t.commands) {
+		return
+	}
+	c := s.conn
+	pending := t.commands[t.answered:]
+	t.answered = len(t.commands)
+	c.Barrier()
+	pool := c.Session.Pool() // never a private connection, where DISCARD would end a WATCH
+	if t.dedicated {
+		pool = c.Redis.NewDedicatedPool(c.Session.Identity())
+		defer pool.Close()
+	}
+	frames := slices.Concat(multiFrame, t.frames[pending[0].start:], discardFrames)
+	reply := pool.Run(&upstream.Request{Frame: frames, Extra: len(pending) + 3, Slot: t.slot})
+
+	replies := slices.Collect(resp.All(reply.Frame))
+	switch {
+	case reply.LockedOut():
+		c.Pass(reply)
+		return
+	case len(replies) == 1: // one failure stands for them all
+		t.aborted = true
+		replies = slices.Repeat(replies, 1+len(pending))
+	case resp.IsError(replies[0]): // the right to MULTI has just been revoked, so they have run
+		c.Redis.Everything.Bump()
+		s.open = nil
+		s.ForgetGrant()
+	}
+	for i, q := range pending {
+		t.aborted = t.aborted || q.spoils(replies[1+i])
+		c.Queue.Put(replies[1+i])
+	}
+}
+
+// Discard takes DISCARD.
+func (s *State) Discard(op *pipeline.Op) {
+	s.Validate()
+	if s.open == nil {
+		s.conn.Dispatcher.Dispatch(op) // for Redis to refuse
+		return
+	}
+	s.abandon()
+	s.conn.Answer(report.Local, pipeline.ReplyOK)
+}
+
+// abandon drops a transaction that isn't going to run.
+func (s *State) abandon() {
+	s.Validate()
+	s.open = nil
+	if s.watch != nil {
+		s.conn.Barrier()
+		s.stopWatching(nil)
+	}
+}

@@ -40,18 +40,22 @@ func (m *mover) dropDeleted() error {
 // abandonSoon closes the parts of a layout that is gone, if whoever ended it hasn't.
 func (ks *Keys) abandonSoon(id keyID, old layout) {
 	ks.goroutines.Go(func() {
-		s := ks.store(id)
-		for pause := abandonAfter; pause <= lastAbandon; pause *= 2 {
-			stopping := s.pause(ks.ctx, pause) // which makes this the last try
-			kept, err := s.abandon(old)
-			if kept > 0 {
-				ks.about(id).Warn("a split key was deleted or replaced without its rule, or while a replica was late; its parts are kept for a day", "parts", kept, "group", old.Parts.ID)
-			}
-			if stopping != nil || !errors.Is(err, upstream.ErrUnreplicated) {
-				return
-			}
-		}
+		ks.contain(func() { ks.abandonWithRetries(id, old) })
 	})
+}
+
+func (ks *Keys) abandonWithRetries(id keyID, old layout) {
+	s := ks.store(id)
+	for pause := abandonAfter; pause <= lastAbandon; pause *= 2 {
+		stopping := s.pause(ks.ctx, pause) // if the process is stopping, this is the last try
+		kept, err := s.abandon(old)
+		if kept > 0 {
+			ks.about(id).Warn("a split key was deleted or replaced without its rule, or while a replica was late; its parts are kept for a day", "parts", kept, "group", old.Parts.ID)
+		}
+		if stopping != nil || !errors.Is(err, upstream.ErrUnreplicated) {
+			return
+		}
+	}
 }
 
 // abandon returns how many of the parts had members.

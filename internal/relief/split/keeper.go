@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/guard"
 	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
@@ -50,6 +51,7 @@ type keeper struct {
 	fullAt   mono.Time // and for all of its width
 	failedAt mono.Time // of the last move that failed, or 0
 	tidyAt   mono.Time // after replicas have failed to confirm, tidy doesn't ask them before this
+	failing  bool      // the last tick failed, and that has been logged
 }
 
 // keep needs the lock.
@@ -60,9 +62,7 @@ func (k *key) keep() {
 	}
 	k.kept, ks.keepers = true, ks.keepers+1
 	ks.goroutines.Go(func() {
-		now := mono.Now()
-		kp := keeper{key: k, store: ks.store(k.keyID), usedAt: now, busyAt: now, fullAt: now}
-		kp.run(ks.ctx)
+		ks.contain(func() { newKeeper(k).run(ks.ctx) })
 		ks.mu.Lock()
 		defer ks.mu.Unlock()
 		k.kept, ks.keepers = false, ks.keepers-1
@@ -70,27 +70,47 @@ func (k *key) keep() {
 	})
 }
 
+func newKeeper(k *key) *keeper {
+	now := mono.Now()
+	return &keeper{key: k, store: k.keys.store(k.keyID), usedAt: now, busyAt: now, fullAt: now}
+}
+
+// run ticks about once each salt.fold_interval, until the key needs no keeper or ctx ends.
 func (kp *keeper) run(ctx context.Context) {
-	var failure error
-	for wait := firstLook; ; {
+	longestWait := firstLook
+	for {
 		interval := kp.keys.rules.Load().Salt.FoldInterval
-		if kp.store.pause(ctx, min(wait, interval*3/4+rand.N(interval/2))) != nil {
+		jittered := interval*3/4 + rand.N(interval/2)
+		if err := kp.store.pause(ctx, min(longestWait, jittered)); err != nil {
 			return
 		}
-		withheld, done, err := kp.tend(ctx)
-		if err = unlessOverruled(err); err != nil && ctx.Err() == nil {
-			if withheld = err.Error(); failure == nil {
-				kp.keys.about(kp.keyID).Warn("can't fit a collection's width to its load", "error", err)
-			}
-		}
-		kp.keys.mu.Lock()
-		kp.status.Withheld = withheld
-		kp.keys.mu.Unlock()
+		done := kp.tend(ctx)
 		if done {
 			return
 		}
-		wait, failure = 2*interval, err
+		longestWait = 2 * interval
 	}
+}
+
+// tend does what is due and publishes the outcome in the key's status. It reports whether
+// the keeper may end. A panic counts as a failure, so the next tick tries again.
+func (kp *keeper) tend(ctx context.Context) (done bool) {
+	var withheld string
+	err := guard.Run(kp.keys.log, func() (err error) {
+		withheld, done, err = kp.fitWidth(ctx)
+		return unlessOverruled(err)
+	})
+	if err != nil && ctx.Err() == nil {
+		withheld = err.Error()
+		if !kp.failing {
+			kp.keys.about(kp.keyID).Warn("can't fit a collection's width to its load", "error", err)
+		}
+	}
+	kp.failing = err != nil
+	kp.keys.mu.Lock()
+	defer kp.keys.mu.Unlock()
+	kp.status.Withheld = withheld
+	return done
 }
 
 func (kp *keeper) look() (sighting, error) {
@@ -109,8 +129,8 @@ func (kp *keeper) look() (sighting, error) {
 	return seen, nil
 }
 
-// tend does what is due, and says why a plain key stays so.
-func (kp *keeper) tend(ctx context.Context) (withheld string, done bool, err error) {
+// fitWidth splits, resizes or releases the key if that is due, and says why a plain key stays so.
+func (kp *keeper) fitWidth(ctx context.Context) (withheld string, done bool, err error) {
 	settings, now := kp.keys.rules.Load(), mono.Now()
 	policy := settings.PolicyFor([]byte(kp.name))
 	kp.keys.mu.Lock()

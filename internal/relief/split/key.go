@@ -65,6 +65,7 @@ type op struct {
 	bounced  bool // the last that Redis said to it was WRONGTYPE
 	hot      bool // its key was, when it came
 	counted  bool // in its key's traffic
+	answered bool // so that the cleanup after a panic doesn't answer it twice
 }
 
 // Servable reports whether a command with one key works while that is split.
@@ -93,7 +94,7 @@ func (ks *Keys) Admit(pool *upstream.Pool, r *upstream.Request) (pass bool) {
 		k.pass(o)
 		return true
 	case len(k.queue) >= maxQueued:
-		go o.to.Receive(upstream.Reply{Frame: replyQueueFull})
+		go ks.contain(func() { o.answer(upstream.Reply{Frame: replyQueueFull}) })
 	default:
 		k.queue = append(k.queue, o)
 		k.proceed()
@@ -109,8 +110,20 @@ func (o *op) resp3() bool { return o.pool.Identity().RESP3 }
 
 // pass readies a command for the key itself.
 func (k *key) pass(o *op) {
-	k.passed++
 	o.readyForKey()
+	k.passed++
+}
+
+// answer gives the client its reply.
+func (o *op) answer(reply upstream.Reply) {
+	o.answered = true
+	o.to.Receive(reply)
+}
+
+// give is answer for a reply that may wait for answers.Flush.
+func (o *op) give(answers *upstream.Answers, frame []byte) {
+	o.answered = true
+	answers.Give(o.to, frame)
 }
 
 func (o *op) readyForKey() {
@@ -165,7 +178,7 @@ func (o *op) finish(reply upstream.Reply) {
 		o.members.absorb(o.members.pending, reply.Frame)
 		reply.Frame = o.members.reply(o.resp3())
 	}
-	o.to.Receive(reply)
+	o.answer(reply)
 }
 
 // note takes in what Redis said to a command. It reports whether that has bounced, which

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/guard"
 	"github.com/heatsink/heatsink/internal/redis/acl"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
@@ -104,7 +105,7 @@ func (ks *Keys) Covers(db int, name []byte) bool {
 
 func (ks *Keys) store(id keyID) *store {
 	return &store{
-		world: live{redis: ks.redis, own: ks.redis.AdminPool(id.db)}, key: id.name, slot: slot.Of([]byte(id.name)),
+		world: live{redis: ks.redis, own: ks.redis.AdminPool(id.db), log: ks.log}, key: id.name, slot: slot.Of([]byte(id.name)),
 		prefix: ks.redis.Names, lease: ks.redis.Timeout() / 2, moves: &ks.moves,
 	}
 }
@@ -151,6 +152,15 @@ func (ks *Keys) Stats() report.Splits {
 		stats.Parts += k.status.Width
 	}
 	return stats
+}
+
+// contain runs work, and logs a panic in it instead of ending the process.
+func (ks *Keys) contain(work func()) (panicked bool) {
+	err := guard.Run(ks.log, func() error {
+		work()
+		return nil
+	})
+	return err != nil
 }
 
 func (ks *Keys) about(id keyID) *slog.Logger {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/heatsink/heatsink/internal/base/guard"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
@@ -132,6 +133,7 @@ func (v *view) apply(commands []*spread) error {
 	}
 	replies, failures := make([][][]byte, len(used)), make([]error, len(used))
 	_ = v.each(len(used), func(n int) error {
+		failures[n] = guard.ErrPanic // stays if the next line panics
 		replies[n], failures[n] = v.applyTo(used[n], shares[used[n]])
 		return nil
 	})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/heatsink/heatsink/internal/base/guard"
 	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -21,31 +22,73 @@ const (
 
 // serve works through the queue in rounds, one at a time, so that what a part refuses is
 // tried again before anything later. The rounds grow with the load.
+//
+// A panic in a step fails that step's commands. A panic in choosing a step fails the whole
+// queue, since choosing again would meet the same command. Later commands are served as usual.
 func (k *key) serve() {
 	var answers upstream.Answers
 	for {
-		v, ops, step := k.next()
+		var (
+			v   *view
+			ops []*op
+			run step
+		)
+		panicked := k.keys.contain(func() { v, ops, run = k.next() })
+		if panicked {
+			k.failUnanswered(k.stopServing())
+			return
+		}
 		if ops == nil {
 			return
 		}
-		again, err := step(k, v, ops, &answers)
-		now := mono.Now()
-		again = slices.DeleteFunc(again, func(o *op) bool {
-			switch {
-			case err != nil:
-				answers.Give(o.to, replyFor(err))
-			case now >= o.deadline:
-				answers.Give(o.to, replyFor(k.overdue()))
-			default:
-				return false
-			}
-			return true
-		})
-		answers.Flush()
-		if len(again) > 0 {
-			k.keys.mu.Lock()
-			k.queue = slices.Concat(again, k.queue)
-			k.keys.mu.Unlock()
+		panicked = k.keys.contain(func() { k.runStep(run, v, ops, &answers) })
+		if panicked {
+			k.keys.contain(answers.Flush)
+			answers = upstream.Answers{}
+			k.failUnanswered(ops)
+		}
+	}
+}
+
+// runStep answers each of ops, or puts it back at the front of the queue.
+func (k *key) runStep(run step, v *view, ops []*op, answers *upstream.Answers) {
+	unanswered, err := run(k, v, ops, answers)
+	now := mono.Now()
+	var again []*op
+	for _, o := range unanswered {
+		switch {
+		case err != nil:
+			o.give(answers, replyFor(err))
+		case now >= o.deadline:
+			o.give(answers, replyFor(k.overdue()))
+		default:
+			again = append(again, o)
+		}
+	}
+	answers.Flush()
+	if len(again) > 0 {
+		k.keys.mu.Lock()
+		defer k.keys.mu.Unlock()
+		k.queue = append(again, k.queue...)
+	}
+}
+
+// stopServing empties the queue, and returns what was in it.
+func (k *key) stopServing() []*op {
+	k.keys.mu.Lock()
+	defer k.keys.mu.Unlock()
+	queued := k.queue
+	k.queue = nil
+	k.serving = false
+	k.proceed()
+	return queued
+}
+
+// failUnanswered gives an error to the commands that a panic left without a reply.
+func (k *key) failUnanswered(ops []*op) {
+	for _, o := range ops {
+		if !o.answered {
+			k.keys.contain(func() { o.answer(upstream.Reply{Frame: replyFor(guard.ErrPanic)}) })
 		}
 	}
 }
@@ -60,8 +103,9 @@ func (k *key) next() (v *view, ops []*op, next step) {
 	n, now := 1, k.keys.now()
 	for k.view == nil && len(k.queue) > 0 && !k.queue[0].bounced && k.queue[0].way() < command.Describe {
 		o := k.queue[0]
-		k.queue, o.sent = k.queue[1:], now
+		o.sent = now
 		k.pass(o)
+		k.queue = k.queue[1:] // only now, so that a panic in pass leaves it to be failed
 		o.pool.Send(o.request)
 	}
 	switch {
@@ -113,10 +157,10 @@ func (k *key) proven(o *op, now proof) bool {
 // how many. Those on members run first, so one can't follow a gather of the same client's.
 func (k *key) arrangeRound(now proof) (n int) {
 	var gathering, waiting uint64 // clients
-	var later []*op
+	var chosen, later []*op
 	gathers, bytes := 0, 0
 	for _, o := range k.queue {
-		if o.spec.Collection.Type != k.view.Type || !k.proven(o, now) || n+len(later) == maxRound || bytes > maxRoundBytes {
+		if o.spec.Collection.Type != k.view.Type || !k.proven(o, now) || len(chosen)+len(later) == maxRound || bytes > maxRoundBytes {
 			break
 		}
 		clients, gather := o.request.Clients(), o.way() != command.ByMember
@@ -130,8 +174,11 @@ func (k *key) arrangeRound(now proof) (n int) {
 		if o.way() == command.Join { // its reply is the whole collection
 			gathers = maxGathers
 		}
-		k.queue[n], n, bytes = o, n+1, bytes+len(o.request.Frame)
+		chosen = append(chosen, o)
+		bytes += len(o.request.Frame)
 	}
+	// The queue changes only here, so that a panic above loses no command.
+	n = copy(k.queue, chosen)
 	copy(k.queue[n:], later)
 	return n
 }
@@ -154,6 +201,7 @@ func (k *key) round(v *view, ops []*op, answers *upstream.Answers) (again []*op,
 		}
 		_ = v.each(len(gathers), func(n int) error {
 			i := gathers[n]
+			failures[i] = guard.ErrPanic // stays if the next line panics
 			replies[i], failures[i] = gather{v, ops[i].spec.Collection, ops[i].args, ops[i].resp3()}.reply()
 			return nil
 		})
@@ -170,7 +218,7 @@ func (k *key) round(v *view, ops []*op, answers *upstream.Answers) (again []*op,
 		if replies[i] == nil {
 			again = append(again, o)
 		} else {
-			answers.Give(o.to, replies[i])
+			o.give(answers, replies[i])
 		}
 	}
 	k.keys.commands.Add(uint64(len(ops) - len(again)))
@@ -223,7 +271,7 @@ func (k *key) identify(_ *view, ops []*op, answers *upstream.Answers) (again []*
 		if o.bounced = false; seen.kind == "none" || seen.kind == o.spec.Collection.Type { // it has just been released
 			again = append(again, o)
 		} else {
-			answers.Give(o.to, replyWrongType)
+			o.give(answers, replyWrongType)
 		}
 	}
 	return again, nil
@@ -236,9 +284,7 @@ func (k *key) prove(_ *view, ops []*op, _ *upstream.Answers) (again []*op, err e
 	o.sent = k.keys.now()
 	o.readyForKey()
 	reply := o.pool.Run(o.request)
-	k.keys.mu.Lock()
-	bounced := k.note(o, reply.Frame)
-	k.keys.mu.Unlock()
+	bounced := k.lockAndNote(o, reply.Frame)
 	if bounced || !resp.IsError(reply.Frame) {
 		_, _, err = k.refresh()
 	}
@@ -249,6 +295,12 @@ func (k *key) prove(_ *view, ops []*op, _ *upstream.Answers) (again []*op, err e
 	return nil, nil
 }
 
+func (k *key) lockAndNote(o *op, reply []byte) (bounced bool) {
+	k.keys.mu.Lock()
+	defer k.keys.mu.Unlock()
+	return k.note(o, reply)
+}
+
 // mismatch is for a command on another type. To that, an empty collection is no key at all.
 func (k *key) mismatch(v *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
 	_, size, err := v.sizes()
@@ -256,7 +308,7 @@ func (k *key) mismatch(v *view, ops []*op, answers *upstream.Answers) (again []*
 		return ops, k.recover(v, err)
 	}
 	if size > 0 {
-		answers.Give(ops[0].to, replyWrongType)
+		ops[0].give(answers, replyWrongType)
 		return nil, nil
 	}
 	if err = k.keys.release(k.keyID); err == nil {

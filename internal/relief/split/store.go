@@ -6,11 +6,13 @@ import (
 	_ "embed" // for the scripts
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/base/guard"
 	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/redis/keyname"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -56,7 +58,7 @@ var (
 type world interface {
 	// run sends commands once, with heatsink's own credentials, and returns their replies.
 	run(keySlot int, frames []byte, commands int) []byte
-	// each calls do for every i below n, side by side.
+	// each calls do for every i below n, side by side. A panic in do counts as its error.
 	each(n int, do func(i int) error) error
 	// vouch returns a world for the steps that rely on something, once no failover can undo it.
 	vouch(on reliance) (world, error)
@@ -69,6 +71,7 @@ type world interface {
 type live struct {
 	redis   *upstream.Redis
 	own     *upstream.Pool
+	log     *slog.Logger
 	custody *upstream.Custody // nil unless vouch returned this world
 }
 
@@ -81,14 +84,17 @@ func (w live) run(keySlot int, frames []byte, commands int) []byte {
 	return w.own.Run(request).Frame
 }
 
-func (live) each(n int, do func(i int) error) error {
+func (w live) each(n int, do func(i int) error) error {
 	failures := make([]error, n)
+	run := func(i int) {
+		failures[i] = guard.Run(w.log, func() error { return do(i) })
+	}
 	var running sync.WaitGroup
 	for i := 1; i < n; i++ {
-		running.Go(func() { failures[i] = do(i) })
+		running.Go(func() { run(i) })
 	}
 	if n > 0 {
-		failures[0] = do(0)
+		run(0)
 	}
 	running.Wait()
 	if i := slices.IndexFunc(failures, func(err error) bool { return err != nil }); i >= 0 {

@@ -138,7 +138,7 @@ func (r Releaser) showing(released Released, release func() error) error {
 	before := copied.Load()
 	showing.Go(func() {
 		for (live{}).pause(ctx, progressEvery) == nil {
-			r.Progress(released, copied.Load()-before)
+			r.Keys.contain(func() { r.Progress(released, copied.Load()-before) })
 		}
 	})
 	return release()

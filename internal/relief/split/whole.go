@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/base/guard"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
@@ -23,7 +24,7 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 		k.keys.noteRefusal(k.keyID)
 	}
 	if resp.IsError(reply.Frame) {
-		o.to.Receive(reply)
+		o.answer(reply)
 		return nil, nil
 	}
 	v := k.see(s, seen)                       // only now, since it may start a keeper
@@ -42,7 +43,7 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 			reply.Frame = []byte(o.spec.Collection.Missing)
 		}
 	}
-	answers.Give(o.to, reply.Frame)
+	o.give(answers, reply.Frame)
 	return nil, nil
 }
 
@@ -51,7 +52,7 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
 	o, s := ops[0], k.keys.store(k.keyID)
 	if failure := k.keys.Vet(o.pool, s.slot, Command{resp.Parse(o.request.Frame), o.spec}); failure != nil {
-		answers.Give(o.to, failure)
+		o.give(answers, failure)
 		return nil, nil
 	}
 	if err := s.hold(k.keys.redis.Timeout()); err != nil {
@@ -62,7 +63,7 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 		return ops, err
 	}
 	if v == nil {
-		o.to.Receive(o.pool.Run(o.request))
+		o.answer(o.pool.Run(o.request))
 		return nil, nil
 	}
 	if !seen.settled() {
@@ -77,7 +78,7 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 	reply := o.pool.Run(o.request)
 	if resp.IsError(reply.Frame) {
 		_ = s.withdraw(m.seen) // or else it lapses
-		o.to.Receive(reply)
+		o.answer(reply)
 		return nil, nil
 	}
 	if err := m.dropDeleted(); err != nil {
@@ -86,7 +87,7 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 	if k.see(s, sighting{at: s.now()}); empty {
 		reply.Frame = resp.AppendInt(nil, 0)
 	}
-	answers.Give(o.to, reply.Frame)
+	o.give(answers, reply.Frame)
 	return nil, nil
 }
 
@@ -125,7 +126,8 @@ func (ks *Keys) release(id keyID) error {
 	done := make(chan error, 1)
 	ks.goroutines.Go(func() {
 		_, err, _ := ks.releases.Do(strconv.Itoa(id.db)+":"+id.name, func() (any, error) {
-			return nil, ks.store(id).release(ks.ctx, ks.holdFor())
+			// Inside Do, which would otherwise raise the panic again in every caller that waits.
+			return nil, guard.Run(ks.log, func() error { return ks.store(id).release(ks.ctx, ks.holdFor()) })
 		})
 		done <- err
 	})

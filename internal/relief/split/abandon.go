@@ -22,7 +22,7 @@ const (
 // so the parts are only frozen at first, which sends every sidecar to look at the key. If
 // the replicas are late, they are left to abandonSoon.
 func (m *mover) dropDeleted() error {
-	_ = m.eachPart(m.seen.Parts, func(p part) error { // or else sidecars notice at their next proof
+	_ = m.eachPart(m.seen.Parts, func(p part) error { // or else sidecars notice when their grants lapse
 		for _, state := range []string{recording, frozen} {
 			if _, err := m.step(p.slot, turnLua, p.keys(), state, string(digits(m.seen.Claim))); err != nil {
 				return err

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/heatsink/heatsink/internal/base/epoch"
 	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/acl"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
@@ -37,30 +37,25 @@ type key struct {
 	bounced, queue []*op
 	serving, kept  bool
 	stray          bool
-	proofs         map[proofID]proof
+	grants         *acl.Cache[grantID] // commands that got WRONGTYPE, and so passed the ACL; nil until one has
 	traffic        traffic
 }
 
-// proof is when Redis last took a command from an identity, as far as finding the marker.
-type proof struct {
-	at     mono.Time
-	rights epoch.Stamp
-}
-
-type proofID struct {
+// grantID is an identity, and a command that it sends.
+type grantID struct {
 	pool *upstream.Pool
 	spec *command.Spec
 }
 
 // op is a client's command.
 type op struct {
-	proofID
+	grantID
 	key      *key
 	args     [][]byte
 	request  *upstream.Request
 	to       upstream.Receiver
 	members  *spread // if it is ByMember, once the key has been found split
-	sent     proof
+	sent     acl.Grant
 	deadline mono.Time
 	bounced  bool // the last that Redis said to it was WRONGTYPE
 	hot      bool // its key was, when it came
@@ -76,8 +71,9 @@ func Servable(spec *command.Spec, args [][]byte) bool {
 // Admit implements upstream.Interceptor, for a Servable command.
 func (ks *Keys) Admit(pool *upstream.Pool, r *upstream.Request) (pass bool) {
 	args := resp.Parse(r.Frame).Args
-	o := &op{proofID: proofID{pool, command.Lookup(args)}, args: args, request: r, to: r.To, sent: ks.now()}
-	r.To, o.deadline = o, o.sent.at.Add(ks.redis.Timeout())
+	o := &op{grantID: grantID{pool, command.Lookup(args)}, args: args, request: r, to: r.To, sent: ks.redis.NewGrant()}
+	o.deadline = o.sent.At().Add(ks.redis.Timeout())
+	r.To = o
 	db := pool.Identity().DB
 	o.hot = ks.hot(db, args[1])
 
@@ -101,8 +97,6 @@ func (ks *Keys) Admit(pool *upstream.Pool, r *upstream.Request) (pass bool) {
 	}
 	return false
 }
-
-func (ks *Keys) now() proof { return proof{mono.Now(), ks.redis.Everything.Stamp()} }
 
 func (o *op) way() command.Way { return o.spec.Collection.Way }
 
@@ -191,10 +185,10 @@ func (k *key) note(o *op, reply []byte) (bounced bool) {
 	}
 	o.bounced = resp.HasError(reply, "WRONGTYPE")
 	if o.bounced {
-		if k.proofs == nil || len(k.proofs) >= maxProofs {
-			k.proofs = map[proofID]proof{}
+		if k.grants == nil {
+			k.grants = acl.NewCache[grantID](maxGrants)
 		}
-		k.proofs[o.proofID] = o.sent
+		k.grants.Add(o.grantID, o.sent)
 	}
 	return o.bounced
 }
@@ -206,7 +200,7 @@ func (k *key) count(o *op) {
 		return
 	}
 	o.counted = true
-	hot := o.hot && (k.kept || k.keys.earnsHeat(k.keyID, o.sent.at))
+	hot := o.hot && (k.kept || k.keys.earnsHeat(k.keyID, o.sent.At()))
 	k.traffic.note(o.way(), hot)
 	if hot {
 		k.keep()

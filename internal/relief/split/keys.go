@@ -31,8 +31,8 @@ type Keys struct {
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
 
-	holds    *lru.Cache[keyID, heldUntil]
-	allowed  *lru.Cache[proofID, acl.Grant] // commands that have passed a trial
+	holds    *lru.Cache[keyID, hold]
+	allowed  *acl.Cache[grantID] // commands that have passed a trial
 	releases singleflight.Group
 	moves    moves
 	commands atomic.Uint64
@@ -59,9 +59,9 @@ func (r *rules) covers(name []byte) bool { return r.cover != nil && r.cover(name
 // New returns Keys that know of none yet. The caller must Close them.
 func New(redis *upstream.Redis, settings *config.Config, log *slog.Logger, hot func(db int, name []byte) bool) *Keys {
 	ks := &Keys{redis: redis, log: log, hot: hot, inUse: map[keyID]*key{}}
-	ks.holds, _ = lru.New[keyID, heldUntil](maxHolds) // fails only for a size below 1
+	ks.holds, _ = lru.New[keyID, hold](maxHolds) // fails only for a size below 1
 	ks.suspicions, _ = lru.New[keyID, *suspicion](maxHolds)
-	ks.allowed, _ = lru.New[proofID, acl.Grant](maxProofs)
+	ks.allowed = acl.NewCache[grantID](maxGrants)
 	ks.ctx, ks.cancel = context.WithCancel(context.Background())
 	ks.Configure(settings)
 	return ks

@@ -82,8 +82,9 @@ func (t trial) refusal() []byte {
 // commandRefusal sends the command with one made-up key of heatsink's for every argument.
 // Most then fail for their syntax. The rest can write only that key, which is deleted.
 func (t trial) commandRefusal(name []byte) []byte {
-	ks, id := t.keys, proofID{t.pool, t.Spec}
-	if allowed, ok := ks.allowed.Get(id); ok && allowed.Holds(mono.Now(), ks.rules.Load().Cache.MaxAge) {
+	ks := t.keys
+	id := grantID{t.pool, t.Spec}
+	if ks.allowed.Holds(id, mono.Now(), ks.rules.Load().Cache.MaxAge) {
 		return nil
 	}
 	s := ks.store(keyID{t.pool.Identity().DB, string(name)})

@@ -16,8 +16,8 @@ const (
 	maxRound      = 512
 	maxRoundBytes = 1 << 20
 	maxGathers    = 8
-	// maxProofs bounds the identities and commands that one key remembers.
-	maxProofs = 1024
+	// maxGrants bounds the identities and commands that one key remembers.
+	maxGrants = 1024
 )
 
 // serve works through the queue in rounds, one at a time, so that what a part refuses is
@@ -100,10 +100,12 @@ type step func(k *key, v *view, ops []*op, answers *upstream.Answers) (again []*
 func (k *key) next() (v *view, ops []*op, next step) {
 	k.keys.mu.Lock()
 	defer k.keys.mu.Unlock()
-	n, now := 1, k.keys.now()
+	n := 1
+	grant := k.keys.redis.NewGrant()
+	now := grant.At()
 	for k.view == nil && len(k.queue) > 0 && !k.queue[0].bounced && k.queue[0].way() < command.Describe {
 		o := k.queue[0]
-		o.sent = now
+		o.sent = grant
 		k.pass(o)
 		k.queue = k.queue[1:] // only now, so that a panic in pass leaves it to be failed
 		o.pool.Send(o.request)
@@ -115,7 +117,7 @@ func (k *key) next() (v *view, ops []*op, next step) {
 		}
 		k.proceed()
 		return nil, nil, nil
-	case now.at >= k.queue[0].deadline:
+	case now >= k.queue[0].deadline:
 		next = func(_ *key, _ *view, ops []*op, _ *upstream.Answers) ([]*op, error) { return ops, nil }
 	case k.queue[0].way() == command.Describe:
 		next = (*key).describe
@@ -130,7 +132,7 @@ func (k *key) next() (v *view, ops []*op, next step) {
 	case k.queue[0].spec.Collection.Type != k.view.Type:
 		next = (*key).mismatch
 	default:
-		n = k.arrangeRound(now)
+		n = k.arrangeRound(now) // 0 if rights have just changed, which makes an empty round
 		next = (*key).round
 		for _, o := range k.queue[:n] {
 			k.count(o)
@@ -142,20 +144,22 @@ func (k *key) next() (v *view, ops []*op, next step) {
 	return k.view, ops, next
 }
 
-// proven reports whether heatsink may run a command for its client. A proof lasts half of
+// proven reports whether heatsink may run a command for its client. A grant lasts half of
 // cache.max_age, and a cached reply the other half.
-func (k *key) proven(o *op, now proof) bool {
+func (k *key) proven(o *op, now mono.Time) bool {
 	if o.way() == command.ByMember && o.members == nil {
 		o.members = newSpread(o.spec, o.args)
 	}
-	p, ok := k.proofs[o.proofID]
-	return o.bounced || ok && p.rights == now.rights && p.rights.Quiet() &&
-		now.at.Sub(p.at) < k.keys.rules.Load().Cache.MaxAge/2 && (o.members == nil || !o.members.doubtful())
+	if o.bounced {
+		return true
+	}
+	granted := k.grants != nil && k.grants.Holds(o.grantID, now, k.keys.rules.Load().Cache.MaxAge/2)
+	return granted && (o.members == nil || !o.members.doubtful())
 }
 
 // arrangeRound moves the commands that can go together to the front of the queue, and returns
 // how many. Those on members run first, so one can't follow a gather of the same client's.
-func (k *key) arrangeRound(now proof) (n int) {
+func (k *key) arrangeRound(now mono.Time) (n int) {
 	var gathering, waiting uint64 // clients
 	var chosen, later []*op
 	gathers, bytes := 0, 0
@@ -281,7 +285,7 @@ func (k *key) identify(_ *view, ops []*op, answers *upstream.Answers) (again []*
 // whether the marker is still there.
 func (k *key) prove(_ *view, ops []*op, _ *upstream.Answers) (again []*op, err error) {
 	o := ops[0]
-	o.sent = k.keys.now()
+	o.sent = k.keys.redis.NewGrant()
 	o.readyForKey()
 	reply := o.pool.Run(o.request)
 	bounced := k.lockAndNote(o, reply.Frame)

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/internal/base/guard"
+	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/acl"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
@@ -91,14 +93,20 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 	return nil, nil
 }
 
-// heldUntil is a hold that this process has set, unless a flush has removed it since.
-type heldUntil = proof
+// hold is this process's memory of having told the fleet to keep a key plain.
+type hold struct {
+	// until is fixed when the hold is set. The hold in Redis was sized for the cache.max_age of
+	// that moment, so a reload that raises the setting mustn't lengthen this.
+	until mono.Time
+	// set shows whether there has been a flush since, which would have deleted the hold in Redis.
+	set acl.Grant
+}
 
 // Held reports whether a key is sure to stay plain for long enough to send a command.
 func (ks *Keys) Held(db int, name string) bool {
-	now := ks.now()
+	now := ks.redis.NewGrant()
 	held, ok := ks.holds.Get(keyID{db, name})
-	return ok && now.at < held.at && held.rights == now.rights
+	return ok && now.At() < held.until && held.set.SameRights(now)
 }
 
 // MakePlain releases a key if it is split, and has it Held. It is only for a command that
@@ -107,11 +115,12 @@ func (ks *Keys) MakePlain(db int, name string) (failure []byte) {
 	if ks.Held(db, name) {
 		return nil
 	}
-	id, now := keyID{db, name}, ks.now()
+	id := keyID{db, name}
+	set := ks.redis.NewGrant()
 	if err := ks.release(id); err != nil {
 		return replyFor(err)
 	}
-	ks.holds.Add(id, heldUntil{now.at.Add(ks.rules.Load().Cache.MaxAge), now.rights})
+	ks.holds.Add(id, hold{until: set.At().Add(ks.rules.Load().Cache.MaxAge), set: set})
 	return nil
 }
 

@@ -82,7 +82,7 @@ func (f *fixture) want(want string, args ...string) {
 
 func (f *fixture) wantWidthAfterTick(want int) {
 	f.t.Helper()
-	f.tend(f.t.Context())
+	f.tick(f.t.Context())
 	seen, err := f.store.look()
 	if err != nil {
 		f.t.Fatal(err)

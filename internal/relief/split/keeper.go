@@ -84,7 +84,7 @@ func (kp *keeper) run(ctx context.Context) {
 		if err := kp.store.pause(ctx, min(longestWait, jittered)); err != nil {
 			return
 		}
-		done := kp.tend(ctx)
+		done := kp.tick(ctx)
 		if done {
 			return
 		}
@@ -92,9 +92,9 @@ func (kp *keeper) run(ctx context.Context) {
 	}
 }
 
-// tend does what is due and publishes the outcome in the key's status. It reports whether
+// tick does what is due and publishes the outcome in the key's status. It reports whether
 // the keeper may end. A panic counts as a failure, so the next tick tries again.
-func (kp *keeper) tend(ctx context.Context) (done bool) {
+func (kp *keeper) tick(ctx context.Context) (done bool) {
 	var withheld string
 	err := guard.Run(kp.keys.log, func() (err error) {
 		withheld, done, err = kp.fitWidth(ctx)

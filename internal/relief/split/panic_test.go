@@ -121,7 +121,7 @@ func TestAKeeperCarriesOnAfterAPanic(t *testing.T) {
 	w := &buggyWorld{world: f.store.world}
 	f.store.world = w
 	w.broken.Store(true)
-	done := f.tend(t.Context())
+	done := f.tick(t.Context())
 	if status := f.keys.Status(0, "k"); done || status.Withheld != guard.ErrPanic.Error() {
 		t.Errorf("done is %v, and the status %+v", done, status)
 	}

@@ -40,10 +40,15 @@ type Key struct {
 // Start starts following a hot key's layout, and salts the key when its rate calls for it.
 // width is the rule's, or config.SaltAuto.
 func Start(state *counter.State, settings config.Salt, width int, hot func() bool) *Key {
+	k := newKey(state, settings, width)
+	state.Start(k.flusher, min(settings.FoldInterval, ratePeriod), hot)
+	return k
+}
+
+func newKey(state *counter.State, settings config.Salt, width int) *Key {
 	k := &Key{state: state, layout: newLayout(state), own: state.Redis.AdminPool(state.DB), writing: semaphore.NewWeighted(allWrites)}
 	k.turn.Store(uint64(rand.Uint32())) // so that a fleet doesn't write, or count, in step
 	k.flusher = newFlusher(k, settings, width)
-	state.Start(k.flusher, min(settings.FoldInterval, ratePeriod), hot)
 	return k
 }
 

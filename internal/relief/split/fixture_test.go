@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
@@ -19,11 +20,12 @@ const (
 )
 
 // fixture is the set "k", with the members a, b and c, on a real server. Its keeper has no
-// goroutine, and acts only when the test has it tick.
+// goroutine, and acts only when the test has it tick. Its clock moves only with advance.
 type fixture struct {
 	*keeper
 	t      *testing.T
 	server *redistest.Server
+	now    mono.Time
 }
 
 func splitRule(t *testing.T, width int) *config.Config {
@@ -38,7 +40,7 @@ func splitRule(t *testing.T, width int) *config.Config {
 // newFixture returns once the set is split into width parts.
 func newFixture(t *testing.T, width int) *fixture {
 	log := slog.New(slog.DiscardHandler)
-	f := &fixture{t: t, server: redistest.Start(t)}
+	f := &fixture{t: t, server: redistest.Start(t), now: mono.Now()}
 	redis, err := upstream.Open(config.Redis{URLs: []string{f.server.URL()}, Timeout: patience, KeyPrefix: "h:"}, log)
 	if err != nil {
 		t.Fatal(err)
@@ -46,6 +48,7 @@ func newFixture(t *testing.T, width int) *fixture {
 	t.Cleanup(redis.Close)
 	ks := New(redis, splitRule(t, width), log, func(int, []byte) bool { return true })
 	t.Cleanup(ks.Close)
+	ks.now = func() mono.Time { return f.now }
 	k := &key{keys: ks, keyID: keyID{name: "k"}, kept: true}
 	ks.inUse[k.keyID] = k
 	f.keeper = newKeeper(k)
@@ -53,6 +56,12 @@ func newFixture(t *testing.T, width int) *fixture {
 	f.want(":3\r\n", "SADD", "k", "a", "b", "c")
 	f.wantWidthAfterTick(width)
 	return f
+}
+
+// advance also deletes the fleet's rate, which would have expired by Redis's own clock.
+func (f *fixture) advance(d time.Duration) {
+	f.now = f.now.Add(d)
+	f.server.Do("DEL", f.store.name(f.store.slot, "rate"))
 }
 
 func (f *fixture) send(to upstream.Receiver, args ...string) {

@@ -71,7 +71,7 @@ func (k *key) keep() {
 }
 
 func newKeeper(k *key) *keeper {
-	now := mono.Now()
+	now := k.keys.now()
 	return &keeper{key: k, store: k.keys.store(k.keyID), usedAt: now, busyAt: now, fullAt: now}
 }
 
@@ -114,6 +114,7 @@ func (kp *keeper) tick(ctx context.Context) (done bool) {
 }
 
 func (kp *keeper) look() (sighting, error) {
+	now := kp.keys.now()
 	seen, err := kp.store.look()
 	if err != nil {
 		return seen, err
@@ -121,7 +122,8 @@ func (kp *keeper) look() (sighting, error) {
 	kp.keys.mu.Lock()
 	defer kp.keys.mu.Unlock()
 	if kp.show(seen); kp.parts.ID != seen.Parts.ID { // each width gets its cooldown
-		kp.parts, kp.fullAt = seen.Parts, seen.at
+		kp.parts = seen.Parts
+		kp.fullAt = now
 	}
 	if !seen.split() && !kp.serving {
 		kp.view = nil
@@ -131,7 +133,7 @@ func (kp *keeper) look() (sighting, error) {
 
 // fitWidth splits, resizes or releases the key if that is due, and says why a plain key stays so.
 func (kp *keeper) fitWidth(ctx context.Context) (withheld string, done bool, err error) {
-	settings, now := kp.keys.rules.Load(), mono.Now()
+	settings, now := kp.keys.rules.Load(), kp.keys.now()
 	policy := settings.PolicyFor([]byte(kp.name))
 	kp.keys.mu.Lock()
 	sent, wasSplit := kp.traffic, kp.latest.split()
@@ -141,7 +143,7 @@ func (kp *keeper) fitWidth(ctx context.Context) (withheld string, done bool, err
 	unused := now.Sub(kp.usedAt) > max(settings.Salt.Cooldown+2*settings.Salt.FoldInterval, rateLife*settings.Salt.FoldInterval)
 	if sent != (traffic{}) {
 		unused = false
-		defer func() { kp.usedAt = mono.Now() }() // once Redis has the count
+		defer func() { kp.usedAt = kp.keys.now() }() // once Redis has the count
 	}
 
 	seen, err := kp.look()
@@ -189,19 +191,19 @@ func (kp *keeper) fitWidth(ctx context.Context) (withheld string, done bool, err
 
 // resting reports whether a move failed less than salt.cooldown ago, so that none should be tried.
 func (kp *keeper) resting() bool {
-	return kp.failedAt != 0 && mono.Now().Sub(kp.failedAt) < kp.keys.rules.Load().Salt.Cooldown
+	return kp.failedAt != 0 && kp.keys.now().Sub(kp.failedAt) < kp.keys.rules.Load().Salt.Cooldown
 }
 
 // tidy ends a move whose mover hasn't. Every keeper of the key may be here, so while
 // replicas keep failing to confirm, each asks them only now and then.
 func (kp *keeper) tidy(seen sighting) error {
-	if mono.Now() < kp.tidyAt {
+	if kp.keys.now() < kp.tidyAt {
 		_, err := kp.store.reopen(seen)
 		return err
 	}
 	err := kp.store.withdraw(seen)
 	if errors.Is(err, upstream.ErrUnreplicated) {
-		kp.tidyAt = mono.Now().Add(2 * kp.keys.redis.Timeout())
+		kp.tidyAt = kp.keys.now().Add(2 * kp.keys.redis.Timeout())
 	}
 	return err
 }
@@ -299,7 +301,7 @@ func (kp *keeper) resize(ctx context.Context, seen sighting, width int) error {
 	kp.status = Status{Width: len(seen.Parts.Slots), MovingTo: width}
 	kp.keys.mu.Unlock()
 	err := kp.store.move(ctx, seen, slots)
-	if kp.fullAt = mono.Now(); err == nil {
+	if kp.fullAt = kp.keys.now(); err == nil {
 		kp.keys.about(kp.keyID).Info("split a collection", "width", width)
 	} else if unlessOverruled(err) != nil {
 		kp.failedAt = kp.fullAt
@@ -314,7 +316,7 @@ func (kp *keeper) release(ctx context.Context, because string) error {
 	}
 	err := kp.store.release(ctx, kp.keys.holdFor())
 	if err != nil {
-		kp.failedAt = mono.Now()
+		kp.failedAt = kp.keys.now()
 		return err
 	}
 	kp.keys.about(kp.keyID).Info("released a split collection", "because", because)

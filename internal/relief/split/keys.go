@@ -11,6 +11,7 @@ import (
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/base/guard"
+	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/redis/acl"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
@@ -26,6 +27,8 @@ type Keys struct {
 	log   *slog.Logger
 	hot   func(db int, name []byte) bool
 	rules atomic.Pointer[rules]
+	// now is the clock by which keepers decide what is due. Tests replace it.
+	now func() mono.Time
 
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -58,7 +61,7 @@ func (r *rules) covers(name []byte) bool { return r.cover != nil && r.cover(name
 
 // New returns Keys that know of none yet. The caller must Close them.
 func New(redis *upstream.Redis, settings *config.Config, log *slog.Logger, hot func(db int, name []byte) bool) *Keys {
-	ks := &Keys{redis: redis, log: log, hot: hot, inUse: map[keyID]*key{}}
+	ks := &Keys{redis: redis, log: log, hot: hot, now: mono.Now, inUse: map[keyID]*key{}}
 	ks.holds, _ = lru.New[keyID, hold](maxHolds) // fails only for a size below 1
 	ks.suspicions, _ = lru.New[keyID, *suspicion](maxHolds)
 	ks.allowed = acl.NewCache[grantID](maxGrants)

@@ -128,7 +128,8 @@ func Load(path string, flags Flags) (*Config, error) {
 	var text []byte
 	if path != "" {
 		var err error
-		if text, err = os.ReadFile(path); err != nil {
+		text, err = os.ReadFile(path)
+		if err != nil {
 			return nil, fmt.Errorf("reading the configuration: %w", err)
 		}
 	}
@@ -150,7 +151,8 @@ func Parse(name string, text []byte, flags Flags) (*Config, error) {
 func (c *Config) applyFlags(flags Flags) error {
 	var problems []error
 	apply := func(flag string, to value, texts ...string) {
-		if texts = nonEmpty(texts); len(texts) > 0 {
+		texts = nonEmpty(texts)
+		if len(texts) > 0 {
 			if err := to.set(texts); err != nil {
 				problems = append(problems, fmt.Errorf("--%s: %w", flag, err))
 			}

@@ -20,9 +20,11 @@ type fileReader struct {
 func (c *Config) readFile(name string, text []byte) error {
 	f := &fileReader{name: name}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	for seen := false; ; {
+	seen := false
+	for {
 		var document yaml.Node
-		switch err := decoder.Decode(&document); {
+		err := decoder.Decode(&document)
+		switch {
 		case errors.Is(err, io.EOF):
 			return errors.Join(f.problems...)
 		case err != nil && bytes.Contains(text, []byte("\n\t")):
@@ -71,8 +73,10 @@ func (f *fileReader) readRules(c *Config, node *yaml.Node) {
 		return
 	}
 	for _, entry := range node.Content {
-		r, before := rule{origin: f.place(entry)}, len(f.problems)
-		if f.readRule(&r, "", entry); len(f.problems) == before && r.problem() != "" {
+		r := rule{origin: f.place(entry)}
+		before := len(f.problems)
+		f.readRule(&r, "", entry)
+		if len(f.problems) == before && r.problem() != "" {
 			f.complain(entry, r.problem())
 		}
 		c.rules = append(c.rules, r.compiled())
@@ -89,7 +93,8 @@ func (f *fileReader) readRule(r *rule, prefix string, node *yaml.Node) {
 		case all.find(name) == nil:
 			f.readRule(r, name+".", content)
 		default:
-			if f.readValue(name, all.find(name), content); name != "match" {
+			f.readValue(name, all.find(name), content)
+			if name != "match" {
 				r.sets = append(r.sets, name)
 			}
 		}
@@ -99,20 +104,24 @@ func (f *fileReader) readRule(r *rule, prefix string, node *yaml.Node) {
 // fields yields the fields of a mapping that are among names.
 func (f *fileReader) fields(node *yaml.Node, prefix string, names []string) iter.Seq2[string, *yaml.Node] {
 	return func(yield func(string, *yaml.Node) bool) {
-		if node = dealias(node); node.Kind != yaml.MappingNode {
+		node = dealias(node)
+		if node.Kind != yaml.MappingNode {
 			f.complain(node, "expected fields written as NAME: VALUE, such as "+prefix+names[0])
 			return
 		}
 		lines := map[string]int{}
 		for pair := range slices.Chunk(node.Content, 2) {
-			key, content := pair[0], dealias(pair[1])
+			key := pair[0]
+			content := dealias(pair[1])
 			switch {
 			case !slices.Contains(names, key.Value):
 				f.complain(key, fmt.Sprintf("unknown field %s; expected %s", quoteSafely(prefix+key.Value), oneOf(names)))
 			case lines[key.Value] != 0:
 				f.complain(key, fmt.Sprintf("%s%s is already set on line %d", prefix, key.Value, lines[key.Value]))
-			case !yield(key.Value, content):
-				return
+			default:
+				if !yield(key.Value, content) {
+					return
+				}
 			}
 			lines[key.Value] = key.Line
 		}
@@ -126,7 +135,8 @@ func (f *fileReader) readValue(name string, to value, node *yaml.Node) {
 	}
 	var texts []string
 	for _, item := range items {
-		if item = dealias(item); item.Kind != yaml.ScalarNode {
+		item = dealias(item)
+		if item.Kind != yaml.ScalarNode {
 			f.complain(item, name+": expected a plain value; quote it if it has a colon or a brace")
 			return
 		}

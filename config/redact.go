@@ -19,7 +19,8 @@ const (
 func redaction(at *redactMode) value {
 	return scalar[redactMode]{at, "auto, true or false", func(s string) (redactMode, bool) {
 		var all bool
-		switch err := boolean(&all).set([]string{s}); {
+		err := boolean(&all).set([]string{s})
+		switch {
 		case err != nil:
 			return redactSecrets, s == "auto"
 		case all:
@@ -84,10 +85,13 @@ func (c *Config) ShowError(text string) string {
 // showQuoted allows for one of heatsink's own keys, which ends with a colon and the user's.
 func (c *Config) showQuoted(name string) string {
 	redactions := c.Redactions()
-	for rest, more := name, true; more; _, rest, more = strings.Cut(rest, ":") {
+	rest := name
+	more := true
+	for more {
 		if redactions([]byte(rest)) != (Redaction{}) {
 			return show.Mask(strings.TrimSuffix(name, rest)) + c.ShowKey(rest)
 		}
+		_, rest, more = strings.Cut(rest, ":")
 	}
 	return show.Mask(name)
 }

@@ -23,7 +23,8 @@ func (c *Config) Then(next *Config) (applied *Config, ignored []string, err erro
 
 func keep[T any](ignored *[]string, name string, at *T, current T) {
 	if !reflect.DeepEqual(*at, current) {
-		*at, *ignored = current, append(*ignored, name)
+		*at = current
+		*ignored = append(*ignored, name)
 	}
 }
 

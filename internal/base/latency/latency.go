@@ -57,7 +57,8 @@ type Counts struct {
 
 // Since returns what was observed after earlier.
 func (c Counts) Since(earlier Counts) Counts {
-	c.Count, c.Seconds = c.Count-earlier.Count, c.Seconds-earlier.Seconds
+	c.Count -= earlier.Count
+	c.Seconds -= earlier.Seconds
 	for i := range c.buckets {
 		c.buckets[i] -= earlier.buckets[i]
 	}
@@ -68,7 +69,8 @@ func (c Counts) Since(earlier Counts) Counts {
 func (c Counts) Quantile(q float64) (d time.Duration, ok bool) {
 	var seen uint64
 	for i, n := range c.buckets {
-		if seen += n; n > 0 && float64(seen) >= q*float64(c.Count) {
+		seen += n
+		if n > 0 && float64(seen) >= q*float64(c.Count) {
 			return middleOf(i), true
 		}
 	}

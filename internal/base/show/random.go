@@ -102,7 +102,9 @@ var pairBits = [26]string{
 
 // surprise returns the bits that the character at i carries in a name.
 func surprise(text string, i int) float64 {
-	earlier, before, this := classAt(text, i-2), classAt(text, i-1), classAt(text, i)
+	earlier := classAt(text, i-2)
+	before := classAt(text, i-1)
+	this := classAt(text, i)
 	switch {
 	case this == joiner:
 		return 5

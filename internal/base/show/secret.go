@@ -127,7 +127,8 @@ func binary(text string) []span {
 	if utf8.ValidString(text[from:]) && !strings.ContainsFunc(text[from:], unicode.IsControl) {
 		return nil
 	}
-	first, last := len(text), 0
+	first := len(text)
+	last := 0
 	different := map[byte]bool{}
 	for i := from; i < len(text); i++ {
 		if b := text[i]; b != 0 && (b < ' ' || b > '~') {

@@ -92,10 +92,12 @@ func (s *Source) reload() (err error) {
 		parsed.own = []tls.Certificate{pair}
 	}
 	if s.files.CAFile != "" {
-		if parsed.authorities = x509.NewCertPool(); !parsed.authorities.AppendCertsFromPEM([]byte(now.ca)) {
+		parsed.authorities = x509.NewCertPool()
+		if !parsed.authorities.AppendCertsFromPEM([]byte(now.ca)) {
 			return fmt.Errorf("%s: %s holds no PEM certificate", s.section, s.files.CAFile)
 		}
 	}
-	s.read, s.parsed = now, parsed
+	s.read = now
+	s.parsed = parsed
 	return nil
 }

@@ -201,11 +201,13 @@ func (s *Spec) OtherDatabase(args [][]byte) (db int, key []byte, ok bool) {
 	var number []byte
 	switch {
 	case s.Name == "move" && len(args) == 3:
-		key, number = args[1], args[2]
+		key = args[1]
+		number = args[2]
 	case s.Name == "copy":
 		for i := 3; i+1 < len(args); i++ {
 			if resp.Is(args[i], "db") {
-				key, number = args[2], args[i+1]
+				key = args[2]
+				number = args[i+1]
 			}
 		}
 	default:

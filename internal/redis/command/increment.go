@@ -33,7 +33,8 @@ func (s *Spec) Delta(args [][]byte) (Delta, bool) {
 	if !s.Is(Increments) || !s.Accepts(len(args)) {
 		return Delta{}, false
 	}
-	delta, ok := Delta{Form: s.form, By: 1}, true
+	delta := Delta{Form: s.form, By: 1}
+	ok := true
 	if len(args) > 2 {
 		delta.By, ok = resp.ParseInt(args[len(args)-1])
 	}

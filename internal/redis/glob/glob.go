@@ -24,8 +24,10 @@ func Match(pattern string, key []byte) bool {
 		return pattern == "" || pattern == "*"
 	}
 	// Only the latest star ever needs to give ground.
-	afterStar, starEnd := -1, 0
-	p, k := 0, 0
+	afterStar := -1
+	starEnd := 0
+	p := 0
+	k := 0
 	for k < len(key) {
 		if p < len(pattern) {
 			if pattern[p] == '*' {
@@ -33,11 +35,13 @@ func Match(pattern string, key []byte) bool {
 				if p == len(pattern) {
 					return true
 				}
-				afterStar, starEnd = p, k
+				afterStar = p
+				starEnd = k
 				continue
 			}
 			if width, ok := matchByte(pattern[p:], key[k]); ok {
-				p, k = p+width, k+1
+				p += width
+				k++
 				continue
 			}
 		}
@@ -45,7 +49,8 @@ func Match(pattern string, key []byte) bool {
 			return false
 		}
 		starEnd++
-		p, k = afterStar, starEnd
+		p = afterStar
+		k = starEnd
 	}
 	for p < len(pattern) && pattern[p] == '*' {
 		p++
@@ -79,7 +84,9 @@ func matchClass(pattern string, b byte) (width int, ok bool) {
 			i++
 			ok = ok || pattern[i] == b
 		case i+2 < len(pattern) && pattern[i+1] == '-':
-			from, to := int8(pattern[i]), int8(pattern[i+2]) // as Redis has them on x86
+			// Redis compares the ends of a range as C chars, which are signed on x86.
+			from := int8(pattern[i])
+			to := int8(pattern[i+2])
 			ok = ok || min(from, to) <= int8(b) && int8(b) <= max(from, to)
 			i += 2
 		default:

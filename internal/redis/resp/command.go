@@ -80,7 +80,8 @@ func (p *Parser) Next(data []byte) (Command, int, error) {
 		if data[0] != '*' {
 			return p.inline(data)
 		}
-		if length := p.whole(data); length > 0 {
+		length := p.whole(data)
+		if length > 0 {
 			return Command{Frame: data[:length], Args: p.args}, length, nil
 		}
 		if complete, err := p.header(data); !complete {
@@ -120,7 +121,8 @@ func (p *Parser) whole(data []byte) (length int) {
 		if width == 0 || data[pos] != '$' || len(data) < end+2 || data[end] != '\r' || data[end+1] != '\n' {
 			return 0
 		}
-		p.args, pos = append(p.args, data[start:end:end]), end+2
+		p.args = append(p.args, data[start:end:end])
+		pos = end + 2
 	}
 	return pos
 }
@@ -132,7 +134,8 @@ func smallSize(data []byte) (size, width int) {
 			return size, i + 2
 		}
 		digit := data[i] - '0'
-		if size = size*10 + int(digit); digit > 9 || size == 0 {
+		size = size*10 + int(digit)
+		if digit > 9 || size == 0 {
 			break
 		}
 	}
@@ -148,7 +151,8 @@ func (p *Parser) Arguments() int {
 }
 
 func (p *Parser) header(data []byte) (complete bool, err error) {
-	p.spans, p.irregular = p.spans[:0], false
+	p.spans = p.spans[:0]
+	p.irregular = false
 	line, complete := p.line(data)
 	if !complete {
 		return false, tooLong(data, "too big mbulk count string")
@@ -160,7 +164,8 @@ func (p *Parser) header(data []byte) (complete bool, err error) {
 	if p.Stranger && count > maxStrangerArgs {
 		return false, ProtocolError("unauthenticated multibulk length")
 	}
-	p.pos, p.missing = len(line)+2, int(max(count, 0))
+	p.pos = len(line) + 2
+	p.missing = int(max(count, 0))
 	return true, nil
 }
 
@@ -232,7 +237,8 @@ func (p *Parser) release() {
 // ParseInt reads an integer as strictly as Redis does: no sign but a minus, no
 // leading zero, no "-0" and no space.
 func ParseInt(text []byte) (n int64, ok bool) {
-	digits, negative := text, len(text) > 0 && text[0] == '-'
+	digits := text
+	negative := len(text) > 0 && text[0] == '-'
 	if negative {
 		digits = text[1:]
 	}
@@ -242,7 +248,8 @@ func ParseInt(text []byte) (n int64, ok bool) {
 	}
 	var magnitude uint64
 	for _, digit := range digits {
-		if digit -= '0'; digit > 9 {
+		digit -= '0'
+		if digit > 9 {
 			return 0, false
 		}
 		magnitude = magnitude*10 + uint64(digit)

@@ -15,15 +15,18 @@ func (p *Parser) inline(data []byte) (Command, int, error) {
 		return Command{}, 0, tooLong(data, "too big inline request")
 	}
 	p.args = p.args[:0]
-	for rest := bytes.TrimSuffix(line, []byte("\r")); ; {
-		if rest = bytes.TrimLeft(rest, spaces); len(rest) == 0 {
+	rest := bytes.TrimSuffix(line, []byte("\r"))
+	for {
+		rest = bytes.TrimLeft(rest, spaces)
+		if len(rest) == 0 {
 			return p.rebuild(), len(line) + 1, nil
 		}
 		word, after, ok := cutWord(rest)
 		if !ok {
 			return Command{}, 0, ProtocolError("unbalanced quotes in request")
 		}
-		p.args, rest = append(p.args, word), after
+		p.args = append(p.args, word)
+		rest = after
 	}
 }
 
@@ -39,13 +42,15 @@ func cutWord(text []byte) (word, rest []byte, ok bool) {
 		return text[:end], text[end:], true
 	}
 	word = bytes.Clone(text[:end])
-	for rest = text[end+1:]; len(rest) > 0; {
+	rest = text[end+1:]
+	for len(rest) > 0 {
 		if rest[0] == quote {
 			rest = rest[1:]
 			return word, rest, len(rest) == 0 || strings.IndexByte(spaces, rest[0]) >= 0
 		}
 		b, width := unescape(rest, quote)
-		word, rest = append(word, b), rest[width:]
+		word = append(word, b)
+		rest = rest[width:]
 	}
 	return nil, nil, false
 }

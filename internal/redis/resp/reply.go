@@ -24,7 +24,8 @@ func (s *Scanner) Next(data []byte, count int) (int, error) {
 	for s.missing > 0 {
 		rest := data[s.pos:]
 		if size, width := smallSize(rest); width > 0 && rest[0] == '$' && len(rest) >= width+size+2 { // the usual
-			s.pos, s.missing = s.pos+width+size+2, s.missing-1
+			s.pos += width + size + 2
+			s.missing--
 			continue
 		}
 		newline := bytes.IndexByte(rest, '\n')
@@ -89,7 +90,8 @@ func All(replies []byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		for len(replies) > 0 {
 			var first []byte
-			if first, replies = Cut(replies); !yield(first) {
+			first, replies = Cut(replies)
+			if !yield(first) {
 				return
 			}
 		}
@@ -114,7 +116,8 @@ func Field(reply []byte, name string) []byte {
 	for rest := Elements(reply); len(rest) > 0; {
 		var key, value []byte
 		key, rest = Cut(rest)
-		if value, rest = Cut(rest); string(Text(key)) == name {
+		value, rest = Cut(rest)
+		if string(Text(key)) == name {
 			return value
 		}
 	}

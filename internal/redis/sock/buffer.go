@@ -37,14 +37,17 @@ type window struct {
 func (w *window) space() []byte {
 	switch unused := w.unused(); {
 	case cap(w.buffer) < BufferSize:
-		w.buffer, w.start = append(Buffer(), unused...), 0
+		w.buffer = append(Buffer(), unused...)
+		w.start = 0
 	case cap(w.buffer) <= largeSize && w.start > 0: // one that has grown past that is never written over
-		w.buffer, w.start = append(w.buffer[:0], unused...), 0
+		w.buffer = append(w.buffer[:0], unused...)
+		w.start = 0
 	}
 	if unused := w.unused(); len(w.buffer) == cap(w.buffer) {
 		grown := append(roomFor(2*len(unused)), unused...)
 		Recycle(w.buffer)
-		w.buffer, w.start = grown, 0
+		w.buffer = grown
+		w.start = 0
 	}
 	return w.buffer[len(w.buffer):cap(w.buffer)]
 }

@@ -73,18 +73,21 @@ func Wrap(conn net.Conn) (*Conn, error) {
 
 // Consume feeds handle until it fails or the stream ends, and returns why.
 func (c *Conn) Consume(handle Handler) error {
-	c.handle, c.readErr = handle, nil
+	c.handle = handle
+	c.readErr = nil
 	for {
 		c.rechecking = false
 		if err := c.SetReadDeadline(time.Time{}); err != nil {
 			return err
 		}
-		if c.nudged.Swap(false) && !c.stopped.Load() {
+		nudged := c.nudged.Swap(false)
+		if nudged && !c.stopped.Load() {
 			if err := c.offer(c.in.unused()); err != nil {
 				return err
 			}
 		}
-		switch err := c.read(); {
+		err := c.read()
+		switch {
 		case err == nil:
 			return c.readErr
 		case !errors.Is(err, os.ErrDeadlineExceeded):
@@ -151,7 +154,8 @@ func (c *Conn) readable(fd uintptr) (done bool) {
 				c.interrupt()
 			}
 		}
-		if c.readErr = err; err != nil || n < len(space) {
+		c.readErr = err
+		if err != nil || n < len(space) {
 			return err != nil
 		}
 	}
@@ -170,7 +174,8 @@ func (c *Conn) TryWrite(data []byte) (rest []byte) {
 	}
 	c.unwritten = data
 	_ = c.raw.Write(c.writeOnce)
-	rest, c.unwritten = c.unwritten, nil
+	rest = c.unwritten
+	c.unwritten = nil
 	return rest
 }
 

@@ -98,7 +98,8 @@ func (p *Pool) RunOnAny(r *Request) (reply Reply) {
 	unanswered := len(layout.shards)
 	select {
 	case reply = <-replies:
-		if unanswered--; !reply.Failed {
+		unanswered--
+		if !reply.Failed {
 			return reply
 		}
 	case <-time.After(hedgeAfter):
@@ -109,7 +110,8 @@ func (p *Pool) RunOnAny(r *Request) (reply Reply) {
 		}
 	}
 	for range unanswered {
-		if reply = <-replies; !reply.Failed {
+		reply = <-replies
+		if !reply.Failed {
 			break
 		}
 	}

@@ -32,7 +32,8 @@ func Aggregate(spread command.Spread, replies []Reply) Reply {
 			merged.Frame = CombineNumbers(merged.Frame, next.Frame, func(a, b int64) int64 { return min(a, b) })
 		}
 	case command.AllJoin:
-		joined, count := slices.Concat(elementsOf(replies)...), 0
+		joined := slices.Concat(elementsOf(replies)...)
+		count := 0
 		for range resp.All(joined) {
 			count++
 		}
@@ -51,7 +52,8 @@ func CombineNumbers(a, b []byte, op func(a, b int64) int64) []byte {
 		y, _ := resp.Int(b)
 		return resp.AppendInt(nil, op(x, y))
 	}
-	combined, others := slices.Clone(resp.Header(a)), resp.Elements(b)
+	combined := slices.Clone(resp.Header(a))
+	others := resp.Elements(b)
 	for element := range resp.All(resp.Elements(a)) {
 		var other []byte
 		other, others = resp.Cut(others)

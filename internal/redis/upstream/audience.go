@@ -222,7 +222,8 @@ func (r *Redis) ownAsker(shard *Shard) asker {
 // heardOnReplicas puts a question to a shard's replicas. It leaves out those that can't be
 // listed or asked, as on many managed services, or nothing would ever be merged there.
 func (r *Redis) heardOnReplicas(shard *Shard, question func(asker) (Events, *Reply)) (heard Events) {
-	state, asked := &shard.audience, r.NewGrant()
+	state := &shard.audience
+	asked := r.NewGrant()
 	if stillRefused(state.infoRefused) {
 		return 0
 	}

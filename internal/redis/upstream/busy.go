@@ -36,7 +36,8 @@ func (s *stall) longerThan(limit time.Duration) bool {
 
 func (c *conn) noteScript() {
 	s := &c.stall
-	if s.scripts++; s.scripts == 1 {
+	s.scripts++
+	if s.scripts == 1 {
 		s.since = mono.Now()
 	}
 	if !s.watching {
@@ -51,7 +52,9 @@ func (c *conn) noteProgress() {
 	if s.scripts == 0 {
 		return
 	}
-	s.scripts, s.since, c.scriptsAnswered = s.scripts-c.scriptsAnswered, mono.Now(), 0
+	s.scripts -= c.scriptsAnswered
+	s.since = mono.Now()
+	c.scriptsAnswered = 0
 	if parked := s.parked; parked.head != nil {
 		s.parked = queue{}
 		c.enqueue(parked)
@@ -60,8 +63,10 @@ func (c *conn) noteProgress() {
 
 // watchScripts returns when the watchdog should next run, given the earliest deadline.
 func (c *conn) watchScripts(deadline, now mono.Time) mono.Time {
-	s, redis := &c.stall, c.link.redis
-	if s.watching = s.scripts > 0; !s.watching {
+	s := &c.stall
+	redis := c.link.redis
+	s.watching = s.scripts > 0
+	if !s.watching {
 		return deadline
 	}
 	if !s.probing && s.longerThan(probeAfter) && c.socket != nil {
@@ -76,16 +81,19 @@ func (c *conn) probe() {
 	side := &Conn{redis: c.link.redis, shard: c.link.shard, identity: c.link.identity, private: true}
 	side.identity.DB = 0
 	defer side.Close()
-	for stalled := true; stalled; time.Sleep(probeEvery) {
+	stalled := true
+	for stalled {
 		await := NewAwait()
 		side.Send(&Request{Frame: pingFrame, To: await})
-		if reply := <-await; resp.HasError(reply.Frame, "BUSY") {
+		reply := <-await
+		if resp.HasError(reply.Frame, "BUSY") {
 			c.turnAway(reply.Frame)
 		}
 		c.mu.Lock()
 		stalled = c.ctx.Err() == nil && c.stall.longerThan(probeAfter)
 		c.stall.probing = stalled
 		c.mu.Unlock()
+		time.Sleep(probeEvery)
 	}
 }
 
@@ -95,10 +103,12 @@ var discard = ReceiverFunc(func(Reply) {})
 func (c *conn) turnAway(busy []byte) {
 	refused, unknown := c.takeBystanders()
 	c.link.shard.errors.Add(uint64(refused.len + unknown.len))
-	for r := refused.pop(); r != nil; r = refused.pop() {
+	for refused.head != nil {
+		r := refused.pop()
 		r.answer(Reply{Frame: busy, Failed: true})
 	}
-	for r := unknown.pop(); r != nil; r = unknown.pop() {
+	for unknown.head != nil {
+		r := unknown.pop()
 		r.answer(Reply{Frame: replyBehindScript, Failed: true, Unknown: true})
 	}
 }
@@ -116,7 +126,8 @@ func (c *conn) takeBystanders() (refused, unknown queue) {
 	scripting := map[uint64]bool{} // sessions; any of their scripts may be the slow one
 	sift := func(q *queue, written bool) {
 		var kept queue
-		for r := q.pop(); r != nil; r = q.pop() {
+		for q.head != nil {
+			r := q.pop()
 			if written && r.Script && r.Origin != 0 {
 				scripting[r.Origin] = true
 			}

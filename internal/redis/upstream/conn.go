@@ -112,7 +112,8 @@ func (c *conn) touch() {
 
 func (c *conn) enqueue(requests queue) {
 	if r := requests.head; c.lonely && c.quiet() && r.next == nil && !r.Script && len(r.Frame) < fullBatch {
-		if rest := c.socket.TryWrite(r.Frame); len(rest) > 0 {
+		rest := c.socket.TryWrite(r.Frame)
+		if len(rest) > 0 {
 			c.wakeWriter()
 			c.unwritten = append(c.unwritten, rest...)
 		}
@@ -122,7 +123,8 @@ func (c *conn) enqueue(requests queue) {
 	c.wakeWriter()
 	for r := requests.head; r != nil; r = r.next {
 		if len(r.Frame) > sock.BufferSize && c.link.private {
-			c.bulky, c.unwritten = append(c.bulky, c.unwritten, r.Frame), []byte{}
+			c.bulky = append(c.bulky, c.unwritten, r.Frame)
+			c.unwritten = []byte{}
 		} else {
 			c.unwritten = append(c.unwritten, r.Frame...)
 		}
@@ -146,7 +148,11 @@ func (c *conn) hangUp() {
 	c.mu.Lock()
 	socket := c.socket
 	c.mu.Unlock()
-	if socket == nil || socket.CloseWrite() != nil {
+	if socket == nil {
+		c.abort(errClosed)
+		return
+	}
+	if err := socket.CloseWrite(); err != nil {
 		c.abort(errClosed)
 	}
 }
@@ -158,7 +164,9 @@ func (c *conn) stopWaiting() {
 	if c.socket == nil && !c.ended {
 		c.refusal = resp.Refusal("can't reach Redis at " + c.link.shard.Addr + ": it has stopped answering")
 		c.link.shard.refuse(&c.waiting, c.refusal)
-		c.bulky, c.unwritten, c.stall.scripts = nil, c.unwritten[:0], 0
+		c.bulky = nil
+		c.unwritten = c.unwritten[:0]
+		c.stall.scripts = 0
 	}
 }
 
@@ -185,7 +193,8 @@ func (c *conn) run(ctx context.Context) {
 		if shardsFault {
 			c.link.shard.errors.Add(uint64(unanswered.len))
 		}
-		for r := unanswered.pop(); r != nil; r = unanswered.pop() {
+		for unanswered.head != nil {
+			r := unanswered.pop()
 			if shardsFault && established { // or a stalled shard would look no slower
 				c.time(r)
 			}
@@ -207,7 +216,8 @@ func (c *conn) serve(ctx context.Context, socket *sock.Conn) {
 func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 	for {
 		c.mu.Lock()
-		c.socket, c.idle = socket, true
+		c.socket = socket
+		c.idle = true
 		c.mu.Unlock()
 		select {
 		case <-ctx.Done():
@@ -219,15 +229,20 @@ func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 		runtime.Gosched()
 
 		c.mu.Lock()
-		bulky, batch := c.bulky, c.unwritten
-		c.bulky, c.unwritten, c.idle, c.lonely = nil, nil, false, c.waiting.len == 1
+		bulky := c.bulky
+		batch := c.unwritten
+		c.bulky = nil
+		c.unwritten = nil
+		c.idle = false
+		c.lonely = c.waiting.len == 1
 		c.mu.Unlock()
 		for _, part := range bulky {
 			if _, err := socket.Write(part); err != nil {
 				return err
 			}
 		}
-		if rest := socket.TryWrite(batch); len(rest) > 0 {
+		rest := socket.TryWrite(batch)
+		if len(rest) > 0 {
 			if _, err := socket.Write(rest); err != nil {
 				return err
 			}
@@ -246,7 +261,10 @@ func (c *conn) read(data []byte) (used int, err error) {
 		rest := data[used:]
 		count := 1
 		if rest[0] != '>' {
-			if c.taken.head == nil && !c.takeWaiting() {
+			if c.taken.head == nil {
+				c.takeWaiting()
+			}
+			if c.taken.head == nil {
 				return used, errUnasked
 			}
 			if c.link.watcher == nil {
@@ -264,16 +282,17 @@ func (c *conn) read(data []byte) (used int, err error) {
 }
 
 // takeWaiting takes all the requests at once, to spare the lock.
-func (c *conn) takeWaiting() bool {
+func (c *conn) takeWaiting() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.taken, c.waiting = c.waiting, queue{}
+	c.taken = c.waiting
+	c.waiting = queue{}
 	c.noteTaken()
-	return c.taken.head != nil
 }
 
 func (c *conn) noteTaken() {
-	if c.answering = mono.Never; c.taken.head != nil {
+	c.answering = mono.Never
+	if c.taken.head != nil {
 		c.answering = c.taken.head.deadline
 	}
 }
@@ -289,20 +308,26 @@ func (c *conn) deliver(frame []byte) {
 		c.noteAilment(frame)
 	}
 	if extra := c.taken.head.Extra; extra > 0 && c.link.watcher != nil {
-		if c.group, c.grouped = append(c.group, frame...), c.grouped+1; c.grouped <= extra {
+		c.group = append(c.group, frame...)
+		c.grouped++
+		if c.grouped <= extra {
 			return
 		}
-		frame, c.group, c.grouped = c.group, nil, 0
+		frame = c.group
+		c.group = nil
+		c.grouped = 0
 	}
 	r := c.taken.pop()
-	if c.time(r); r.Script {
+	c.time(r)
+	if r.Script {
 		c.scriptsAnswered++
 	}
 	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, Shard: c.link.shard, flushes: &c.answers.flushes})
 }
 
 func (c *conn) noteAilment(reply []byte) {
-	switch c.link.shard.errors.Add(1); {
+	c.link.shard.errors.Add(1)
+	switch {
 	case resp.HasError(reply, "READONLY", "CLUSTERDOWN"): // the primary may be elsewhere now
 		c.link.redis.refreshSoon()
 	case resp.HasError(reply, "BUSY "):
@@ -327,12 +352,14 @@ func (c *conn) checkDeadline() {
 	if c.ended {
 		return
 	}
-	timeout, now := c.link.redis.timeout, mono.Now()
+	timeout := c.link.redis.timeout
+	now := mono.Now()
 	next := min(c.answering, now.Add(timeout))
 	if c.waiting.head != nil {
 		next = min(next, c.waiting.head.deadline)
 	}
-	if next = c.watchScripts(next, now); next <= now {
+	next = c.watchScripts(next, now)
+	if next <= now {
 		c.abort(c.link.redis.overdue())
 		return
 	}

@@ -152,10 +152,12 @@ func withoutScript(r *Request) *Request {
 // follow runs r to its end, wherever the shards send it.
 func (d *detour) follow(r *Request) Reply {
 	pool := d.router.pool
-	shard, asking := pool.redis.Owner(d.slot), false
+	shard := pool.redis.Owner(d.slot)
+	asking := false
 	next := r
 	if r.doubt != nil {
-		shard, next = r.doubt.from, withoutScript(r)
+		shard = r.doubt.from
+		next = withoutScript(r)
 	}
 	for mono.Now() < r.deadline || r.doubt != nil {
 		reply := attempt(pool.link(shard), next, asking)
@@ -174,14 +176,16 @@ func (d *detour) follow(r *Request) Reply {
 			next = r
 			continue
 		case next == r && r.couldFeignRedirect():
-			r.doubt, next = newDoubt(shard, reply), withoutScript(r)
+			r.doubt = newDoubt(shard, reply)
+			next = withoutScript(r)
 			continue
 		}
 		d.router.mu.Lock()
 		d.count(r, to)
 		d.router.mu.Unlock()
 
-		shard, asking = pool.redis.learn(to, d.slot, shard), to.kind == ask
+		shard = pool.redis.learn(to, d.slot, shard)
+		asking = to.kind == ask
 		if !asking && r.redirects > promptRedirects {
 			time.Sleep(min(time.Duration(r.redirects)*time.Millisecond, maxRetryPause))
 		}
@@ -191,11 +195,13 @@ func (d *detour) follow(r *Request) Reply {
 
 func attempt(link *Conn, r *Request, asking bool) Reply {
 	await := NewAwait()
-	if r = r.again(await); !asking {
+	r = r.again(await)
+	if !asking {
 		link.Send(r)
 		return <-await
 	}
-	r.Frame, r.Extra = slices.Concat(askingFrame, r.Frame), r.Extra+1
+	r.Frame = slices.Concat(askingFrame, r.Frame)
+	r.Extra++
 	link.Send(r)
 	reply := <-await
 	if _, rest := resp.Cut(reply.Frame); len(rest) > 0 { // a lost connection gives one error for both

@@ -30,7 +30,8 @@ func NewDirect(settings config.Redis, log *slog.Logger) (*Direct, error) {
 	for _, seed := range r.seeds {
 		d.Seeds = append(d.Seeds, Endpoint{seed.network, seed.Addr})
 	}
-	if d.Own, err = r.credentials(); err != nil {
+	d.Own, err = r.credentials()
+	if err != nil {
 		return nil, err
 	}
 	password, err := readPassword("redis.sentinel.password_file", settings.Sentinel.PasswordFile)

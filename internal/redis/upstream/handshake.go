@@ -49,7 +49,8 @@ func (l *Conn) connect(ctx context.Context, abort context.CancelCauseFunc) (*soc
 		return nil, err
 	}
 	l.shard.setReachable(l.redis.log, nil)
-	if moved := l.shard.noteAddress(conn.RemoteAddr()); moved {
+	moved := l.shard.noteAddress(conn.RemoteAddr())
+	if moved {
 		l.redis.refreshSoon()
 	}
 	return socket, nil
@@ -59,7 +60,8 @@ func (l *Conn) handshake(socket *sock.Conn) error {
 	credentials := l.identity.Credentials
 	if l.identity.own {
 		var err error
-		if credentials, err = l.redis.credentials(); err != nil {
+		credentials, err = l.redis.credentials()
+		if err != nil {
 			return err
 		}
 	}

@@ -66,15 +66,18 @@ func (t *router) launch(l *lane, r *Request) {
 
 func (t *router) enter(l *lane, r *Request) {
 	if l.inFlight == 0 {
-		l.shard, l.mix = t.pool.redis.Owner(r.Slot), mix{}
+		l.shard = t.pool.redis.Owner(r.Slot)
+		l.mix = mix{}
 	}
 	l.inFlight++
-	l.mix, r.router = l.mix.with(r), t
+	l.mix = l.mix.with(r)
+	r.router = t
 }
 
 func (t *router) hold(l *lane, r *Request) {
 	if l.held == nil {
-		h, keySlot := new(held), r.Slot
+		h := new(held)
+		keySlot := r.Slot
 		h.impatience = time.AfterFunc(maxHold, func() { t.stopHolding(keySlot, h) })
 		l.held = h
 	}
@@ -94,7 +97,8 @@ func (t *router) stopHolding(keySlot int, h *held) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if l := t.lanes[keySlot]; l.held == h {
-		for r := h.pop(); r != nil; r = h.pop() {
+		for h.head != nil {
+			r := h.pop()
 			t.launch(&l, r)
 		}
 		l.dropHeld()
@@ -104,7 +108,8 @@ func (t *router) stopHolding(keySlot int, h *held) {
 
 // release sends what it can of those that were held, now that the lane is empty.
 func (t *router) release(l *lane) {
-	q, deadline := &l.held.queue, mono.Now().Add(t.pool.redis.timeout)
+	q := &l.held.queue
+	deadline := mono.Now().Add(t.pool.redis.timeout)
 	if n := t.worthBundling(q); n > 0 {
 		t.launchBundle(l, n, deadline)
 	} else {
@@ -124,10 +129,13 @@ func (t *router) release(l *lane) {
 // can't be, or can go side by side anyway.
 func (t *router) worthBundling(q *queue) (n int) {
 	var m mix
-	needed, bytes := false, 0
+	needed := false
+	bytes := 0
 	for r := q.head; t.mayBundle && r != nil && r.Extra == 0 && !r.unbundled && n < maxBundle && bytes < maxBundleBytes; r = r.next {
-		needed, m = needed || m.conflicts(r), m.with(r)
-		n, bytes = n+1, bytes+len(r.Frame)
+		needed = needed || m.conflicts(r)
+		m = m.with(r)
+		n++
+		bytes += len(r.Frame)
 	}
 	if !needed {
 		return 0
@@ -148,17 +156,21 @@ func (t *router) launchBundle(l *lane, n int, deadline mono.Time) {
 		r := l.held.pop()
 		t.enter(l, r)
 		r.setDeadline(deadline)
-		b.members, whole.Frame = append(b.members, r), append(whole.Frame, r.Frame...)
-		whole.Writes, whole.Script = whole.Writes || r.Writes, whole.Script || r.Script
+		b.members = append(b.members, r)
+		whole.Frame = append(whole.Frame, r.Frame...)
+		whole.Writes = whole.Writes || r.Writes
+		whole.Script = whole.Script || r.Script
 	}
-	whole.Frame, l.mix = append(whole.Frame, execFrame...), mix{origins: ^uint64(0), writes: true}
+	whole.Frame = append(whole.Frame, execFrame...)
+	l.mix = mix{origins: ^uint64(0), writes: true}
 	t.pool.link(l.shard).send(queueOf(whole))
 }
 
 // Receive implements Receiver.
 func (b *bundle) Receive(reply Reply) {
 	replies := slices.Collect(resp.All(reply.Frame))
-	first, last := replies[0], replies[len(replies)-1]
+	first := replies[0]
+	last := replies[len(replies)-1]
 	switch {
 	case reply.Failed:
 		replies = slices.Repeat(replies, len(b.members))
@@ -188,18 +200,23 @@ func (b *bundle) stopBundling() {
 
 // unbundle puts the members back at the front of their lane.
 func (b *bundle) unbundle() {
-	t, keySlot := b.router, b.members[0].Slot
+	t := b.router
+	keySlot := b.members[0].Slot
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	l := t.lanes[keySlot]
 	var later queue
 	if l.detour != nil {
-		later, l.detour.waiting = l.detour.waiting, queue{}
+		later = l.detour.waiting
+		l.detour.waiting = queue{}
 	} else if l.held != nil {
-		later, l.held.queue = l.held.queue, queue{}
+		later = l.held.queue
+		l.held.queue = queue{}
 	}
 	for _, r := range b.members {
-		if r.router, r.unbundled = nil, true; l.detour != nil {
+		r.router = nil
+		r.unbundled = true
+		if l.detour != nil {
 			l.detour.add(r)
 		} else {
 			t.hold(&l, r)

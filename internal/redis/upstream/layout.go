@@ -34,7 +34,8 @@ func (l *layout) anyShard() *Shard {
 func (l *layout) assign(shard *Shard, from, to int) {
 	index := slices.Index(l.shards, shard)
 	if index < 0 {
-		index, l.shards = len(l.shards), append(slices.Clip(l.shards), shard)
+		index = len(l.shards)
+		l.shards = append(slices.Clip(l.shards), shard)
 	}
 	for s := max(from, 0); s <= min(to, slot.Count-1); s++ {
 		l.owners[s] = uint16(index)
@@ -105,7 +106,8 @@ func (r *Redis) Scatter(n, home int, taken []int) (slots []int) {
 		load[r.Owner(s)] += 2
 	}
 	for range n {
-		best, start := slot.None, rand.N(slot.Count)
+		best := slot.None
+		start := rand.N(slot.Count)
 		for i := range slot.Count {
 			s := (start + i) % slot.Count
 			if shard := r.Owner(s); shard.Reachable() && (best == slot.None || load[shard] < load[r.Owner(best)]) {

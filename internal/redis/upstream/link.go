@@ -76,10 +76,17 @@ func (l *Conn) send(requests queue) {
 	l.shard.commands.Add(uint64(commands))
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch {
-	case l.closed || l.redis.closing.Load():
+	if l.closed || l.redis.closing.Load() {
 		requests.refuse(replyClosed)
-	case l.conn != nil && l.conn.send(requests):
+		return
+	}
+	if l.conn != nil {
+		queued := l.conn.send(requests)
+		if queued {
+			return
+		}
+	}
+	switch {
 	case mono.Now() >= l.retryAt:
 		l.conn = newConn(l, requests)
 	case l.shard.Reachable(): // and has refused the credentials
@@ -112,14 +119,18 @@ func (l *Conn) close(end func(*conn)) {
 func (l *Conn) closeIfOpen() (wasOpen bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	wasOpen, l.closed = !l.closed, true
+	wasOpen = !l.closed
+	l.closed = true
 	return wasOpen
 }
 
 // ended notes the end of the current connection, and returns the error reply for
 // the requests that it held.
 func (l *Conn) ended(cause error, established bool) []byte {
-	stateLost := established && l.pinned != nil && l.pinned.Load() && l.closeIfOpen()
+	stateLost := false
+	if established && l.pinned != nil && l.pinned.Load() {
+		stateLost = l.closeIfOpen()
+	}
 	if stateLost || l.tracks && established {
 		l.watcher.Disconnected()
 	}

@@ -31,7 +31,8 @@ func (r *Redis) Stats() []report.Shard {
 func (r *Redis) Replicas() (counts report.Replicas) {
 	for _, shard := range r.Shards() {
 		known, usable := shard.replicaCounts()
-		counts.Known, counts.Usable = counts.Known+known, counts.Usable+usable
+		counts.Known += known
+		counts.Usable += usable
 	}
 	return counts
 }
@@ -83,7 +84,8 @@ type commandCounter struct {
 func (c commandCounter) add(commands int, err error) error {
 	shards := c.redis.Shards()
 	if i := slices.IndexFunc(shards, func(s *Shard) bool { return s.Addr == c.addr }); i >= 0 {
-		if shards[i].commands.Add(uint64(commands)); isShardsFault(err) {
+		shards[i].commands.Add(uint64(commands))
+		if isShardsFault(err) {
 			shards[i].errors.Add(uint64(commands))
 		}
 	}

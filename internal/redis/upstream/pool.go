@@ -38,7 +38,9 @@ type Pool struct {
 
 func (r *Redis) newPool(identity Identity, private bool) *Pool {
 	p := &Pool{redis: r, identity: identity, private: private, links: map[*Shard]*Conn{}}
-	p.router.pool, p.router.lanes, p.router.mayBundle = p, map[int]lane{}, !private
+	p.router.pool = p
+	p.router.lanes = map[int]lane{}
+	p.router.mayBundle = !private
 	return p
 }
 
@@ -47,9 +49,13 @@ func (r *Redis) newPool(identity Identity, private bool) *Pool {
 func (p *Pool) Send(r *Request) { p.send(queueOf(r)) }
 
 func (p *Pool) send(requests queue) {
-	deadline, gated := mono.Now().Add(p.redis.timeout), false
+	deadline := mono.Now().Add(p.redis.timeout)
+	gated := false
 	for r := requests.head; r != nil; r = r.next {
-		r.redirects, r.router, r.doubt, r.unbundled = 0, nil, nil, false
+		r.redirects = 0
+		r.router = nil
+		r.doubt = nil
+		r.unbundled = false
 		r.setDeadline(deadline)
 		gated = gated || r.Interceptor != nil
 	}
@@ -69,9 +75,15 @@ func (p *Pool) send(requests queue) {
 }
 
 func (p *Pool) admitted(requests queue) (admitted queue) {
-	for r := requests.pop(); r != nil; r = requests.pop() {
-		gate := r.Interceptor
-		if r.Interceptor = nil; gate == nil || gate.Admit(p, r) {
+	for requests.head != nil {
+		r := requests.pop()
+		interceptor := r.Interceptor
+		r.Interceptor = nil
+		pass := true
+		if interceptor != nil {
+			pass = interceptor.Admit(p, r)
+		}
+		if pass {
 			admitted.push(r)
 		}
 	}

@@ -107,12 +107,16 @@ func configure(settings config.Redis, log *slog.Logger) (*Redis, error) {
 		}
 		r.seeds = append(r.seeds, &Shard{network: seed.Network, Addr: seed.Addr})
 		if seed.TLSConfig != nil && r.certs == nil {
-			if r.certs, err = certs.Open("redis.tls", settings.TLS, log); err != nil {
+			r.certs, err = certs.Open("redis.tls", settings.TLS, log)
+			if err != nil {
 				return nil, err
 			}
-			r.serverName, r.seedHost, r.presentsCertificate = settings.ServerName, seed.TLSConfig.ServerName, settings.TLS.CertFile != ""
+			r.serverName = settings.ServerName
+			r.seedHost = seed.TLSConfig.ServerName
+			r.presentsCertificate = settings.TLS.CertFile != ""
 		}
-		r.own.Username, r.own.Password = cmp.Or(seed.Username, r.own.Username), cmp.Or(seed.Password, r.own.Password)
+		r.own.Username = cmp.Or(seed.Username, r.own.Username)
+		r.own.Password = cmp.Or(seed.Password, r.own.Password)
 	}
 	return r, nil
 }

@@ -53,18 +53,26 @@ type replicaSet struct {
 // Replica returns one of a slot's replicas, in turn, that has every write from before since and
 // won't be staler than maxStale for a while. It returns nil if none is known to.
 func (r *Redis) Replica(keySlot int, since mono.Time, maxStale time.Duration) *Replica {
-	shard, now := r.Owner(max(keySlot, 0)), mono.Now()
-	set, gap := &shard.replicas, min(max(maxStale/4, minCheckGap), maxCheckGap)
+	shard := r.Owner(max(keySlot, 0))
+	now := mono.Now()
+	set := &shard.replicas
+	gap := min(max(maxStale/4, minCheckGap), maxCheckGap)
 	set.wantedAt.Store(int64(now))
-	if current := set.gap.Load(); (current == 0 || int64(gap) < current) && set.gap.CompareAndSwap(current, int64(gap)) && current == 0 {
-		r.goroutines.Go(func() { r.checkReplicas(shard) })
+	current := set.gap.Load()
+	if current == 0 || int64(gap) < current {
+		swapped := set.gap.CompareAndSwap(current, int64(gap))
+		if swapped && current == 0 { // no checks were running, so this caller starts them
+			r.goroutines.Go(func() { r.checkReplicas(shard) })
+		}
 	}
 	known := set.known.Load()
 	if known == nil {
 		return nil
 	}
 	for range *known {
-		if p := (*known)[set.turn.Add(1)%uint64(len(*known))]; p.SyncedAt() > max(since, now.Add(-maxStale*9/10)) {
+		turn := set.turn.Add(1)
+		p := (*known)[turn%uint64(len(*known))]
+		if p.SyncedAt() > max(since, now.Add(-maxStale*9/10)) {
 			return p
 		}
 	}
@@ -84,7 +92,8 @@ type mark struct {
 // checkReplicas compares each replica's offset with those that the primary had a moment earlier.
 // That bounds its lag by this process's clock alone.
 func (r *Redis) checkReplicas(primary *Shard) {
-	set, own := &primary.replicas, r.AdminPool(0)
+	set := &primary.replicas
+	own := r.AdminPool(0)
 	var marks []mark
 	var replicas []*Replica
 	defer func() {
@@ -94,7 +103,9 @@ func (r *Redis) checkReplicas(primary *Shard) {
 	}()
 	for mono.Now().Sub(mono.Time(set.wantedAt.Load())) < wantedFor {
 		at := mono.Now()
-		if info := replication(own.RunOn(primary, &Request{Frame: infoFrame, Slot: slot.None}).Frame); info["role"] == "master" {
+		reply := own.RunOn(primary, &Request{Frame: infoFrame, Slot: slot.None})
+		info := replication(reply.Frame)
+		if info["role"] == "master" {
 			offset, _ := strconv.ParseInt(info["master_repl_offset"], 10, 64)
 			marks = append(marks[max(len(marks)-keptMarks, 0):], mark{at, info["master_replid"], offset})
 			replicas = r.keepReplicas(primary, replicas, replicaAddresses(info))
@@ -153,7 +164,8 @@ func replicaAddresses(info map[string]string) (addrs []string) {
 func (r *Redis) keepReplicas(primary *Shard, old []*Replica, addrs []string) (kept []*Replica) {
 	for _, p := range old {
 		if i := slices.Index(addrs, p.shard.Addr); i >= 0 && p.shard.ctx.Err() == nil {
-			kept, addrs = append(kept, p), slices.Delete(addrs, i, i+1)
+			kept = append(kept, p)
+			addrs = slices.Delete(addrs, i, i+1)
 		} else {
 			p.drop()
 		}
@@ -196,7 +208,8 @@ func (p *Replica) check(marks []mark) {
 func (s *Shard) replicaCounts() (known, usable int) {
 	if replicas := s.replicas.known.Load(); replicas != nil {
 		for _, p := range *replicas {
-			if known++; mono.Now().Sub(p.SyncedAt()) < 4*time.Duration(s.replicas.gap.Load()) {
+			known++
+			if mono.Now().Sub(p.SyncedAt()) < 4*time.Duration(s.replicas.gap.Load()) {
 				usable++
 			}
 		}

@@ -125,7 +125,8 @@ func (a *Answers) Flush() {
 }
 
 func (r *Request) setDeadline(deadline mono.Time) {
-	if r.deadline = deadline; r.Blocks {
+	r.deadline = deadline
+	if r.Blocks {
 		r.deadline = mono.Never
 	}
 }
@@ -155,7 +156,8 @@ func NewAwait() Await { return make(Await, 1) }
 
 // Receive hands over a copy of the reply.
 func (a Await) Receive(reply Reply) {
-	reply.Frame, reply.flushes = append([]byte(nil), reply.Frame...), nil
+	reply.Frame = append([]byte(nil), reply.Frame...)
+	reply.flushes = nil
 	a <- reply
 }
 
@@ -204,7 +206,8 @@ func queueOf(r *Request) (q queue) {
 }
 
 func (q *queue) refuse(frame []byte) {
-	for r := q.pop(); r != nil; r = q.pop() {
+	for q.head != nil {
+		r := q.pop()
 		r.refuse(frame)
 	}
 }
@@ -212,7 +215,8 @@ func (q *queue) refuse(frame []byte) {
 func (q *queue) pop() *Request {
 	r := q.head
 	if r != nil {
-		q.head, r.next = r.next, nil
+		q.head = r.next
+		r.next = nil
 		q.len--
 		q.bytes -= len(r.Frame)
 	}

@@ -45,14 +45,16 @@ func (t *router) sendLocked(requests queue) {
 		queue
 	}
 	shares := make([]share, 0, 8)
-	for r := requests.pop(); r != nil; r = requests.pop() {
+	for requests.head != nil {
+		r := requests.pop()
 		shard := t.place(r)
 		if shard == nil {
 			continue
 		}
 		i := slices.IndexFunc(shares, func(s share) bool { return s.shard == shard })
 		if i < 0 {
-			i, shares = len(shares), append(shares, share{shard: shard})
+			i = len(shares)
+			shares = append(shares, share{shard: shard})
 		}
 		shares[i].push(r)
 	}
@@ -66,7 +68,8 @@ func (t *router) place(r *Request) (to *Shard) {
 	if r.Slot == slot.None {
 		return t.pool.redis.AnyShard()
 	}
-	l, owner := t.lanes[r.Slot], t.pool.redis.Owner(r.Slot)
+	l := t.lanes[r.Slot]
+	owner := t.pool.redis.Owner(r.Slot)
 	if l.inFlight > 0 && l.shard != owner {
 		t.divert(&l, r.Slot)
 	}
@@ -88,7 +91,8 @@ func (t *router) divert(l *lane, keySlot int) {
 	if l.detour != nil {
 		return
 	}
-	if l.detour = newDetour(t, keySlot); l.held != nil {
+	l.detour = newDetour(t, keySlot)
+	if l.held != nil {
 		l.detour.waiting = l.held.queue
 		l.dropHeld()
 	}
@@ -96,7 +100,8 @@ func (t *router) divert(l *lane, keySlot int) {
 
 // landed notes that n of a lane's requests are no longer in flight, and stores it.
 func (t *router) landed(l lane, keySlot, n int) {
-	switch l.inFlight -= n; {
+	l.inFlight -= n
+	switch {
 	case l.inFlight > 0:
 	case l.detour != nil:
 		t.pool.redis.goroutines.Go(l.detour.run)
@@ -120,7 +125,8 @@ func (t *router) answered(r *Request, reply Reply) {
 	switch {
 	case redirected:
 		t.divert(&l, keySlot)
-		if l.detour.bounced = append(l.detour.bounced, r); r.couldFeignRedirect() {
+		l.detour.bounced = append(l.detour.bounced, r)
+		if r.couldFeignRedirect() {
 			r.doubt = newDoubt(l.shard, reply)
 		} else {
 			t.pool.redis.learn(redirect, keySlot, l.shard)
@@ -183,7 +189,8 @@ func parseRedirect(replies []byte, r *Request) (redirect, bool) {
 			}
 			addr, ok := bytes.CutPrefix(resp.Text(reply), fmt.Appendf(nil, "%s %d ", word, r.Slot))
 			if colon := bytes.LastIndexByte(addr, ':'); ok && colon >= 0 {
-				host, port := strings.Trim(string(addr[:colon]), "[]"), string(addr[colon+1:])
+				host := strings.Trim(string(addr[:colon]), "[]")
+				port := string(addr[colon+1:])
 				_, err := strconv.ParseUint(port, 10, 16)
 				return redirect{kind: redirectKind(kind), host: host, port: port}, err == nil
 			}

@@ -53,13 +53,15 @@ func (s *Session) Become(identity Identity) error {
 		return err
 	}
 	s.redis.leave(s.pool)
-	if s.pool = pool; !s.Pinned() {
+	s.pool = pool
+	if !s.Pinned() {
 		s.ClosePrivate()
 		return nil
 	}
 	s.private.mu.Lock()
 	defer s.private.mu.Unlock()
-	s.private.identity, s.outdated = identity, true
+	s.private.identity = identity
+	s.outdated = true
 	return nil
 }
 
@@ -94,7 +96,8 @@ func (s *Session) ClosePrivate() {
 	if s.private != nil {
 		s.private.Close()
 	}
-	s.private, s.outdated = nil, false
+	s.private = nil
+	s.outdated = false
 }
 
 // Pin says whether the private connections hold state. While they do they carry all

@@ -64,9 +64,14 @@ func (s *Shard) available() bool {
 }
 
 func (s *Shard) setReachable(log *slog.Logger, cause error) {
+	if s.isReplica || errors.Is(cause, errClosed) {
+		return
+	}
+	unreachable := cause != nil
+	wasUnreachable := s.unreachable.Swap(unreachable)
 	switch {
-	case s.isReplica, errors.Is(cause, errClosed) || s.unreachable.Swap(cause != nil) == (cause != nil):
-	case cause != nil:
+	case unreachable == wasUnreachable:
+	case unreachable:
 		s.outages.Add(1)
 		log.Warn("can't reach Redis", "shard", s.Addr, "error", cause)
 	default:
@@ -87,7 +92,8 @@ func (s *Shard) noteAddress(remote net.Addr) (differs bool) {
 		return false
 	}
 	ip := tcp.AddrPort().Addr().Unmap()
-	return !s.ip.CompareAndSwap(nil, &ip) && *s.ip.Load() != ip
+	isFirst := s.ip.CompareAndSwap(nil, &ip)
+	return !isFirst && *s.ip.Load() != ip
 }
 
 // nameHasMoved reports whether the shard's host name no longer leads to the

@@ -35,7 +35,8 @@ func (r *Redis) Listen(shard *Shard, identity Identity, listener Listener) (*Str
 	s := &Stream{link: &Conn{redis: r, shard: shard, identity: identity, private: true, streams: true}, done: make(chan struct{})}
 	s.ctx, s.abort = context.WithCancelCause(shard.ctx)
 	var err error
-	if s.socket, err = s.link.connect(s.ctx, s.abort); err != nil {
+	s.socket, err = s.link.connect(s.ctx, s.abort)
+	if err != nil {
 		s.abort(err)
 		return nil, Reply{Frame: s.link.ended(context.Cause(s.ctx), false), Failed: true}
 	}

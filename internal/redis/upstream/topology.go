@@ -56,7 +56,8 @@ func (r *Redis) publish(next *layout) {
 	previous := r.layout.Swap(next)
 	for _, shard := range previous.shards {
 		if !slices.Contains(next.shards, shard) {
-			if shard.leave(); r.shards[shard.Addr] == shard {
+			shard.leave()
+			if r.shards[shard.Addr] == shard {
 				delete(r.shards, shard.Addr)
 			}
 		}
@@ -106,7 +107,11 @@ func (r *Redis) maintain() {
 // avoids them. Each failure asks for another refresh, and so for another probe.
 func (r *Redis) probeUnreachable() {
 	for _, shard := range r.Shards() {
-		if shard.Reachable() || shard.probing.Swap(true) {
+		if shard.Reachable() {
+			continue
+		}
+		alreadyProbing := shard.probing.Swap(true)
+		if alreadyProbing {
 			continue
 		}
 		r.goroutines.Go(func() {
@@ -114,7 +119,8 @@ func (r *Redis) probeUnreachable() {
 			defer abort(nil)
 			link := &Conn{redis: r, shard: shard, private: true}
 			socket, err := link.connect(ctx, abort)
-			if shard.probing.Store(false); err != nil {
+			shard.probing.Store(false)
+			if err != nil {
 				r.refreshSoon()
 				return
 			}
@@ -165,7 +171,8 @@ func (r *Redis) refreshFromAny() (err error) {
 		rand.Shuffle(len(servers), func(i, j int) { servers[i], servers[j] = servers[j], servers[i] })
 	}
 	for _, server := range append(servers, r.seeds...) {
-		if err = r.refreshFrom(server); err == nil {
+		err = r.refreshFrom(server)
+		if err == nil {
 			return nil
 		}
 		err = fmt.Errorf("can't reach Redis at %s: %w", server.Addr, plainly(err))

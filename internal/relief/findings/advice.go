@@ -29,19 +29,28 @@ type usage struct {
 }
 
 func (d *diagnosis) usageOf(t *tally) (u usage) {
-	variants, hosts, readers, writes, reads := map[uint64]bool{}, map[string]bool{}, map[string]bool{}, map[string]float64{}, 0
+	variants := map[uint64]bool{}
+	hosts := map[string]bool{}
+	readers := map[string]bool{}
+	writes := map[string]float64{}
+	reads := 0
 	for _, s := range t.samples {
 		rate := d.rate(s.weight)
-		u.all, hosts[s.host] = u.all+rate, true
+		u.all += rate
+		hosts[s.host] = true
 		if s.spec.Is(command.Writes) {
-			u.writes, writes[s.host] = u.writes+rate, writes[s.host]+rate
+			u.writes += rate
+			writes[s.host] += rate
 		}
 		switch {
 		case s.inScript || s.spec.Is(command.WritesUnnamed):
 			u.inScripts += rate
 			continue
 		case s.relief.Has(command.ByCache):
-			u.cacheable, variants[s.variant], readers[s.host], reads = u.cacheable+rate, true, true, reads+1
+			u.cacheable += rate
+			variants[s.variant] = true
+			readers[s.host] = true
+			reads++
 		case s.relief.Has(command.ByDeferring):
 			u.increments += rate
 		}
@@ -52,19 +61,25 @@ func (d *diagnosis) usageOf(t *tally) (u usage) {
 	for host := range readers {
 		u.readersWrites += writes[host]
 	}
-	u.variants, u.hosts, u.readers, u.repeats = float64(len(variants)), float64(len(hosts)), float64(len(readers)), 2*len(variants) <= reads
+	u.variants = float64(len(variants))
+	u.hosts = float64(len(hosts))
+	u.readers = float64(len(readers))
+	u.repeats = 2*len(variants) <= reads
 	return u
 }
 
 // advise picks the rule that suits how a key is used. Each host is taken to have a sidecar.
 func (d *diagnosis) advise(t *tally, glob string) report.Fix {
-	u, settings, shards := d.usageOf(t), d.Settings, min(len(d.Shards), d.Settings.Salt.MaxWidth)
+	u := d.usageOf(t)
+	settings := d.Settings
+	shards := min(len(d.Shards), d.Settings.Salt.MaxWidth)
 	rule := func(fields ...string) string {
 		return "rules:\n  - match: " + yamlString(glob) + "\n    " + strings.Join(fields, "\n    ") + "\n"
 	}
 	// A reply is fetched again at four fifths of its lifetime, and after each write; twice after the sidecar's own.
 	fetches := func(perSecond float64) float64 { return u.variants * (u.readers*perSecond + 2*u.readersWrites) }
-	fresh, stale := fetches(1.25/settings.Cache.MaxAge.Seconds()+u.writes-u.readersWrites/max(u.readers, 1)), fetches(1.25/tolerable.Seconds())
+	fresh := fetches(1.25/settings.Cache.MaxAge.Seconds() + u.writes - u.readersWrites/max(u.readers, 1))
+	stale := fetches(1.25 / tolerable.Seconds())
 	folds := u.hosts * foldCommands / settings.Buffer.Interval.Seconds()
 	width := func(rate float64) string {
 		if rate > float64((shards-1)*settings.Salt.RatePerPart) {
@@ -128,7 +143,8 @@ func yamlString(glob string) string {
 		if r == utf8.RuneError && size == 1 {
 			r = '?'
 		}
-		text, glob = append(text, r), glob[size:]
+		text = append(text, r)
+		glob = glob[size:]
 	}
 	return strconv.QuoteToASCII(string(text))
 }
@@ -139,7 +155,8 @@ func (d *diagnosis) advised(f report.Finding, t *tally, glob string) report.Find
 	fix := d.advise(t, glob)
 	fix.SavesPerSecond = math.Round(fix.SavesPerSecond * d.mostReaching(t))
 	if d.Handled != nil && d.Handled(latest.db, latest.real, t.reads < t.load/2) {
-		f.Severity, fix = report.Info, report.Fix{Advice: "heatsink is already relieving it."}
+		f.Severity = report.Info
+		fix = report.Fix{Advice: "heatsink is already relieving it."}
 	}
 	if fix.Rule != "" && latest.isRedacted() {
 		fix.Advice += " The name is redacted, so this rule matches every key that is redacted with it: narrow it before use."

@@ -19,15 +19,19 @@ const (
 
 // decodeGeohash returns a cell's centre, and its height in degrees.
 func decodeGeohash(hash string) (centre report.Place, height float64, ok bool) {
-	value, half, axis := [2]float64{}, [2]float64{180, 90}, 0 // longitude first
+	// Each bit halves one axis, in turn. Index 0 is longitude, and 1 is latitude.
+	value := [2]float64{}
+	half := [2]float64{180, 90}
+	axis := 0
 	for _, c := range hash {
 		digit := strings.IndexRune(geohashDigits, c)
 		if digit < 0 {
 			return centre, 0, false
 		}
-		for bit := 4; bit >= 0; bit, axis = bit-1, 1-axis {
+		for bit := 4; bit >= 0; bit-- {
 			half[axis] /= 2
 			value[axis] += half[axis] * float64(2*(digit>>bit&1)-1)
+			axis = 1 - axis
 		}
 	}
 	round := func(degrees float64) float64 { return math.Round(1e4*degrees) / 1e4 }
@@ -67,17 +71,22 @@ func (d *diagnosis) denseCells() (found []report.Finding) {
 }
 
 func (d *diagnosis) denseCell(f *family, cells []*group[string]) (finding report.Finding, ok bool) {
-	top, geohashes, lettered, h3s := cells[0], 0, 0, 0
+	top := cells[0]
+	geohashes := 0
+	lettered := 0
+	h3s := 0
 	for _, cell := range cells {
 		if _, _, ok := parseH3(cell.by); ok {
 			h3s++
 		} else if _, _, ok := decodeGeohash(cell.by); ok && len(cell.by) == len(top.by) {
-			if geohashes++; strings.Trim(cell.by, geohashDigits[:15]) != "" { // unlike a number, even in hexadecimal
+			geohashes++
+			if strings.Trim(cell.by, geohashDigits[:15]) != "" { // unlike a number, even in hexadecimal
 				lettered++
 			}
 		}
 	}
-	share, times := top.load/d.shardOf(&top.tally).load, top.load*float64(len(cells)-1)/(f.load-top.load)
+	share := top.load / d.shardOf(&top.tally).load
+	times := top.load * float64(len(cells)-1) / (f.load - top.load)
 	finding = report.Finding{
 		Code: "dense_cell", Severity: severity(share), Subject: f.shown(),
 		Evidence: evidence{"cells_seen": float64(len(cells)), "commands_per_second": d.rate(top.load), "times_the_mean": times, "share_of_shard": share},
@@ -87,11 +96,13 @@ func (d *diagnosis) denseCell(f *family, cells []*group[string]) (finding report
 	var where string
 	switch {
 	case isH3 && 10*h3s >= 9*len(cells):
-		where, finding.Evidence["resolution"] = fmt.Sprintf("H3 cell %s, at resolution %d,", top.by, resolution), float64(resolution)
+		where = fmt.Sprintf("H3 cell %s, at resolution %d,", top.by, resolution)
+		finding.Evidence["resolution"] = float64(resolution)
 		finding.Fix.Advice = fmt.Sprintf("Resolution %d cuts a cell into 7, but a wide search must then ask 7 times as many keys.", resolution+1)
 	case isGeohash && 10*geohashes >= 9*len(cells) && 3*lettered >= geohashes:
 		where = fmt.Sprintf("Geohash %s, %v km from north to south around latitude %v, longitude %v,", top.by, rounded(height*kmPerDegree), centre.Latitude, centre.Longitude)
-		finding.Evidence["latitude"], finding.Evidence["longitude"] = centre.Latitude, centre.Longitude
+		finding.Evidence["latitude"] = centre.Latitude
+		finding.Evidence["longitude"] = centre.Longitude
 		finding.Fix.Advice = fmt.Sprintf("A geohash of %d characters cuts a cell into 32, but a wide search must then ask up to 32 times as many keys.", len(top.by)+1)
 	default:
 		return finding, false

@@ -69,7 +69,9 @@ type tally struct {
 }
 
 func (t *tally) add(s *sample) {
-	t.samples, t.load, t.bytes = append(t.samples, s), t.load+s.weight, t.bytes+s.weight*float64(s.size)
+	t.samples = append(t.samples, s)
+	t.load += s.weight
+	t.bytes += s.weight * float64(s.size)
 	if !s.spec.Is(command.Writes) {
 		t.reads += s.weight
 	}
@@ -134,7 +136,8 @@ type diagnosis struct {
 // Diagnose looks for every fault. It takes some milliseconds for each thousand samples.
 func (s *Sampler) Diagnose(scene Scene) Diagnosis {
 	d := s.snapshot(scene)
-	d.keys, d.families = keysOf(d.all.samples), familiesOf(d.all.samples)
+	d.keys = keysOf(d.all.samples)
+	d.families = familiesOf(d.all.samples)
 	result := Diagnosis{Findings: []report.Finding{}, Keys: []Load{}, Patterns: []Load{}}
 	for _, find := range []func() []report.Finding{ // the more particular first
 		d.movingHotspots, d.denseCells, d.bigValues, d.hotKeys, d.stampedes, d.hotTags, d.moduloSkews, d.noisyTenants, d.hotShards, d.storageSkews,
@@ -169,7 +172,9 @@ func (s *Sampler) Diagnose(scene Scene) Diagnosis {
 func (s *Sampler) snapshot(scene Scene) *diagnosis {
 	d := &diagnosis{Scene: scene, shards: make([]tally, len(scene.Shards)), writes: map[keyID]rewrites{}, explained: map[keyID]bool{}}
 	s.mu.Lock()
-	samples, sizes, writes := slices.Clone(s.samples), maps.Clone(s.sizes), map[keyID]rewrites{}
+	samples := slices.Clone(s.samples)
+	sizes := maps.Clone(s.sizes)
+	writes := map[keyID]rewrites{}
 	for id, w := range s.writes {
 		writes[id] = *w
 	}
@@ -180,7 +185,8 @@ func (s *Sampler) snapshot(scene Scene) *diagnosis {
 	}
 	names := newRedactor(scene.Settings)
 	for i := range samples {
-		kept, w := &samples[i], writes[samples[i].keyID]
+		kept := &samples[i]
+		w := writes[samples[i].keyID]
 		if kept.spec.ReadsWhole() {
 			kept.size += sizes[kept.keyID]
 		}

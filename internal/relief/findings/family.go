@@ -26,7 +26,8 @@ func wordsOf(key string) (pieces []string) {
 		}
 		// A hyphen within a date, a UUID or a negative number separates nothing.
 		if strings.IndexByte(separators, key[i]) >= 0 || key[i] == '-' && !hasDigit(key[start:i]) && strings.Trim(key[start:i], "abcdefABCDEF") != "" {
-			pieces, start = append(pieces, key[start:i], key[i:i+1]), i+1
+			pieces = append(pieces, key[start:i], key[i:i+1])
+			start = i + 1
 		}
 	}
 	return append(pieces, key[start:])
@@ -56,12 +57,14 @@ type family struct {
 
 // familiesOf returns the families, busiest first.
 func familiesOf(samples []*sample) (families []*family) {
-	byShape, shapeFor := map[string][]string{}, make(map[string]string, len(samples))
+	byShape := map[string][]string{}
+	shapeFor := make(map[string]string, len(samples))
 	for _, s := range samples {
 		if _, known := shapeFor[s.name]; !known {
 			shape := shapeOf(wordsOf(s.name))
 			id := strings.Join(shape, "")
-			byShape[id], shapeFor[s.name] = shape, id
+			byShape[id] = shape
+			shapeFor[s.name] = id
 		}
 	}
 	for place := 2 * (maxWords - 1); place >= 0; place -= 2 {

@@ -19,7 +19,8 @@ const (
 
 func (d *diagnosis) hotKeys() (found []report.Finding) {
 	for _, k := range d.keys {
-		shard, others := d.shardOf(k.tally), float64(max(len(d.keys)-1, 1))
+		shard := d.shardOf(k.tally)
+		others := float64(max(len(d.keys)-1, 1))
 		standsOut := func(own, onShard, all float64) bool {
 			return own >= hotShare*onShard && (own >= dominant*all || own >= farAbove*(all-own)/others)
 		}
@@ -42,13 +43,17 @@ func (d *diagnosis) hotKeys() (found []report.Finding) {
 // bigValues blames one key if that is most of its family's bytes, and otherwise the family.
 func (d *diagnosis) bigValues() (found []report.Finding) {
 	for _, f := range d.families {
-		t, subject, glob := f.tally, f.shown(), ""
+		t := f.tally
+		subject := f.shown()
+		glob := ""
 		if f.bytes < d.all.bytes/3 {
 			continue
 		}
 		for _, k := range keysOf(f.samples) {
 			if k.bytes >= f.bytes/2 {
-				t, subject, glob = k.tally, k.shown(), k.glob()
+				t = k.tally
+				subject = k.shown()
+				glob = k.glob()
 			}
 		}
 		if len(t.samples) < enough/3 || t.bytes/t.load < bigValue || d.rate(t.bytes) < bigBandwidth {

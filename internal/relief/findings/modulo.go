@@ -71,7 +71,8 @@ func (d *diagnosis) moduloSkews() (found []report.Finding) {
 func (f *family) unreached(b buckets) (finding report.Finding, ok bool) {
 	n, stride, cause := f.modulusFromIDs(b)
 	if n == 0 {
-		n, cause = b.modulusFromGaps(), "The gaps are regular, as when the IDs' low bits are all the same."
+		n = b.modulusFromGaps()
+		cause = "The gaps are regular, as when the IDs' low bits are all the same."
 	}
 	if n == 0 || 2*uint64(len(b.reached)) > n {
 		return finding, false
@@ -92,7 +93,10 @@ func (f *family) unreached(b buckets) (finding report.Finding, ok bool) {
 // The IDs are all a multiple of stride apart.
 func (f *family) modulusFromIDs(b buckets) (n, stride uint64, cause string) {
 	for _, place := range f.places() {
-		distinct, divisor, varying, h3 := map[uint64]bool{}, uint64(0), uint64(0), true
+		distinct := map[uint64]bool{}
+		divisor := uint64(0)
+		varying := uint64(0)
+		h3 := true
 		var firstID, stride uint64
 		for i, words := range f.words {
 			id, _, isH3 := parseH3(words[place])
@@ -106,7 +110,10 @@ func (f *family) modulusFromIDs(b buckets) (n, stride uint64, cause string) {
 			if i == 0 {
 				firstID = id
 			}
-			distinct[id], divisor, varying, h3 = true, gcd(divisor, id-b.of[i]), varying|(id^firstID), h3 && isH3
+			distinct[id] = true
+			divisor = gcd(divisor, id-b.of[i])
+			varying |= id ^ firstID
+			h3 = h3 && isH3
 			stride = gcd(stride, max(id, firstID)-min(id, firstID))
 		}
 		if len(b.reached) == 1 && isLabel(b.highest(), firstID, h3, bits.TrailingZeros64(varying)) {
@@ -141,7 +148,8 @@ func (b buckets) modulusFromGaps() uint64 {
 	if len(b.reached) < fewest {
 		return 0
 	}
-	step, loads := b.reached[1]-b.reached[0], slices.Collect(maps.Values(b.loads))
+	step := b.reached[1] - b.reached[0]
+	loads := slices.Collect(maps.Values(b.loads))
 	for i, n := range b.reached {
 		if n != b.reached[0]+uint64(i)*step {
 			return 0
@@ -155,8 +163,10 @@ func (b buckets) modulusFromGaps() uint64 {
 
 // emptyPairs looks for two remainders of one ID, which must agree modulo a factor that their moduli share.
 func (f *family) emptyPairs(a, b buckets) (finding report.Finding, ok bool) {
-	m, n := a.highest()+1, b.highest()+1
-	shared, pairs := gcd(m, n), map[[2]uint64]bool{}
+	m := a.highest() + 1
+	n := b.highest() + 1
+	shared := gcd(m, n)
+	pairs := map[[2]uint64]bool{}
 	for i := range a.of {
 		if a.of[i]%shared != b.of[i]%shared {
 			return finding, false

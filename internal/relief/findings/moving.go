@@ -61,7 +61,8 @@ func (f *family) advances(place int) bool {
 	seen := map[string]bool{}
 	for _, words := range f.words {
 		if !seen[words[place]] {
-			values, seen[words[place]] = append(values, words[place]), true
+			values = append(values, words[place])
+			seen[words[place]] = true
 		}
 	}
 	rises := 0
@@ -81,7 +82,8 @@ var dateLayouts = []string{time.DateOnly, "20060102", "2006010215", "20060102150
 func (f *family) namesNow(place int) bool {
 	const near = 38 * time.Hour // a day, and any time zone
 	isNow := func(i int) bool {
-		word, at := f.words[i][place], f.samples[i].at
+		word := f.words[i][place]
+		at := f.samples[i].at
 		if n, err := strconv.ParseFloat(word, 64); err == nil { // in ms, seconds or minutes
 			if slices.ContainsFunc([]float64{0.001, 1, 60}, func(unit float64) bool { return math.Abs(n*unit-float64(at.Unix())) <= time.Hour.Seconds() }) {
 				return true

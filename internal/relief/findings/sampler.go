@@ -111,7 +111,8 @@ func (s *Sampler) Add(c Command) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.samples = append(s.samples, kept); len(s.samples) < s.capacity {
+	s.samples = append(s.samples, kept)
+	if len(s.samples) < s.capacity {
 		return
 	}
 	s.thinning.Store(2*s.thinning.Load() + 1)
@@ -130,14 +131,16 @@ func (s *Sampler) Forget(before time.Time) {
 		s.sizedAt = time.Now()
 	}
 	old, _ := slices.BinarySearchFunc(s.samples, before, func(kept sample, t time.Time) int { return kept.at.Compare(t) })
-	if s.samples = slices.Delete(s.samples, 0, old); len(s.samples) < s.capacity/4 {
+	s.samples = slices.Delete(s.samples, 0, old)
+	if len(s.samples) < s.capacity/4 {
 		s.thinning.Store(s.thinning.Load() / 2)
 	}
 }
 
 // NoteSize is told of a key's value, as written or as read, if that is Large.
 func (s *Sampler) NoteSize(db int, key []byte, size int) {
-	if !s.mu.TryLock() {
+	locked := s.mu.TryLock()
+	if !locked {
 		return
 	}
 	defer s.mu.Unlock()

@@ -49,7 +49,8 @@ func (d *diagnosis) hotShards() (found []report.Finding) {
 		rates[i] = d.reaching(i)
 	}
 	for i, shard := range d.Shards {
-		t, peers := &d.shards[i], peersMean(rates, i)
+		t := &d.shards[i]
+		peers := peersMean(rates, i)
 		if len(t.samples) < 4*enough || rates[i] < busy {
 			continue
 		}
@@ -60,10 +61,12 @@ func (d *diagnosis) hotShards() (found []report.Finding) {
 			f.Severity = severity(1 - lopsided*peers/rates[i])
 		}
 		if l := shard.Load; l != nil && l.P99Seconds != nil && *l.P99Seconds >= max(slowSeconds, wideGap**l.P50Seconds) {
-			f.Evidence["p50_seconds"], f.Evidence["p99_seconds"] = *l.P50Seconds, *l.P99Seconds
+			f.Evidence["p50_seconds"] = *l.P50Seconds
+			f.Evidence["p99_seconds"] = *l.P99Seconds
 			f.Summary += fmt.Sprintf(" Its p99 is %v ms, and its p50 only %v.", rounded(1000**l.P99Seconds), rounded(1000**l.P50Seconds))
 		}
-		if f.Summary = strings.TrimSpace(f.Summary); f.Summary != "" {
+		f.Summary = strings.TrimSpace(f.Summary)
+		if f.Summary != "" {
 			found = append(found, d.blameShard(f, t))
 		}
 	}
@@ -75,7 +78,8 @@ func (d *diagnosis) hotShards() (found []report.Finding) {
 func (d *diagnosis) blameShard(f report.Finding, t *tally) report.Finding {
 	slots := groupBy(t.samples, func(s *sample) (int, bool) { return s.slot, true })
 	busiest := slots[0].load / t.load
-	f.Evidence["share_of_busiest_slot"], f.Blame = busiest, d.blameKeys(t)
+	f.Evidence["share_of_busiest_slot"] = busiest
+	f.Blame = d.blameKeys(t)
 	for _, s := range slots[:min(len(slots), mostBlamed)] {
 		if s.load >= 0.05*t.load && keysOf(s.samples)[0].load < s.load/2 {
 			f.Blame = append(f.Blame, report.Culprit{Name: fmt.Sprint("slot ", s.by), Share: rounded(s.load / t.load)})
@@ -104,7 +108,8 @@ func (d *diagnosis) hotTags() (found []report.Finding) {
 		if g.load < dominant*d.all.load || !d.matters(&g.tally) {
 			break
 		}
-		keys, share := keysOf(g.samples), g.load/d.shardOf(&g.tally).load
+		keys := keysOf(g.samples)
+		share := g.load / d.shardOf(&g.tally).load
 		// A redacted key's tag may be only its glob's.
 		if len(keys) < manyKeys || keys[0].load >= g.load/2 || g.samples[0].isRedacted() && g.samples[0].slot != slot.Of([]byte(g.by)) {
 			continue

@@ -34,7 +34,8 @@ func (s *Sampler) NoteWrite(c Command) {
 	if value == nil {
 		return
 	}
-	id, hash := idOf(c.DB, c.Key), xxhash.Sum64(value)
+	id := idOf(c.DB, c.Key)
+	hash := xxhash.Sum64(value)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w := s.writes[id]
@@ -48,7 +49,9 @@ func (s *Sampler) NoteWrite(c Command) {
 	switch {
 	case c.At.Sub(w.last) >= lull:
 		*w = w.closed()
-		w.value, w.run, w.began = hash, 1, c.At
+		w.value = hash
+		w.run = 1
+		w.began = c.At
 	case c.At.Sub(w.began) > burstLength:
 		w.run = 0
 	case hash == w.value:
@@ -60,10 +63,13 @@ func (s *Sampler) NoteWrite(c Command) {
 // closed counts the latest run, if it was a burst.
 func (w rewrites) closed() rewrites {
 	if w.last.Sub(w.lastBurst) > burstMemory {
-		w.bursts, w.made = 0, 0
+		w.bursts = 0
+		w.made = 0
 	}
 	if w.run >= burstWrites {
-		w.bursts, w.made, w.lastBurst = w.bursts+1, w.made+w.run, w.last
+		w.bursts++
+		w.made += w.run
+		w.lastBurst = w.last
 	}
 	return w
 }

@@ -35,7 +35,8 @@ func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[strin
 		return s.latest
 	}
 	previous := s.latest
-	s.due, s.latest = time.Now().Add(surveyEvery*3/4+rand.N(surveyEvery/2)), map[string]*Storage{}
+	s.due = time.Now().Add(surveyEvery*3/4 + rand.N(surveyEvery/2))
+	s.latest = map[string]*Storage{}
 	ctx, cancel := context.WithTimeout(ctx, surveyLimit)
 	defer cancel()
 
@@ -64,7 +65,8 @@ func (s *Survey) Storage(ctx context.Context, cluster *upstream.Redis) map[strin
 		earlier := previous[shard.addr]
 		// For a moment, Redis counts a client's newly grown buffer as data.
 		if !storage.explained() && (earlier == nil || !earlier.lopsided) {
-			storage.doubted, s.due = true, time.Now().Add(recheckAfter)
+			storage.doubted = true
+			s.due = time.Now().Add(recheckAfter)
 		}
 	}
 	return s.latest

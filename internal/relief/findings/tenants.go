@@ -26,7 +26,8 @@ func (d *diagnosis) noisy(tenants []*group[string]) (f report.Finding, ok bool) 
 	if len(tenants) < severalTenants {
 		return f, false
 	}
-	top, others := &tenants[0].tally, 0.0
+	top := &tenants[0].tally
+	others := 0.0
 	for _, tenant := range tenants[1:] {
 		others += tenant.load
 	}
@@ -52,7 +53,8 @@ func (d *diagnosis) noisyTenants() (found []report.Finding) {
 		found = append(found, f)
 	}
 	// A tenant with most of the load is in the prefix that has most of it, at each depth.
-	samples, before := d.all.samples, []string{}
+	samples := d.all.samples
+	before := []string{}
 	for place := 0; place < 2*tenantDepth && len(samples) >= enough; place += 2 {
 		tenants := groupBy(samples, func(s *sample) (string, bool) {
 			words := wordsOf(s.name)
@@ -61,12 +63,14 @@ func (d *diagnosis) noisyTenants() (found []report.Finding) {
 		if len(tenants) == 0 {
 			break
 		}
-		prefix, words := tenants[0].by, wordsOf(tenants[0].samples[0].name)
+		prefix := tenants[0].by
+		words := wordsOf(tenants[0].samples[0].name)
 		if f, ok := d.noisy(alike(tenants, place, before)); ok {
 			f.Subject = show.Key(prefix, "") + "*"
 			return append(found, capped(f, cmp.Or(tenants[0].samples[0].glob, show.Glob(prefix)+"*")))
 		}
-		samples, before = tenants[0].samples, words[:place+1]
+		samples = tenants[0].samples
+		before = words[:place+1]
 	}
 	return found
 }

@@ -69,7 +69,9 @@ func (b *bulletin) mix(report []listed) {
 			continue
 		}
 		l := &b.Keys[i]
-		l.Mean, l.Confirmed, l.By = l.Mean+weight*seen.Mean, l.Confirmed || l.By != seen.By, seen.By
+		l.Mean += weight * seen.Mean
+		l.Confirmed = l.Confirmed || l.By != seen.By
+		l.By = seen.By
 		l.Name = seen.Name // which a rule may have begun to redact
 	}
 	for i := range b.Keys {
@@ -116,17 +118,24 @@ type tallied struct {
 }
 
 func (t *tally) observe(db int, name []byte) {
-	if rand.Uint32()&t.thinning.Load() != 0 || len(name) > maxName || !t.mu.TryLock() {
+	if rand.Uint32()&t.thinning.Load() != 0 || len(name) > maxName {
+		return
+	}
+	locked := t.mu.TryLock()
+	if !locked { // a command never waits for a sample
 		return
 	}
 	defer t.mu.Unlock()
-	if t.samples++; t.samples > 2*maxTallied {
+	t.samples++
+	if t.samples > 2*maxTallied {
 		return
 	}
 	hash := keyhash.Of(db, name)
 	entry := t.counts[hash]
-	if entry.count++; entry.count == 2 {
-		entry.db, entry.name = db, string(name)
+	entry.count++
+	if entry.count == 2 {
+		entry.db = db
+		entry.name = string(name)
 	}
 	t.counts[hash] = entry
 }

@@ -109,10 +109,14 @@ func (e *Exchange) Run(ctx context.Context) {
 	steerer.Go(func() { e.steer(ctx) })
 	defer e.leave()
 	// The first poll is at once, so that a new sidecar has the overrides. The second spreads a fleet that started together.
-	for last, wait, failure := mono.Now().Add(-pollEvery), random.N(pollEvery), error(nil); ; wait = e.period()*9/10 + random.N(e.period()/5) {
+	last := mono.Now().Add(-pollEvery)
+	wait := random.N(pollEvery)
+	var failure error
+	for {
 		now := mono.Now()
 		err := e.poll(ctx, max(now.Sub(last), pollEvery/10))
-		if last = now; ctx.Err() != nil {
+		last = now
+		if ctx.Err() != nil {
 			return
 		}
 		e.publish(err, failure)
@@ -122,6 +126,7 @@ func (e *Exchange) Run(ctx context.Context) {
 			return
 		case <-time.After(wait - mono.Now().Sub(now)):
 		}
+		wait = e.period()*9/10 + random.N(e.period()/5)
 	}
 }
 
@@ -139,7 +144,9 @@ func (e *Exchange) publish(err, previous error) {
 		stats.HotKeys = append(stats.HotKeys, report.FleetKey{Hash: key.Hash, Key: key.Name, DB: key.DB, PerSecond: key.PerSecond})
 	}
 	if err != nil {
-		if e.failures, stats.Problem = e.failures+1, err.Error(); previous == nil {
+		e.failures++
+		stats.Problem = err.Error()
+		if previous == nil {
 			e.Log.Warn("can't exchange with the fleet; this sidecar carries on alone", "fleet", e.name, "error", err)
 		}
 	}
@@ -157,7 +164,8 @@ func (e *Exchange) poll(ctx context.Context, elapsed time.Duration) error {
 	}
 	err := step(e.read)
 	if err != nil {
-		e.place, e.lost = random.N(1<<20), true
+		e.place = random.N(1 << 20)
+		e.lost = true
 		err = cmp.Or(step(e.read), err)
 	}
 	err = cmp.Or(err, step(e.attend), step(func(ctx context.Context) error { return e.shareOut(ctx, elapsed) }))
@@ -195,9 +203,11 @@ func (e *Exchange) read(ctx context.Context) error {
 	}
 	found.redact(e.Settings())
 	if found.CountedAt < e.bulletin.CountedAt {
-		found.Sidecars, found.CountedAt = e.bulletin.Sidecars, e.bulletin.CountedAt
+		found.Sidecars = e.bulletin.Sidecars
+		found.CountedAt = e.bulletin.CountedAt
 	}
-	e.bulletin, e.heardAt = found, mono.Now()
+	e.bulletin = found
+	e.heardAt = mono.Now()
 	return nil
 }
 
@@ -206,9 +216,11 @@ func (e *Exchange) attend(ctx context.Context) error {
 	self := Member{versioned: versioned{format}, ID: e.id, Version: release.Version()}
 	self.Host, _ = os.Hostname() // only for show
 	self.Rules, self.Refused = e.Describe()
-	entry, replaced := encode(self), e.attended
+	entry := encode(self)
+	replaced := e.attended
 	if entry == replaced {
-		if replaced = ""; mono.Now() < e.attendAt {
+		replaced = ""
+		if mono.Now() < e.attendAt {
 			return nil
 		}
 	}
@@ -217,20 +229,25 @@ func (e *Exchange) attend(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("joining the fleet: %w", err)
 	}
-	e.attended, e.attendAt = entry, mono.Now().Add(period*3/4+random.N(period/2))
+	e.attended = entry
+	e.attendAt = mono.Now().Add(period*3/4 + random.N(period/2))
 	count := int(counted[0])
 	e.mustReport = 20*max(count-e.sidecars(), e.sidecars()-count) >= e.sidecars()
-	e.bulletin.Sidecars, e.bulletin.CountedAt = count, counted[1]
+	e.bulletin.Sidecars = count
+	e.bulletin.CountedAt = counted[1]
 	return nil
 }
 
 func (e *Exchange) report(ctx context.Context, seen []listed) error {
 	for i := range seen {
-		seen[i].Name, seen[i].By = e.Settings().ShowKey(seen[i].Name), e.id
+		seen[i].Name = e.Settings().ShowKey(seen[i].Name)
+		seen[i].By = e.id
 	}
-	e.bulletin.Format, e.mustReport = format, false
+	e.bulletin.Format = format
+	e.mustReport = false
 	e.bulletin.mix(seen)
-	pipe, text := e.client().Pipeline(), encode(e.bulletin)
+	pipe := e.client().Pipeline()
+	text := encode(e.bulletin)
 	for i := range copiesFor(e.sidecars()) {
 		pipe.Set(ctx, e.key(i, "bulletin"), text, bulletinLife)
 	}

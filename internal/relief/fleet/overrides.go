@@ -86,14 +86,16 @@ func eachCopy(do func(copyNumber int) error) (missed int, err error) {
 		running.Go(func() { failures[i] = do(i) })
 	}
 	running.Wait()
-	if failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil }); len(failures) == maxCopies {
+	failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil })
+	if len(failures) == maxCopies {
 		return maxCopies, failures[0]
 	}
 	return len(failures), nil
 }
 
 func (b Board) readOverrides(ctx context.Context, copyNumber int) (text string, list []Override, err error) {
-	if text, err = b.client().Get(ctx, b.key(copyNumber, "overrides")).Result(); errors.Is(err, redis.Nil) {
+	text, err = b.client().Get(ctx, b.key(copyNumber, "overrides")).Result()
+	if errors.Is(err, redis.Nil) {
 		return "", nil, nil
 	} else if err != nil {
 		return "", nil, err
@@ -110,9 +112,11 @@ func (b Board) now(ctx context.Context, copyNumber int) (int64, error) {
 
 // survey merges every copy that can be read.
 func (b Board) survey(ctx context.Context) (list []Override, now int64, err error) {
-	lists, times := make([][]Override, maxCopies), make([]int64, maxCopies)
+	lists := make([][]Override, maxCopies)
+	times := make([]int64, maxCopies)
 	_, err = eachCopy(func(i int) (err error) {
-		if times[i], err = b.now(ctx, i); err == nil {
+		times[i], err = b.now(ctx, i)
+		if err == nil {
 			_, lists[i], err = b.readOverrides(ctx, i)
 		}
 		return err
@@ -131,7 +135,8 @@ func (b Board) Set(ctx context.Context, glob string, fields []string, lasting ti
 	}
 	o := Override{Glob: []byte(glob), Fields: fields, SetAt: now, Until: now + lasting.Microseconds()}
 	if i := slices.IndexFunc(list, func(old Override) bool { return string(old.Glob) == glob }); i >= 0 {
-		o.SetAt, o.Masks = max(now, list[i].SetAt+1), max(list[i].Until, list[i].Masks)
+		o.SetAt = max(now, list[i].SetAt+1)
+		o.Masks = max(list[i].Until, list[i].Masks)
 	} else if len(inForce(list, now)) >= maxOverrides {
 		return 0, fmt.Errorf("the fleet has %d overrides, which is the limit; clear some", maxOverrides)
 	}
@@ -161,11 +166,13 @@ func (b Board) mergeInto(ctx context.Context, copyNumber int, now int64, list []
 	for replaced := false; !replaced; {
 		old, theirs, err := b.readOverrides(ctx, copyNumber)
 		if err == nil {
-			next, last := merged(now, list, theirs), now
+			next := merged(now, list, theirs)
+			last := now
 			for _, o := range next {
 				last = max(last, o.Until, o.Masks)
 			}
-			text, life := encode(overrides{versioned{format}, next}), (last-now)/1000+1
+			text := encode(overrides{versioned{format}, next})
+			life := (last-now)/1000 + 1
 			replaced, err = replaceScript.Run(ctx, b.client(), []string{b.key(copyNumber, "overrides")}, old, text, life).Bool()
 		}
 		if err != nil {

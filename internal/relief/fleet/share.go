@@ -31,7 +31,9 @@ type share struct {
 
 // shareOut gives each cap a part of its rate, in proportion to this sidecar's part of the demand.
 func (e *Exchange) shareOut(ctx context.Context, elapsed time.Duration) (err error) {
-	sidecars, now, shares := float64(e.sidecars()), mono.Now(), map[*limit.Cap]*share{}
+	sidecars := float64(e.sidecars())
+	now := mono.Now()
+	shares := map[*limit.Cap]*share{}
 	period := time.Second * time.Duration(1+(e.sidecars()-1)/demandsPerSecond)
 	for _, c := range e.Caps() {
 		s := e.shares[c]
@@ -39,7 +41,8 @@ func (e *Exchange) shareOut(ctx context.Context, elapsed time.Duration) (err err
 			s = &share{reportedAt: now.Add(-elapsed), others: -1}
 		}
 		count := c.Demand()
-		shares[c], s.unreported = s, s.unreported+count
+		shares[c] = s
+		s.unreported += count
 		if since := now.Sub(s.reportedAt); since >= period-pollEvery/2 {
 			if s.unreported > 0 {
 				hash := xxhash.Sum64String(c.Glob)
@@ -52,9 +55,12 @@ func (e *Exchange) shareOut(ctx context.Context, elapsed time.Duration) (err err
 			} else {
 				s.others = -1
 			}
-			s.unreported, s.reportedAt = 0, now
+			s.unreported = 0
+			s.reportedAt = now
 		}
-		switch rate, own := float64(c.Rate), float64(count)/elapsed.Seconds(); {
+		rate := float64(c.Rate)
+		own := float64(count) / elapsed.Seconds()
+		switch {
 		case s.others < 0:
 			c.Allow(rate / sidecars)
 		case own+s.others > rate:

@@ -24,7 +24,8 @@ func (b Board) Status(ctx context.Context, threshold int) (s Status, err error) 
 	if err != nil {
 		return s, err
 	}
-	s.Overrides, s.Now = inForce(list, now), now
+	s.Overrides = inForce(list, now)
+	s.Now = now
 	entries, err := b.client().ZRangeArgs(ctx, redis.ZRangeArgs{Key: b.key(maxCopies-1, "members"), Start: now / 1000, Stop: "+inf", ByScore: true}).Result()
 	if err != nil {
 		return s, fmt.Errorf("reading the fleet's members: %w", err)
@@ -34,7 +35,10 @@ func (b Board) Status(ctx context.Context, threshold int) (s Status, err error) 
 		if err != nil {
 			return s, err
 		}
-		m.ID, m.Host, m.Version, m.Rules = printable(m.ID), printable(m.Host), printable(m.Version), printable(m.Rules)
+		m.ID = printable(m.ID)
+		m.Host = printable(m.Host)
+		m.Version = printable(m.Version)
+		m.Rules = printable(m.Rules)
 		for i := range m.Refused {
 			m.Refused[i] = printable(show.Mask(m.Refused[i]))
 		}

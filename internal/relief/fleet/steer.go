@@ -56,7 +56,8 @@ func (e *Exchange) steer(ctx context.Context) {
 		}
 		now := s.now + mono.Now().Sub(s.at).Microseconds()
 		list := inForce(s.list, now)
-		if lapse = nil; len(list) > 0 {
+		lapse = nil
+		if len(list) > 0 {
 			first := slices.MinFunc(list, func(a, b Override) int { return cmp.Compare(a.Until, b.Until) })
 			lapse = time.After(time.Duration(first.Until-now) * time.Microsecond)
 		}

@@ -29,7 +29,8 @@ func lockDirectory(path string) (directory, error) {
 		return directory{}, err
 	}
 	// The kernel lets go of this however the process ends, and it needs no free space.
-	if err = syscall.Flock(int(handle.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+	err = syscall.Flock(int(handle.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
 		err = errors.New("another heatsink is using it; give each a directory of its own")
 	}
 	if err != nil {

@@ -91,15 +91,21 @@ func parse(data []byte) (contents, error) {
 	default:
 		return found, errNotAJournal
 	}
-	whole, skipped := data, 0
-	for data = data[headerSize:]; len(data) > 0; {
+	whole := data
+	skipped := 0
+	data = data[headerSize:]
+	for len(data) > 0 {
 		e, ended, size := readRecord(data)
 		if size == 0 {
-			data, skipped = data[1:], skipped+1
+			data = data[1:]
+			skipped++
 			continue
 		}
-		data, found.damaged, skipped = data[size:], found.damaged+skipped, 0
-		if found.live[e.Source] = e; ended {
+		data = data[size:]
+		found.damaged += skipped
+		skipped = 0
+		found.live[e.Source] = e
+		if ended {
 			delete(found.live, e.Source)
 		}
 	}
@@ -114,7 +120,8 @@ func parse(data []byte) (contents, error) {
 // isTorn reports whether tail is the start of a record. After a loss of power it may
 // be followed by zeros, where the file had grown and its data hadn't been written.
 func isTorn(tail []byte) bool {
-	if tail = bytes.TrimRight(tail, "\x00"); len(tail) < frameSize {
+	tail = bytes.TrimRight(tail, "\x00")
+	if len(tail) < frameSize {
 		return true
 	}
 	length := int64(order.Uint32(tail[4:]))
@@ -136,14 +143,16 @@ func readRecord(data []byte) (e Entry, ended bool, size int) {
 	}
 	body := data[frameSize:size]
 	number := func(i int) int64 { return int64(order.Uint64(body[1+8*i:])) }
-	e.DB, e.Progress = int(number(0)), Progress{number(1), number(2), number(3), number(4)}
+	e.DB = int(number(0))
+	e.Progress = Progress{number(1), number(2), number(3), number(4)}
 	rest := body[fixedSize:]
 	for _, text := range [...]*string{&e.Source, &e.Key, &e.RecordKey} {
 		if len(rest) < 2 || len(rest) < 2+int(order.Uint16(rest)) {
 			return e, false, 0
 		}
 		end := 2 + int(order.Uint16(rest))
-		*text, rest = string(rest[2:end]), rest[end:]
+		*text = string(rest[2:end])
+		rest = rest[end:]
 	}
 	return e, body[0] != 0, size
 }

@@ -42,7 +42,8 @@ func Inspect(dir string) (Inspection, error) {
 	if err != nil {
 		return found, fmt.Errorf("%w: %w", ErrUnreadable, err)
 	}
-	found.Sources, found.Damaged = len(held.live), held.damaged
+	found.Sources = len(held.live)
+	found.Damaged = held.damaged
 	return found, nil
 }
 

@@ -99,7 +99,8 @@ func Open(dir string, syncEvery time.Duration, log *slog.Logger) (*Journal, erro
 	found, err := locked.read()
 	if err == nil && found.damaged > 0 {
 		var kept string
-		if kept, err = locked.keep(); err == nil {
+		kept, err = locked.keep()
+		if err == nil {
 			log.Error("the journal is damaged; the rest is replayed, and any increments that only those bytes held are lost",
 				"bytes", found.damaged, "kept_as", kept)
 		}
@@ -117,7 +118,8 @@ func Open(dir string, syncEvery time.Duration, log *slog.Logger) (*Journal, erro
 	j.syncing <- nil
 	for _, name := range slices.Sorted(maps.Keys(found.live)) {
 		s := &Source{journal: j, entry: found.live[name]}
-		j.recovered, j.live[s] = append(j.recovered, s), struct{}{}
+		j.recovered = append(j.recovered, s)
+		j.live[s] = struct{}{}
 	}
 	j.write()
 	go j.run()
@@ -175,7 +177,8 @@ func (s *Source) End() *Group {
 
 func (j *Journal) note(s *Source) *Group {
 	if !s.dirty {
-		s.dirty, j.dirty = true, append(j.dirty, s)
+		s.dirty = true
+		j.dirty = append(j.dirty, s)
 	}
 	if j.next == nil {
 		g := &Group{done: make(chan struct{})}
@@ -199,7 +202,8 @@ func (j *Journal) setFailure(err error) {
 	} else if j.failure.Load() == nil {
 		return
 	}
-	switch before := j.failure.Swap(failure); {
+	before := j.failure.Swap(failure)
+	switch {
 	case before == nil && err != nil:
 		j.log.Error("can't write the journal, so increments aren't being deferred", "error", err)
 	case before != nil && err == nil:
@@ -221,12 +225,14 @@ func (j *Journal) run() {
 			runtime.Gosched() // so that every client that is ready joins this group
 			j.write()
 		case <-ticker.C:
-			if j.syncAside(); j.Err() != nil {
+			j.syncAside()
+			if j.Err() != nil {
 				j.write()
 			}
 		case <-j.stop:
 			<-j.syncing
-			j.triedAt, j.max = time.Time{}, 0 // leave only what is live
+			j.triedAt = time.Time{}
+			j.max = 0 // leave only what is live
 			j.write()
 			j.dropFile()
 			return
@@ -245,9 +251,12 @@ func (j *Journal) write() {
 	case j.file != nil || time.Since(j.triedAt) >= retryEvery:
 		j.dropFile()
 		j.file, err = j.dir.replace(j.buffer)
-		j.triedAt, j.size, j.max = time.Now(), len(j.buffer), 2*len(j.buffer)+slack
+		j.triedAt = time.Now()
+		j.size = len(j.buffer)
+		j.max = 2*len(j.buffer) + slack
 	}
-	if j.setFailure(err); group != nil {
+	j.setFailure(err)
+	if group != nil {
 		group.stall.Stop()
 		group.end(err)
 	}
@@ -258,7 +267,8 @@ func (j *Journal) encode(afresh bool) *Group {
 	defer j.mu.Unlock()
 	j.buffer = j.buffer[:0]
 	for _, s := range j.dirty {
-		s.dirty, j.buffer = false, appendRecord(j.buffer, s.entry, s.ended)
+		s.dirty = false
+		j.buffer = appendRecord(j.buffer, s.entry, s.ended)
 	}
 	if afresh {
 		j.buffer = appendHeader(j.buffer[:0])
@@ -269,13 +279,16 @@ func (j *Journal) encode(afresh bool) *Group {
 	}
 	group := j.next
 	clear(j.dirty)
-	j.dirty, j.next = j.dirty[:0], nil
+	j.dirty = j.dirty[:0]
+	j.next = nil
 	return group
 }
 
 func (j *Journal) append() error {
 	n, err := j.file.Write(j.buffer)
-	if j.size, j.unsynced = j.size+n, j.syncEvery > 0; err == nil && j.syncEvery == 0 {
+	j.size += n
+	j.unsynced = j.syncEvery > 0
+	if err == nil && j.syncEvery == 0 {
 		err = j.file.Sync()
 	}
 	if err != nil {

@@ -42,12 +42,15 @@ func (c *Cap) Allow(perSecond float64) {
 // Take reports whether a command may go now.
 func (c *Cap) Take() bool {
 	c.demand.Add(1)
-	for now, gap := int64(mono.Now()), c.gap.Load(); ; {
+	now := int64(mono.Now())
+	gap := c.gap.Load()
+	for {
 		paidTo := c.paidTo.Load()
 		if paidTo > now+int64(burst) {
 			return false
 		}
-		if c.paidTo.CompareAndSwap(paidTo, max(paidTo, now)+gap) {
+		taken := c.paidTo.CompareAndSwap(paidTo, max(paidTo, now)+gap)
+		if taken {
 			return true
 		}
 	}

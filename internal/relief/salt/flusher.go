@@ -44,7 +44,8 @@ func (f *flusher) explain(because string) { f.because.Store(&because) }
 // over: as many as prove that the key needs its full width.
 func (f *flusher) setRefused(refused bool) {
 	plenty := max(int64(float64(f.settings.RatePerPart*f.widest())*ratePeriod.Seconds()), fewestWrites)
-	if f.refused = refused; refused {
+	f.refused = refused
+	if refused {
 		plenty = 0
 	} else if f.fixed > 0 {
 		plenty = 1
@@ -72,15 +73,19 @@ func (*flusher) Finish(context.Context, error) {}
 
 // Tick implements counter.Flusher.
 func (f *flusher) Tick(ctx context.Context, hot bool) (done bool, err error) {
-	now, salted := f.key.state.Now(), f.key.Width() > 0
-	if rate, ok := f.key.gaps.take(now); ok && !salted {
+	now := f.key.state.Now()
+	salted := f.key.Width() > 0
+	rate, measured := f.key.gaps.take(now)
+	if measured && !salted {
 		f.rate = rate
 	}
 	if !hot && !f.cooled { // measure afresh, to see whether anyone else still writes
 		f.key.open.Store(false)
-		f.counts, f.nextLook = counts{}, now
+		f.counts = counts{}
+		f.nextLook = now
 	}
-	if f.cooled = !hot; f.cooled && !salted {
+	f.cooled = !hot
+	if f.cooled && !salted {
 		return true, nil
 	}
 	if urgent := !salted && !f.refused && f.wantedWidth() > 1; urgent || now >= f.nextLook {
@@ -95,12 +100,14 @@ func (f *flusher) Tick(ctx context.Context, hot bool) (done bool, err error) {
 
 // review reads the layout, and does what it and the rate call for.
 func (f *flusher) review(ctx context.Context, now mono.Time) error {
-	l, wasSalted := f.layout, f.key.Width() > 0
+	l := f.layout
+	wasSalted := f.key.Width() > 0
 	if err := l.look(ctx); err != nil {
 		return err
 	}
 	if !wasSalted {
-		f.counts, f.busyAt = counts{}, now
+		f.counts = counts{}
+		f.busyAt = now
 	}
 	if f.key.Width() == 0 {
 		if wasSalted { // by another sidecar's hand, so the rate is out of date

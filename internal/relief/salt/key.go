@@ -74,7 +74,8 @@ func (k *Key) Open() bool { return k.open.Load() && k.state.Ready() }
 
 // Reached notes the value that a write to the key itself gave.
 func (k *Key) Reached(sum, value int64) {
-	if plenty := k.gaps.note(sum, value); plenty {
+	plenty := k.gaps.note(sum, value)
+	if plenty {
 		k.state.Wake()
 	}
 }
@@ -83,7 +84,8 @@ func (k *Key) Reached(sum, value int64) {
 // counter's estimated value, a null if the part didn't take the sum, or an error.
 func (k *Key) Add(sum int64, to upstream.Receiver) bool {
 	// In this order: a write to the key first ends readiness, then waits for writing.
-	if !k.writing.TryAcquire(1) {
+	acquired := k.writing.TryAcquire(1)
+	if !acquired {
 		return false
 	}
 	turn := k.turn.Add(1)
@@ -92,9 +94,11 @@ func (k *Key) Add(sum int64, to upstream.Receiver) bool {
 		k.writing.Release(1)
 		return false
 	}
-	member, amount := "up", sum
+	member := "up"
+	amount := sum
 	if sum < 0 {
-		member, amount = "down", -sum
+		member = "down"
+		amount = -sum
 	}
 	k.addTo(p, member, amount, func(reply upstream.Reply) {
 		frame := k.outcome(p, sum, reply)

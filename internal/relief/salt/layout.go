@@ -110,7 +110,8 @@ func (l *layout) fold(ctx context.Context) error {
 			}
 		}
 		widened, err := l.adopt(ctx, records)
-		if err = errors.Join(gatherErr, err); err != nil || !widened {
+		err = errors.Join(gatherErr, err)
+		if err != nil || !widened {
 			return err
 		}
 	}
@@ -124,7 +125,8 @@ func (l *layout) gather(ctx context.Context, parts []*part) (missing []*part, er
 	for i, p := range parts {
 		reads[i] = pipe.ZRangeWithScores(ctx, p.key, 0, -1)
 	}
-	if _, err = pipe.Exec(ctx); err != nil {
+	_, err = pipe.Exec(ctx)
+	if err != nil {
 		err = fmt.Errorf("reading the parts: %w", err)
 	}
 	for i, p := range parts {
@@ -147,7 +149,8 @@ func readTotals(members []redis.Z) (totals buffer.Totals, open bool) {
 	for _, m := range members {
 		switch score := int64(m.Score); m.Member {
 		case "up", "final-up":
-			totals.Up, open = score, m.Member == "up"
+			totals.Up = score
+			open = m.Member == "up"
 		case "down", "final-down":
 			totals.Down = score
 		case "writes":
@@ -210,7 +213,8 @@ func (l *layout) abandon(ctx context.Context, parts []*part) error {
 // forget drops the parts from this process, and leaves them in Redis.
 func (l *layout) forget() {
 	l.retiring = nil
-	for _, p := range *l.parts.Swap(new([]*part)) {
+	forgotten := l.parts.Swap(new([]*part))
+	for _, p := range *forgotten {
 		l.state.End(p.source)
 	}
 }
@@ -229,7 +233,8 @@ func (l *layout) widen(ctx context.Context, width int) error {
 			refusal = fmt.Errorf("creating a part: %s", resp.Text(reply.Frame))
 			continue
 		}
-		created, list = append(created, l.partKey(source)), append(list, counter.Field(source))
+		created = append(created, l.partKey(source))
+		list = append(list, counter.Field(source))
 	}
 	if len(created) == 0 {
 		return refusal

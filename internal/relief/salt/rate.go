@@ -37,11 +37,13 @@ func (g *gaps) note(sum, value int64) (plenty bool) {
 	defer g.mu.Unlock()
 	if g.known {
 		gap := math.Abs(float64(value-sum) - float64(g.last))
-		g.theirs, g.widest = g.theirs+min(gap, g.widest), max(gap, g.widest)
+		g.theirs += min(gap, g.widest)
+		g.widest = max(gap, g.widest)
 	}
 	g.writes++
 	g.ours += math.Abs(float64(sum))
-	g.last, g.known = value, true
+	g.last = value
+	g.known = true
 	return g.writes == float64(g.plenty.Load())
 }
 
@@ -56,7 +58,11 @@ func (g *gaps) take(now mono.Time) (perSecond float64, ok bool) {
 		return 0, false
 	}
 	perSecond = g.writes * (1 + g.theirs/max(g.ours, 1)) / elapsed.Seconds()
-	g.since, g.writes, g.ours, g.theirs, g.widest = now, 0, 0, 0, 0
+	g.since = now
+	g.writes = 0
+	g.ours = 0
+	g.theirs = 0
+	g.widest = 0
 	return perSecond, true
 }
 
@@ -81,7 +87,8 @@ func (c *counts) take(records counter.Snapshot, apart time.Duration) (perSecond 
 	for _, totals := range records.Records {
 		current.writes += totals.Writes
 	}
-	previous, elapsed := *c, current.foldedAt.Sub(c.foldedAt)
+	previous := *c
+	elapsed := current.foldedAt.Sub(c.foldedAt)
 	// The first reading, and one after the layout or Redis's clock went back, only start a measure.
 	starts := previous.foldedAt.UnixMilli() <= 0 || current.writes < previous.writes || elapsed < 0
 	if !starts && elapsed < apart {

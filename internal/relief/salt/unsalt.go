@@ -107,7 +107,8 @@ func (u Unsalter) unsalt(ctx context.Context, db int, key string, sources []stri
 	orphans := slices.DeleteFunc(sources, l.lists)
 	found := Unsalted{DB: db, Key: key, Parts: len(l.listed()), Orphans: len(orphans)}
 	if err == nil && !u.DryRun {
-		if err = l.retire(ctx, hold); err == nil {
+		err = l.retire(ctx, hold)
+		if err == nil {
 			err = l.removeOrphans(ctx, orphans)
 		}
 	}

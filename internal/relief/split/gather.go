@@ -67,7 +67,8 @@ func (g gather) join() ([]byte, error) {
 	for i, reply := range replies {
 		header := resp.Header(reply)
 		n, _ := resp.ParseInt(resp.Text(header))
-		count, replies[i] = count+int(n), reply[len(header):]
+		count += int(n)
+		replies[i] = reply[len(header):]
 	}
 	switch {
 	case g.resp3 && g.way.Set:
@@ -80,7 +81,8 @@ func (g gather) join() ([]byte, error) {
 
 // random gives each member the same chance, however the parts differ in size.
 func (g gather) random() ([]byte, error) {
-	count, ok := int64(1), true
+	count := int64(1)
+	ok := true
 	if len(g.args) > 2 {
 		count, ok = resp.ParseInt(g.args[2])
 	}
@@ -124,15 +126,19 @@ func deal(count int64, sizes []int64, total int64) (counts []int64) {
 		return sizes
 	}
 	counts = make([]int64, len(sizes))
-	for ; count != 0 && total > 0; count -= max(min(count, 1), -1) {
+	for count != 0 && total > 0 {
 		i := 0
 		for draw := rand.N(total); draw >= sizes[i]; i++ {
 			draw -= sizes[i]
 		}
 		if count < 0 {
 			counts[i]--
+			count++
 		} else {
-			counts[i], sizes[i], total = counts[i]+1, sizes[i]-1, total-1
+			count--
+			counts[i]++
+			sizes[i]--
+			total--
 		}
 	}
 	return counts
@@ -162,9 +168,11 @@ func (g gather) scan() ([]byte, error) {
 	}
 	const placeBits = partBits + groupBits
 	tag := uint64(crc32.ChecksumIEEE([]byte(g.Parts.ID))) % (1 << groupBits)
-	i, position := cursor%(1<<partBits), cursor%ourCursor>>placeBits
+	i := cursor % (1 << partBits)
+	position := cursor % ourCursor >> placeBits
 	if !isOurCursor(g.args[2]) || cursor%(1<<placeBits)>>partBits != tag || i >= uint64(len(g.parts)) {
-		i, position = 0, 0
+		i = 0
+		position = 0
 	}
 	q := forParts(g.args)
 	q[2] = digits(int64(position))
@@ -173,10 +181,12 @@ func (g gather) scan() ([]byte, error) {
 		return nil, err
 	}
 	page := elements(reply)
-	if position, _ = strconv.ParseUint(string(resp.Text(page[0])), 10, 64); position == 0 {
+	position, _ = strconv.ParseUint(string(resp.Text(page[0])), 10, 64)
+	if position == 0 {
 		i++
 	}
-	if cursor = 0; i < uint64(len(g.parts)) {
+	cursor = 0
+	if i < uint64(len(g.parts)) {
 		cursor = ourCursor | position<<placeBits | tag<<partBits | i
 	}
 	return array([][]byte{resp.AppendBulkInt(nil, int64(cursor)), page[1]}), nil

@@ -90,8 +90,10 @@ var searchOptions = map[string]int{
 // parseSearch reads only what merging needs. The parts refuse whatever else is wrong.
 func (g gather) parseSearch() (s search, ok bool) {
 	const afterMember = 5
-	if s.count = endless; g.way.Options > 2 {
-		s.centreAt, s.fromMember = 2, g.way.Options == afterMember
+	s.count = endless
+	if g.way.Options > 2 {
+		s.centreAt = 2
+		s.fromMember = g.way.Options == afterMember
 	}
 	for i := g.way.Options; i < len(g.args); i++ {
 		option := strings.ToLower(string(g.args[i]))
@@ -104,7 +106,8 @@ func (g gather) parseSearch() (s search, ok bool) {
 			if s.centreAt != 0 {
 				return s, false
 			}
-			s.centreAt, s.fromMember = i+1, option == "frommember"
+			s.centreAt = i + 1
+			s.fromMember = option == "frommember"
 		case "count":
 			s.count, _ = resp.ParseInt(g.args[i+1])
 		case "any":
@@ -149,7 +152,8 @@ func (g gather) search() ([]byte, error) {
 		if resp.IsNull(score) {
 			return g.explain()
 		}
-		if q = slices.Replace(q, s.centreAt, s.centreAt+1, positionOf(resp.Text(score)).args()...); g.way.Options == 2 {
+		q = slices.Replace(q, s.centreAt, s.centreAt+1, positionOf(resp.Text(score)).args()...)
+		if g.way.Options == 2 {
 			q[s.centreAt-1] = []byte("FROMLONLAT")
 		} else {
 			q[0] = []byte("GEORADIUS_RO")
@@ -174,7 +178,8 @@ func (s search) merge(centre position, replies [][]byte) (places []place) {
 	for _, reply := range replies {
 		for found := range resp.All(resp.Elements(reply)) {
 			p := place{fields: elements(found)}
-			if p.metres = centre.metresTo(positionOf(resp.Text(p.fields[hashAt]))); !s.withHash {
+			p.metres = centre.metresTo(positionOf(resp.Text(p.fields[hashAt])))
+			if !s.withHash {
 				p.fields = slices.Delete(p.fields, hashAt, hashAt+1)
 			}
 			places = append(places, p)
@@ -190,7 +195,8 @@ func (g gather) listPlaces(s search, places []place) []byte {
 		if last := len(p.fields) - 1; s.withCoord {
 			p.fields[last] = g.inProtocol(p.fields[last], true)
 		}
-		if found[i] = p.fields[0]; len(p.fields) > 1 {
+		found[i] = p.fields[0]
+		if len(p.fields) > 1 {
 			found[i] = array(p.fields)
 		}
 	}

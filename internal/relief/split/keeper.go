@@ -33,7 +33,8 @@ type traffic struct {
 }
 
 func (t *traffic) note(way command.Way, hot bool) {
-	if t.hot = t.hot || hot; way == command.ByMember {
+	t.hot = t.hot || hot
+	if way == command.ByMember {
 		t.onMembers++
 	} else {
 		t.gathers++
@@ -60,12 +61,14 @@ func (k *key) keep() {
 	if k.kept || ks.keepers >= ks.rules.Load().Hotkey.MaxKeys || ks.ctx.Err() != nil {
 		return
 	}
-	k.kept, ks.keepers = true, ks.keepers+1
+	k.kept = true
+	ks.keepers++
 	ks.goroutines.Go(func() {
 		ks.contain(func() { newKeeper(k).run(ks.ctx) })
 		ks.mu.Lock()
 		defer ks.mu.Unlock()
-		k.kept, ks.keepers = false, ks.keepers-1
+		k.kept = false
+		ks.keepers--
 		k.proceed()
 	})
 }
@@ -121,7 +124,8 @@ func (kp *keeper) look() (sighting, error) {
 	}
 	kp.keys.mu.Lock()
 	defer kp.keys.mu.Unlock()
-	if kp.show(seen); kp.parts.ID != seen.Parts.ID { // each width gets its cooldown
+	kp.show(seen)
+	if kp.parts.ID != seen.Parts.ID { // each width gets its cooldown
 		kp.parts = seen.Parts
 		kp.fullAt = now
 	}
@@ -133,10 +137,12 @@ func (kp *keeper) look() (sighting, error) {
 
 // fitWidth splits, resizes or releases the key if that is due, and says why a plain key stays so.
 func (kp *keeper) fitWidth(ctx context.Context) (withheld string, done bool, err error) {
-	settings, now := kp.keys.rules.Load(), kp.keys.now()
+	settings := kp.keys.rules.Load()
+	now := kp.keys.now()
 	policy := settings.PolicyFor([]byte(kp.name))
 	kp.keys.mu.Lock()
-	sent, wasSplit := kp.traffic, kp.latest.split()
+	sent := kp.traffic
+	wasSplit := kp.latest.split()
 	kp.traffic = traffic{}
 	kp.keys.mu.Unlock()
 	// Until its own count has left the fleet's rate, it can't tell whether others use the key.
@@ -210,7 +216,8 @@ func (kp *keeper) tidy(seen sighting) error {
 
 // widths returns the width that the rate calls for, and the one that would be enough for twice the rate.
 func (kp *keeper) widths(policy config.Policy, sent traffic) (wanted, enough int, err error) {
-	settings, s := kp.keys.rules.Load().Salt, kp.store
+	settings := kp.keys.rules.Load().Salt
+	s := kp.store
 	count := sent.onMembers // a gather gains nothing from more parts
 	if policy.Split != config.SaltAuto {
 		count += sent.gathers
@@ -248,10 +255,12 @@ func (kp *keeper) begin(ctx context.Context, seen sighting, policy config.Policy
 	if withheld, err := kp.unfit(ctx, seen); withheld != "" || err != nil {
 		return withheld, err
 	}
-	if seen, err = kp.store.adopt(seen); err != nil {
+	seen, err = kp.store.adopt(seen)
+	if err != nil {
 		return "", err
 	}
-	if err = kp.resize(ctx, seen, width); unlessOverruled(err) != nil {
+	err = kp.resize(ctx, seen, width)
+	if unlessOverruled(err) != nil {
 		err = errors.Join(err, kp.release(ctx, "it couldn't be widened"))
 	}
 	return "", err
@@ -273,8 +282,11 @@ func (kp *keeper) unfit(ctx context.Context, seen sighting) (because string, err
 	if evicts.Load() {
 		return "an allkeys eviction policy could take a part", nil
 	}
-	seen.marker, seen.Type, seen.Parts = markerText, seen.kind, group{"trial", []int{kp.store.slot}}
-	if _, _, err = kp.store.view(seen).sizes(); errors.Is(err, refusal("")) { // as far as a guard
+	seen.marker = markerText
+	seen.Type = seen.kind
+	seen.Parts = group{"trial", []int{kp.store.slot}}
+	_, _, err = kp.store.view(seen).sizes()
+	if errors.Is(err, refusal("")) { // as far as a guard
 		err = nil
 	}
 	return "", err
@@ -301,7 +313,8 @@ func (kp *keeper) resize(ctx context.Context, seen sighting, width int) error {
 	kp.status = Status{Width: len(seen.Parts.Slots), MovingTo: width}
 	kp.keys.mu.Unlock()
 	err := kp.store.move(ctx, seen, slots)
-	if kp.fullAt = kp.keys.now(); err == nil {
+	kp.fullAt = kp.keys.now()
+	if err == nil {
 		kp.keys.about(kp.keyID).Info("split a collection", "width", width)
 	} else if unlessOverruled(err) != nil {
 		kp.failedAt = kp.fullAt

@@ -200,7 +200,10 @@ func (k *key) count(o *op) {
 		return
 	}
 	o.counted = true
-	hot := o.hot && (k.kept || k.keys.earnsHeat(k.keyID, o.sent.At()))
+	hot := o.hot
+	if hot && !k.kept {
+		hot = k.keys.earnsHeat(k.keyID, o.sent.At())
+	}
 	k.traffic.note(o.way(), hot)
 	if hot {
 		k.keep()
@@ -212,7 +215,9 @@ func (k *key) proceed() {
 	switch {
 	case k.serving || k.passed > 0:
 	case len(k.bounced)+len(k.queue) > 0:
-		k.serving, k.bounced, k.queue = true, nil, append(k.bounced, k.queue...)
+		k.serving = true
+		k.queue = append(k.bounced, k.queue...)
+		k.bounced = nil
 		k.keys.goroutines.Go(k.serve)
 	case !k.kept:
 		k.setStray(false)
@@ -238,7 +243,9 @@ func (k *key) show(seen sighting) {
 		k.keys.abandonSoon(k.keyID, k.latest.layout)
 	}
 	k.latest = seen
-	if k.status.Width, k.status.MovingTo = len(seen.Parts.Slots), 0; seen.Next != nil {
+	k.status.Width = len(seen.Parts.Slots)
+	k.status.MovingTo = 0
+	if seen.Next != nil {
 		k.status.MovingTo = len(seen.Next.Slots)
 	}
 }

@@ -28,7 +28,8 @@ type spread struct {
 }
 
 func newSpread(spec *command.Spec, args [][]byte) *spread {
-	way, first := spec.Collection, 2
+	way := spec.Collection
+	first := 2
 	for first < len(args) && slices.ContainsFunc(way.Flags, func(flag string) bool { return resp.Is(args[first], flag) }) {
 		first++
 	}
@@ -36,7 +37,8 @@ func newSpread(spec *command.Spec, args [][]byte) *spread {
 	if (len(args)-first)%way.Width != 0 {
 		first = len(args)
 	}
-	s.head, s.items = forParts(args[:first]), slices.Collect(slices.Chunk(args[first:], way.Width))
+	s.head = forParts(args[:first])
+	s.items = slices.Collect(slices.Chunk(args[first:], way.Width))
 	s.pending = make([]int, len(s.items))
 	for i := range s.pending {
 		s.pending[i] = i
@@ -131,7 +133,8 @@ func (v *view) apply(commands []*spread) error {
 			used = append(used, i)
 		}
 	}
-	replies, failures := make([][][]byte, len(used)), make([]error, len(used))
+	replies := make([][][]byte, len(used))
+	failures := make([]error, len(used))
 	_ = v.each(len(used), func(n int) error {
 		failures[n] = guard.ErrPanic // stays if the next line panics
 		replies[n], failures[n] = v.applyTo(used[n], shares[used[n]])
@@ -147,7 +150,8 @@ func (v *view) apply(commands []*spread) error {
 		for j, sh := range shares[i] {
 			switch {
 			case again:
-				sh.of.pending, refused = append(sh.of.pending, sh.items...), failures[n]
+				sh.of.pending = append(sh.of.pending, sh.items...)
+				refused = failures[n]
 			case failures[n] != nil:
 				sh.of.absorb(sh.items, replyFor(failures[n]))
 			default:
@@ -162,9 +166,11 @@ func (v *view) apply(commands []*spread) error {
 }
 
 func (v *view) applyTo(i int, shares []share) (replies [][]byte, err error) {
-	queries, written := make([]query, len(shares)), make([][]byte, 0, len(shares))
+	queries := make([]query, len(shares))
+	written := make([][]byte, 0, len(shares))
 	for j, sh := range shares {
-		if queries[j] = sh.of.query(sh.items); sh.of.writes {
+		queries[j] = sh.of.query(sh.items)
+		if sh.of.writes {
 			for _, item := range sh.items {
 				written = append(written, sh.of.items[item][sh.of.way.MemberAt])
 			}

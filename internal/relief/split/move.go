@@ -231,7 +231,8 @@ type mover struct {
 
 func (m *mover) claim(seen sighting, to group) (err error) {
 	next := seen.layout
-	next.Claim, next.Next = next.Claim+1, &to
+	next.Claim++
+	next.Next = &to
 	m.renewedAt = m.now()
 	m.seen, err = m.swap(seen, next)
 	return err
@@ -298,7 +299,8 @@ func (m *mover) turn(state string) error {
 }
 
 func (m *mover) backfill(ctx context.Context) (batches int, err error) {
-	parts, cursors := m.from, slices.Repeat([]string{"0"}, len(m.from))
+	parts := m.from
+	cursors := slices.Repeat([]string{"0"}, len(m.from))
 	for ; len(parts) > 0; batches++ {
 		next, err := m.copyBatch(ctx, recording, parts, cursors)
 		if err != nil {
@@ -308,7 +310,8 @@ func (m *mover) backfill(ctx context.Context) (batches int, err error) {
 		cursors = cursors[:0]
 		for i, cursor := range next {
 			if cursor != "0" {
-				unfinished, cursors = append(unfinished, parts[i]), append(cursors, cursor)
+				unfinished = append(unfinished, parts[i])
+				cursors = append(cursors, cursor)
 			}
 		}
 		parts = unfinished
@@ -353,13 +356,17 @@ func (m *mover) copyBatch(ctx context.Context, state string, parts []part, curso
 	if err != nil {
 		return nil, err
 	}
-	added, removed := make([][]string, len(m.to)), make([][]string, len(m.to))
-	members, bytes := 0, 0
+	added := make([][]string, len(m.to))
+	removed := make([][]string, len(m.to))
+	members := 0
+	bytes := 0
 	for _, batch := range taken {
 		next = append(next, string(resp.Text(batch[0])))
 		for pair := range slices.Chunk(batch[1:], 2) {
-			member, value := string(resp.Text(pair[0])), string(resp.Text(pair[1]))
-			members, bytes = members+1, bytes+len(pair[0])+len(pair[1])
+			member := string(resp.Text(pair[0]))
+			value := string(resp.Text(pair[1]))
+			members++
+			bytes = bytes + len(pair[0]) + len(pair[1])
 			switch i := partOf([]byte(member), len(m.to)); {
 			case resp.IsNull(pair[1]):
 				removed[i] = append(removed[i], member)
@@ -372,7 +379,8 @@ func (m *mover) copyBatch(ctx context.Context, state string, parts []part, curso
 			}
 		}
 	}
-	if m.moves.members.Add(uint64(members)); members > 0 {
+	m.moves.members.Add(uint64(members))
+	if members > 0 {
 		m.fits = max(batchBytes*members/bytes, 1)
 	}
 	verbs := types[m.seen.Type]
@@ -390,7 +398,8 @@ func (m *mover) put(i int, verb string, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
-	p, before := m.to[i], m.filling(i)
+	p := m.to[i]
+	before := m.filling(i)
 	m.puts[i]++
 	_, err := m.step(p.slot, putLua, []string{p.guard, p.frozen}, append([]string{before, m.filling(i), verb}, args...)...)
 	return err

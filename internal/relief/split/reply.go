@@ -44,7 +44,8 @@ type pair struct{ member, value []byte }
 func pairsIn(reply []byte, valued bool) (pairs []pair) {
 	for rest := resp.Elements(reply); len(rest) > 0; {
 		var p pair
-		if p.member, rest = resp.Cut(rest); valued {
+		p.member, rest = resp.Cut(rest)
+		if valued {
 			p.value, rest = resp.Cut(rest)
 		}
 		pairs = append(pairs, p)

@@ -112,7 +112,8 @@ func (k *key) next() (v *view, ops []*op, next step) {
 	}
 	switch {
 	case len(k.queue) == 0 || k.passed > 0:
-		if k.serving = false; len(k.queue) == 0 {
+		k.serving = false
+		if len(k.queue) == 0 {
 			k.queue = nil
 		}
 		k.proceed()
@@ -124,7 +125,8 @@ func (k *key) next() (v *view, ops []*op, next step) {
 	case k.queue[0].way() == command.Delete:
 		next = (*key).delete
 	case k.view == nil:
-		for next = (*key).identify; n < len(k.queue) && k.queue[n].bounced; {
+		next = (*key).identify
+		for n < len(k.queue) && k.queue[n].bounced {
 			n++
 		}
 	case !k.proven(k.queue[0], now):
@@ -162,18 +164,22 @@ func (k *key) proven(o *op, now mono.Time) bool {
 func (k *key) arrangeRound(now mono.Time) (n int) {
 	var gathering, waiting uint64 // clients
 	var chosen, later []*op
-	gathers, bytes := 0, 0
+	gathers := 0
+	bytes := 0
 	for _, o := range k.queue {
 		if o.spec.Collection.Type != k.view.Type || !k.proven(o, now) || len(chosen)+len(later) == maxRound || bytes > maxRoundBytes {
 			break
 		}
-		clients, gather := o.request.Clients(), o.way() != command.ByMember
+		clients := o.request.Clients()
+		gather := o.way() != command.ByMember
 		if clients&waiting != 0 || gather && gathers == maxGathers || !gather && clients&gathering != 0 {
-			later, waiting = append(later, o), waiting|clients
+			later = append(later, o)
+			waiting |= clients
 			continue
 		}
 		if gather {
-			gathers, gathering = gathers+1, gathering|clients
+			gathers++
+			gathering |= clients
 		}
 		if o.way() == command.Join { // its reply is the whole collection
 			gathers = maxGathers
@@ -195,7 +201,8 @@ func (k *key) round(v *view, ops []*op, answers *upstream.Answers) (again []*op,
 		}
 	}
 	refused := v.apply(members)
-	replies, failures := make([][]byte, len(ops)), make([]error, len(ops))
+	replies := make([][]byte, len(ops))
+	failures := make([]error, len(ops))
 	if refused == nil && len(members) < len(ops) {
 		var gathers []int
 		for i, o := range ops {
@@ -213,7 +220,8 @@ func (k *key) round(v *view, ops []*op, answers *upstream.Answers) (again []*op,
 	for i, o := range ops {
 		switch _, isRefusal := errors.AsType[refusal](failures[i]); {
 		case isRefusal:
-			refused, replies[i] = failures[i], nil
+			refused = failures[i]
+			replies[i] = nil
 		case failures[i] != nil:
 			replies[i] = replyFor(failures[i])
 		case o.members != nil && o.members.done():
@@ -250,7 +258,8 @@ func (k *key) see(s *store, seen sighting) *view {
 	if k.view == nil || k.view.marker != seen.marker {
 		k.view = s.view(seen)
 	}
-	if k.show(seen); seen.split() {
+	k.show(seen)
+	if seen.split() {
 		k.keep()
 	}
 	return k.view
@@ -272,7 +281,8 @@ func (k *key) identify(_ *view, ops []*op, answers *upstream.Answers) (again []*
 		return ops, err
 	}
 	for _, o := range ops {
-		if o.bounced = false; seen.kind == "none" || seen.kind == o.spec.Collection.Type { // it has just been released
+		o.bounced = false
+		if seen.kind == "none" || seen.kind == o.spec.Collection.Type { // it has just been released
 			again = append(again, o)
 		} else {
 			o.give(answers, replyWrongType)
@@ -315,7 +325,8 @@ func (k *key) mismatch(v *view, ops []*op, answers *upstream.Answers) (again []*
 		ops[0].give(answers, replyWrongType)
 		return nil, nil
 	}
-	if err = k.keys.release(k.keyID); err == nil {
+	err = k.keys.release(k.keyID)
+	if err == nil {
 		_, _, err = k.refresh()
 	}
 	return ops, err

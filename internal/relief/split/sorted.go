@@ -83,7 +83,9 @@ func (g gather) parseSpan() (s span, ok bool) {
 			if !isOffset || !isCount {
 				return s, false
 			}
-			s.offset, s.count, options = min(offset, endless), min(count, endless), options[2:]
+			s.offset = min(offset, endless)
+			s.count = min(count, endless)
+			options = options[2:]
 		case allowed && option == "rev" && !s.reverse:
 			s.reverse = true
 		case allowed && option != "rev" && s.by == "":
@@ -94,7 +96,8 @@ func (g gather) parseSpan() (s span, ok bool) {
 	}
 	ok = (s.by != "" || s.count == -1) && (s.by != "BYLEX" || !s.withScores)
 	if s.offset < 0 {
-		s.offset, s.count = 0, 0
+		s.offset = 0
+		s.count = 0
 	} else if s.count < 0 {
 		s.count = endless
 	}
@@ -115,11 +118,15 @@ func (g gather) span() ([]byte, error) {
 			if err != nil {
 				return nil, err
 			}
-			if start, stop = fromStart(start, total), min(fromStart(stop, total), total-1); stop < 0 {
+			start = fromStart(start, total)
+			stop = min(fromStart(stop, total), total-1)
+			if stop < 0 {
 				return g.list(nil, false, false), nil
 			}
-			if flipped = total-1-stop < start; flipped { // it is nearer the other end
-				start, stop, s.reverse = total-1-stop, total-1-start, !s.reverse
+			flipped = total-1-stop < start
+			if flipped { // it is nearer the other end
+				start, stop = total-1-stop, total-1-start
+				s.reverse = !s.reverse
 			}
 		} else if stop == -1 {
 			stop = endless

@@ -216,7 +216,8 @@ func (s *store) swap(seen sighting, next layout) (sighting, error) {
 		next.Until = seen.clock + (s.now().Sub(seen.at) + s.lease).Milliseconds()
 	}
 	_, err := s.step(s.slot, swapLua, []string{s.key}, seen.marker, next.marker())
-	seen.layout, seen.marker = next, next.marker()
+	seen.layout = next
+	seen.marker = next.marker()
 	return seen, err
 }
 

@@ -81,7 +81,8 @@ func (r Releaser) release(ctx context.Context, id keyID, found []string) (err er
 			found = slices.DeleteFunc(found, func(name string) bool { return slices.Contains(p.keys(), name) })
 		}
 	}
-	if released.Orphans = len(found); released.Parts+released.Orphans == 0 {
+	released.Orphans = len(found)
+	if released.Parts+released.Orphans == 0 {
 		return nil
 	}
 	if err := r.survey(s, seen, &released); err != nil {
@@ -118,7 +119,8 @@ func (r Releaser) survey(s *store, seen sighting, released *Released) error {
 	if again, err := s.look(); err != nil || again.Parts.ID != seen.Parts.ID { // a move has deleted them
 		return err
 	}
-	if released.Lost = len(lost); r.DryRun {
+	released.Lost = len(lost)
+	if r.DryRun {
 		return nil
 	}
 	for _, p := range lost {
@@ -137,7 +139,10 @@ func (r Releaser) showing(released Released, release func() error) error {
 	copied := &r.Keys.moves.members
 	before := copied.Load()
 	showing.Go(func() {
-		for (live{}).pause(ctx, progressEvery) == nil {
+		for {
+			if err := (live{}).pause(ctx, progressEvery); err != nil {
+				return
+			}
 			r.Keys.contain(func() { r.Progress(released, copied.Load()-before) })
 		}
 	})

@@ -69,17 +69,22 @@ func (q query) appendTo(frames []byte, key string) []byte {
 
 // transact runs queries on one part, all or none. written has the members that they may change.
 func (v *view) transact(i int, queries []query, written [][]byte) (replies [][]byte, err error) {
-	p, expected, data := v.parts[i], open, v.parts[i].open
+	p := v.parts[i]
+	expected := open
+	data := v.parts[i].open
 	if v.recording[i].Load() {
-		expected, data = recording, p.recording
+		expected = recording
+		data = p.recording
 	}
 	readGuard := resp.Frame("GET", p.guard)
-	frames, count := slices.Concat(multiFrame, readGuard), 1+len(queries)
+	frames := slices.Concat(multiFrame, readGuard)
+	count := 1 + len(queries)
 	for _, q := range queries {
 		frames = q.appendTo(frames, data)
 	}
 	if len(written) > 0 && expected == recording {
-		frames, count = ask("SADD", written...).appendTo(frames, p.written), count+1
+		frames = ask("SADD", written...).appendTo(frames, p.written)
+		count++
 	}
 	replies, err = outcome(v.run(p.slot, append(frames, execFrame...), count+2))
 	if failure, _ := errors.AsType[redisError](err); failure != nil && resp.HasError(failure, "OOM") && len(written) == 0 {
@@ -92,7 +97,8 @@ func (v *view) transact(i int, queries []query, written [][]byte) (replies [][]b
 	if string(state) == expected {
 		return replies[1:][:len(queries)], nil
 	}
-	if v.recording[i].Store(string(state) == recording); len(written) > 0 {
+	v.recording[i].Store(string(state) == recording)
+	if len(written) > 0 {
 		_, _ = v.eval(p.slot, sweepLua, p.keys()) // or else it goes with the part
 	}
 	return nil, refusal(state)
@@ -149,7 +155,8 @@ func (v *view) count(q query) (each []int64, total int64, err error) {
 		return nil, 0, err
 	}
 	for _, reply := range replies {
-		each, total = append(each, integer(reply)), total+integer(reply)
+		each = append(each, integer(reply))
+		total += integer(reply)
 	}
 	return each, total, nil
 }

@@ -16,7 +16,8 @@ import (
 // describe runs TYPE, EXISTS or TTL. The marker gives the right reply, but for its own type
 // and an empty collection. Only a key with members is adopted, so looking first is safe.
 func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
-	o, s := ops[0], k.keys.store(k.keyID)
+	o := ops[0]
+	s := k.keys.store(k.keyID)
 	seen, err := s.look()
 	if err != nil {
 		return ops, err
@@ -31,7 +32,8 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 	}
 	v := k.see(s, seen)                       // only now, since it may start a keeper
 	if string(reply.Frame) == "+string\r\n" { // a real one, or a marker
-		if v, seen, err = k.refresh(); err != nil {
+		v, seen, err = k.refresh()
+		if err != nil {
 			return ops, err
 		}
 		reply.Frame = []byte("+" + seen.kind + "\r\n")
@@ -52,7 +54,8 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 // delete lets the client's own DEL remove the marker, so that Redis checks its rights, and
 // then deletes the parts. A hold and a claim keep there from being any that it doesn't know of.
 func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
-	o, s := ops[0], k.keys.store(k.keyID)
+	o := ops[0]
+	s := k.keys.store(k.keyID)
 	if failure := k.keys.Vet(o.pool, s.slot, Command{resp.Parse(o.request.Frame), o.spec}); failure != nil {
 		o.give(answers, failure)
 		return nil, nil
@@ -86,7 +89,8 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 	if err := m.dropDeleted(); err != nil {
 		return ops, fmt.Errorf("the key is deleted, but not all of its parts: %w", err)
 	}
-	if k.see(s, sighting{at: s.now()}); empty {
+	k.see(s, sighting{at: s.now()})
+	if empty {
 		reply.Frame = resp.AppendInt(nil, 0)
 	}
 	o.give(answers, reply.Frame)

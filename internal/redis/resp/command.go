@@ -15,8 +15,8 @@ const (
 	maxArgs    = 16 << 20
 
 	// Redis's limits before AUTH.
-	maxStrangerBulk = 16 << 10
-	maxStrangerArgs = 10
+	maxUnauthenticatedBulk = 16 << 10
+	maxUnauthenticatedArgs = 10
 )
 
 // ProtocolError is a malformed frame, in Redis's words. Nothing can follow it.
@@ -80,7 +80,7 @@ func (p *Parser) Next(data []byte) (Command, int, error) {
 		if data[0] != '*' {
 			return p.inline(data)
 		}
-		length := p.whole(data)
+		length := p.parseSmall(data)
 		if length > 0 {
 			return Command{Frame: data[:length], Args: p.args}, length, nil
 		}
@@ -106,11 +106,11 @@ func (p *Parser) Next(data []byte) (Command, int, error) {
 	return Command{Frame: data[:length], Args: p.args}, length, nil
 }
 
-// whole is the short way, for the usual command: small, well formed and all there. It
+// parseSmall is the short way, for the usual command: small, well formed and all there. It
 // returns 0 for any other.
-func (p *Parser) whole(data []byte) (length int) {
+func (p *Parser) parseSmall(data []byte) (length int) {
 	count, pos := smallSize(data)
-	if pos == 0 || count > maxStrangerArgs {
+	if pos == 0 || count > maxUnauthenticatedArgs {
 		return 0
 	}
 	p.args = p.args[:0]
@@ -161,7 +161,7 @@ func (p *Parser) header(data []byte) (complete bool, err error) {
 	if !ok || count > maxArgs {
 		return false, ProtocolError("invalid multibulk length")
 	}
-	if p.Stranger && count > maxStrangerArgs {
+	if p.Stranger && count > maxUnauthenticatedArgs {
 		return false, ProtocolError("unauthenticated multibulk length")
 	}
 	p.pos = len(line) + 2
@@ -182,7 +182,7 @@ func (p *Parser) argument(data []byte) (complete bool, err error) {
 	if !ok || size < 0 || size > maxBulk {
 		return false, ProtocolError("invalid bulk length")
 	}
-	if p.Stranger && size > maxStrangerBulk {
+	if p.Stranger && size > maxUnauthenticatedBulk {
 		return false, ProtocolError("unauthenticated bulk length")
 	}
 	start := p.pos + len(line) + 2

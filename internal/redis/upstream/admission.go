@@ -21,12 +21,12 @@ func (r *Redis) NewGrant() acl.Grant { return acl.Ask(&r.Everything) }
 
 // admission is what Redis last said of new connections.
 type admission struct {
-	anonymous verdict // one that sends no AUTH
-	outsider  verdict // one that has neither heatsink's address nor its certificate
+	anonymous cachedAnswer // one that sends no AUTH
+	outsider  cachedAnswer // one that has neither heatsink's address nor its certificate
 }
 
-// verdict is the latest answer to one question.
-type verdict struct {
+// cachedAnswer is the latest answer to one question.
+type cachedAnswer struct {
 	asking singleflight.Group
 
 	mu      sync.Mutex
@@ -36,7 +36,7 @@ type verdict struct {
 
 // get returns an answer that is younger than maxAge. It keeps what ask returns if that
 // is lasting, as a failure to reach Redis isn't.
-func (v *verdict) get(r *Redis, maxAge time.Duration, ask func() (refusal []byte, lasting bool)) (refusal []byte) {
+func (v *cachedAnswer) get(r *Redis, maxAge time.Duration, ask func() (refusal []byte, lasting bool)) (refusal []byte) {
 	v.mu.Lock()
 	asked := v.asked
 	refusal = v.refusal
@@ -63,18 +63,18 @@ func (v *verdict) get(r *Redis, maxAge time.Duration, ask func() (refusal []byte
 func (r *Redis) Admission(maxAge time.Duration) (refusal []byte) {
 	return r.admission.anonymous.get(r, maxAge, func() ([]byte, bool) {
 		reply := r.Ask(Identity{}, pingFrame)
-		if reply.Failed || turnsAway(reply.Frame) {
+		if reply.Failed || refusesConnection(reply.Frame) {
 			return reply.Frame, resp.HasError(reply.Frame, "NOAUTH")
 		}
 		return nil, true
 	})
 }
 
-// unwelcome begins what Redis says to a connection that it is about to close.
-var unwelcome = []string{"DENIED", "ERR max number of clients"}
+// connectionRefusals begins what Redis says to a connection that it is about to close.
+var connectionRefusals = []string{"DENIED", "ERR max number of clients"}
 
-func turnsAway(reply []byte) bool {
-	return resp.HasError(reply, "NOAUTH") || resp.HasError(reply, unwelcome...)
+func refusesConnection(reply []byte) bool {
+	return resp.HasError(reply, "NOAUTH") || resp.HasError(reply, connectionRefusals...)
 }
 
 // Ask runs a command that changes nothing but its connection, on a new one.
@@ -82,7 +82,7 @@ func (r *Redis) Ask(identity Identity, frame []byte) Reply {
 	pool := r.NewDedicatedPool(identity)
 	defer pool.Close()
 	reply := pool.RunOnAny(&Request{Frame: frame})
-	reply.Failed = reply.Failed || resp.HasError(reply.Frame, unwelcome...)
+	reply.Failed = reply.Failed || resp.HasError(reply.Frame, connectionRefusals...)
 	return reply
 }
 
@@ -94,7 +94,7 @@ func (p *Pool) RunOnAny(r *Request) (reply Reply) {
 	}
 	replies := make(Await, len(layout.shards))
 	first := layout.anyShard()
-	p.link(first).Send(r.again(replies))
+	p.connTo(first).Send(r.again(replies))
 	unanswered := len(layout.shards)
 	select {
 	case reply = <-replies:
@@ -106,7 +106,7 @@ func (p *Pool) RunOnAny(r *Request) (reply Reply) {
 	}
 	for _, shard := range layout.shards {
 		if shard != first {
-			p.link(shard).Send(r.again(replies))
+			p.connTo(shard).Send(r.again(replies))
 		}
 	}
 	for range unanswered {

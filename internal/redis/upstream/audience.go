@@ -49,11 +49,11 @@ const maxAskGap = 125 * time.Millisecond
 // inUseAfter is how many commands a shard has had before it counts as in use.
 const inUseAfter = 20
 
-// witness is the command that an answer came from.
-type witness uint8
+// method is the command that an answer came from.
+type method uint8
 
 const (
-	noWitness witness = iota // both were refused
+	noMethod method = iota // both were refused
 	byConfig
 	byPubSub
 )
@@ -61,7 +61,7 @@ const (
 // audience is a shard's answer. It never changes once published.
 type audience struct {
 	heard         Events
-	witness       witness
+	method        method
 	asked         acl.Grant
 	subscriptions epoch.Stamp // of Redis.subscriptions
 	ofReplicas    bool        // heard has their listeners too
@@ -79,7 +79,7 @@ type audienceState struct {
 	// Only the one who asks may use the rest. First, when each question was last refused, or nil.
 	configRefused, pubSubRefused, infoRefused *acl.Grant
 	replicas                                  []*Replica
-	mute                                      map[string]*acl.Grant // by address: when each replica last failed to answer
+	silent                                    map[string]*acl.Grant // by address: when each replica last failed to answer
 }
 
 // Unheard reports whether it is known, from an answer younger than maxAge, that nobody
@@ -92,7 +92,7 @@ func (r *Redis) Unheard(keySlot int, events Events, now mono.Time, maxAge time.D
 	if forWrites && !shard.audience.forWrites.Load() { // spare the cache line
 		shard.audience.forWrites.Store(true)
 	}
-	if a == nil || !r.stands(a) || forWrites && !a.ofReplicas {
+	if a == nil || !r.stillValid(a) || forWrites && !a.ofReplicas {
 		r.askAudienceSoon(shard, now, maxAge)
 		return false
 	}
@@ -108,7 +108,7 @@ func (r *Redis) Unheard(keySlot int, events Events, now mono.Time, maxAge time.D
 // answer doesn't look at the clock: the caller must call RefreshAudience within each maxAge.
 func (r *Redis) EmitsKeyMisses(keySlot int, maxAge time.Duration) bool {
 	a := r.shardFor(keySlot).audience.latest.Load()
-	if a != nil && (a.witness != byConfig || a.heard&KeyMissEvents == 0) {
+	if a != nil && (a.method != byConfig || a.heard&KeyMissEvents == 0) {
 		return false
 	}
 	r.RefreshAudience(keySlot, maxAge)
@@ -135,9 +135,9 @@ func (r *Redis) WhyHeard(keySlot int, events Events) string {
 	switch a := r.shardFor(keySlot).audience.latest.Load(); {
 	case a == nil || a.heard&events == 0:
 		return "Redis hasn't lately answered whether anyone listens for keyspace events"
-	case a.witness == byConfig:
+	case a.method == byConfig:
 		return "notify-keyspace-events is on for these commands, so a subscriber may expect an event for each"
-	case a.witness == byPubSub:
+	case a.method == byPubSub:
 		return "a client is subscribed to keyspace events, or to a pattern that may match them, and may expect an event for each command"
 	}
 	return "heatsink can't tell whether anyone listens for keyspace events, since its user needs +config|get, or +pubsub|numpat +pubsub|channels"
@@ -147,10 +147,10 @@ func (r *Redis) WhyHeard(keySlot int, events Events) string {
 // after Redis has confirmed it, and before its client is told so.
 func (r *Redis) NoteSubscription() { r.subscriptions.Bump() }
 
-// stands reports whether nothing done through this process has overtaken an answer. A
+// stillValid reports whether nothing done through this process has overtaken an answer. A
 // CONFIG SET counts in Everything.
-func (r *Redis) stands(a *audience) bool {
-	return a.asked.Current() && (a.witness != byPubSub || r.subscriptions.Unchanged(a.subscriptions))
+func (r *Redis) stillValid(a *audience) bool {
+	return a.asked.Current() && (a.method != byPubSub || r.subscriptions.Unchanged(a.subscriptions))
 }
 
 func (r *Redis) askAudienceSoon(shard *Shard, now mono.Time, maxAge time.Duration) {
@@ -177,7 +177,7 @@ func (r *Redis) askAudience(shard *Shard) *audience {
 	a := &audience{heard: allEvents, asked: r.NewGrant(), subscriptions: r.subscriptions.Stamp()}
 	a.ofReplicas = state.forWrites.Swap(false)
 	for _, question := range []struct {
-		witness witness
+		method  method
 		refused **acl.Grant
 		ask     func(asker) (Events, *Reply)
 	}{
@@ -193,7 +193,7 @@ func (r *Redis) askAudience(shard *Shard) *audience {
 			if a.ofReplicas {
 				a.heard |= r.heardOnReplicas(shard, question.ask) &^ KeyMissEvents
 			}
-			a.witness = question.witness
+			a.method = question.method
 			return a
 		}
 		if !lasting(*failure) {
@@ -207,7 +207,7 @@ func (r *Redis) askAudience(shard *Shard) *audience {
 // lasting reports whether a reply that gave no answer would be the same next time, unlike
 // BUSY or a lost connection.
 func lasting(reply Reply) bool {
-	return reply.LockedOut() || !reply.Failed && !resp.HasError(reply.Frame, ailments...)
+	return reply.LockedOut() || !reply.Failed && !resp.HasError(reply.Frame, serverErrors...)
 }
 
 // asker runs a command on one server, as heatsink's own user.
@@ -233,19 +233,19 @@ func (r *Redis) heardOnReplicas(shard *Shard, question func(asker) (Events, *Rep
 		return 0
 	}
 	state.replicas = r.keepReplicas(shard, state.replicas, replicaAddresses(replication(info.Frame)))
-	mute := map[string]*acl.Grant{}
+	silent := map[string]*acl.Grant{}
 	for _, p := range state.replicas {
-		if since := state.mute[p.shard.Addr]; stillRefused(since) {
-			mute[p.shard.Addr] = since
+		if since := state.silent[p.shard.Addr]; stillRefused(since) {
+			silent[p.shard.Addr] = since
 			continue
 		}
 		events, failure := question(p.ask)
 		heard |= events
 		if failure != nil {
-			mute[p.shard.Addr] = &asked
+			silent[p.shard.Addr] = &asked
 		}
 	}
-	state.mute = mute
+	state.silent = silent
 	return heard
 }
 

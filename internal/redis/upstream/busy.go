@@ -64,7 +64,7 @@ func (c *conn) noteProgress() {
 // watchScripts returns when the watchdog should next run, given the earliest deadline.
 func (c *conn) watchScripts(deadline, now mono.Time) mono.Time {
 	s := &c.stall
-	redis := c.link.redis
+	redis := c.parent.redis
 	s.watching = s.scripts > 0
 	if !s.watching {
 		return deadline
@@ -78,7 +78,7 @@ func (c *conn) watchScripts(deadline, now mono.Time) mono.Time {
 }
 
 func (c *conn) probe() {
-	side := &Conn{redis: c.link.redis, shard: c.link.shard, identity: c.link.identity, private: true}
+	side := &Conn{redis: c.parent.redis, shard: c.parent.shard, identity: c.parent.identity, private: true}
 	side.identity.DB = 0
 	defer side.Close()
 	stalled := true
@@ -87,7 +87,7 @@ func (c *conn) probe() {
 		side.Send(&Request{Frame: pingFrame, To: await})
 		reply := <-await
 		if resp.HasError(reply.Frame, "BUSY") {
-			c.turnAway(reply.Frame)
+			c.rejectBlockedRequests(reply.Frame)
 		}
 		c.mu.Lock()
 		stalled = c.ctx.Err() == nil && c.stall.longerThan(probeAfter)
@@ -99,10 +99,10 @@ func (c *conn) probe() {
 
 var discard = ReceiverFunc(func(Reply) {})
 
-// turnAway answers the requests that needn't wait for the script.
-func (c *conn) turnAway(busy []byte) {
-	refused, unknown := c.takeBystanders()
-	c.link.shard.errors.Add(uint64(refused.len + unknown.len))
+// rejectBlockedRequests answers the requests that needn't wait for the script.
+func (c *conn) rejectBlockedRequests(busy []byte) {
+	refused, unknown := c.takeBlockedRequests()
+	c.parent.shard.errors.Add(uint64(refused.len + unknown.len))
 	for refused.head != nil {
 		r := refused.pop()
 		r.answer(Reply{Frame: busy, Failed: true})
@@ -113,7 +113,7 @@ func (c *conn) turnAway(busy []byte) {
 	}
 }
 
-func (c *conn) takeBystanders() (refused, unknown queue) {
+func (c *conn) takeBlockedRequests() (refused, unknown queue) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
 	c.mu.Lock()
@@ -122,7 +122,7 @@ func (c *conn) takeBystanders() (refused, unknown queue) {
 		return refused, unknown
 	}
 	now := mono.Now()
-	later := now.Add(c.link.redis.timeout)
+	later := now.Add(c.parent.redis.timeout)
 	scripting := map[uint64]bool{} // sessions; any of their scripts may be the slow one
 	sift := func(q *queue, written bool) {
 		var kept queue

@@ -29,23 +29,23 @@ const suspectWait = 500 * time.Millisecond
 //  3. None is written twice. When the oldest is overdue the connection ends and
 //     all fail, so a late reply can't reach the wrong request.
 type conn struct {
-	link  *Conn
-	ctx   context.Context
-	abort context.CancelCauseFunc
-	wake  chan struct{}
+	parent *Conn
+	ctx    context.Context
+	abort  context.CancelCauseFunc
+	wake   chan struct{}
 
-	mu        sync.Mutex
-	unwritten []byte
-	bulky     [][]byte   // what comes before unwritten, with large frames left uncopied
-	refusal   []byte     // for requests until the handshake is over, once suspectWait is
-	socket    *sock.Conn // once the handshake is over
-	idle      bool       // the writer isn't using it
-	lonely    bool       // its last batch gained nothing by waiting for others
-	waiting   queue
-	answering mono.Time // the earliest deadline of those that the reader has taken
-	watchdog  *time.Timer
-	ended     bool
-	stall     stall
+	mu                 sync.Mutex
+	unwritten          []byte
+	largeFrames        [][]byte   // what comes before unwritten, with large frames left uncopied
+	refusal            []byte     // for requests until the handshake is over, once suspectWait is
+	socket             *sock.Conn // once the handshake is over
+	idle               bool       // the writer isn't using it
+	lastBatchWasSingle bool       // its last batch gained nothing by waiting for others
+	waiting            queue
+	answering          mono.Time // the earliest deadline of those that the reader has taken
+	watchdog           *time.Timer
+	ended              bool
+	stall              stall
 
 	// The reader holds this, before mu, while it handles what it has read.
 	reading         sync.Mutex
@@ -59,10 +59,10 @@ type conn struct {
 	grouped int
 }
 
-func newConn(link *Conn, first queue) *conn {
-	redis := link.redis
-	ctx, abort := context.WithCancelCause(link.shard.ctx)
-	c := &conn{link: link, ctx: ctx, abort: abort, wake: make(chan struct{}, 1), answering: mono.Never}
+func newConn(parent *Conn, first queue) *conn {
+	redis := parent.redis
+	ctx, abort := context.WithCancelCause(parent.shard.ctx)
+	c := &conn{parent: parent, ctx: ctx, abort: abort, wake: make(chan struct{}, 1), answering: mono.Never}
 	c.mu.Lock()
 	c.watchdog = time.AfterFunc(min(first.head.deadline.Sub(mono.Now()), redis.timeout), c.checkDeadline)
 	c.mu.Unlock()
@@ -80,9 +80,9 @@ func (c *conn) send(requests queue) bool {
 	}
 	switch {
 	case c.socket == nil && c.refusal != nil:
-		c.link.shard.refuse(&requests, c.refusal)
+		c.parent.shard.refuse(&requests, c.refusal)
 	case c.waiting.full() || c.stall.parked.full():
-		c.link.shard.refuse(&requests, replyQueueFull)
+		c.parent.shard.refuse(&requests, replyQueueFull)
 	case c.socket != nil && c.stall.longerThan(parkAfter):
 		c.stall.parked.pushAll(requests)
 	default:
@@ -111,7 +111,7 @@ func (c *conn) touch() {
 }
 
 func (c *conn) enqueue(requests queue) {
-	if r := requests.head; c.lonely && c.quiet() && r.next == nil && !r.Script && len(r.Frame) < fullBatch {
+	if r := requests.head; c.lastBatchWasSingle && c.quiet() && r.next == nil && !r.Script && len(r.Frame) < fullBatch {
 		rest := c.socket.TryWrite(r.Frame)
 		if len(rest) > 0 {
 			c.wakeWriter()
@@ -122,8 +122,8 @@ func (c *conn) enqueue(requests queue) {
 	}
 	c.wakeWriter()
 	for r := requests.head; r != nil; r = r.next {
-		if len(r.Frame) > sock.BufferSize && c.link.private {
-			c.bulky = append(c.bulky, c.unwritten, r.Frame)
+		if len(r.Frame) > sock.BufferSize && c.parent.private {
+			c.largeFrames = append(c.largeFrames, c.unwritten, r.Frame)
 			c.unwritten = []byte{}
 		} else {
 			c.unwritten = append(c.unwritten, r.Frame...)
@@ -133,7 +133,7 @@ func (c *conn) enqueue(requests queue) {
 		}
 	}
 	c.waiting.pushAll(requests)
-	if c.idle && c.bulky == nil && len(c.unwritten) >= fullBatch {
+	if c.idle && c.largeFrames == nil && len(c.unwritten) >= fullBatch {
 		c.unwritten = append(c.unwritten[:0], c.socket.TryWrite(c.unwritten)...)
 	}
 }
@@ -162,25 +162,25 @@ func (c *conn) stopWaiting() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.socket == nil && !c.ended {
-		c.refusal = resp.Refusal("can't reach Redis at " + c.link.shard.Addr + ": it has stopped answering")
-		c.link.shard.refuse(&c.waiting, c.refusal)
-		c.bulky = nil
+		c.refusal = resp.Refusal("can't reach Redis at " + c.parent.shard.Addr + ": it has stopped answering")
+		c.parent.shard.refuse(&c.waiting, c.refusal)
+		c.largeFrames = nil
 		c.unwritten = c.unwritten[:0]
 		c.stall.scripts = 0
 	}
 }
 
 func (c *conn) run(ctx context.Context) {
-	if !c.link.shard.Reachable() {
+	if !c.parent.shard.Reachable() {
 		defer time.AfterFunc(suspectWait, c.stopWaiting).Stop()
 	}
-	socket, err := c.link.connect(ctx, c.abort)
+	socket, err := c.parent.connect(ctx, c.abort)
 	established := err == nil
 	if established {
 		c.serve(ctx, socket)
 	}
 	c.abort(err)
-	failure := Reply{Frame: c.link.ended(context.Cause(ctx), established), Failed: true, Unknown: established}
+	failure := Reply{Frame: c.parent.ended(context.Cause(ctx), established), Failed: true, Unknown: established}
 
 	c.reading.Lock()
 	c.mu.Lock()
@@ -188,10 +188,10 @@ func (c *conn) run(ctx context.Context) {
 	c.watchdog.Stop()
 	c.mu.Unlock()
 	c.reading.Unlock()
-	shardsFault := !errors.Is(context.Cause(ctx), errClosed) && (established || !c.link.shard.Reachable())
+	shardsFault := !errors.Is(context.Cause(ctx), errClosed) && (established || !c.parent.shard.Reachable())
 	for _, unanswered := range []queue{c.taken, c.waiting, c.stall.parked} {
 		if shardsFault {
-			c.link.shard.errors.Add(uint64(unanswered.len))
+			c.parent.shard.errors.Add(uint64(unanswered.len))
 		}
 		for unanswered.head != nil {
 			r := unanswered.pop()
@@ -208,7 +208,7 @@ func (c *conn) run(ctx context.Context) {
 func (c *conn) serve(ctx context.Context, socket *sock.Conn) {
 	var writer sync.WaitGroup
 	writer.Go(func() { c.abort(c.write(ctx, socket)) })
-	c.abort(guard.Run(c.link.redis.log, func() error { return socket.Consume(c.read) }))
+	c.abort(guard.Run(c.parent.redis.log, func() error { return socket.Consume(c.read) }))
 	writer.Wait()
 	_ = socket.Close() // nothing is left to do about a failure
 }
@@ -229,14 +229,14 @@ func (c *conn) write(ctx context.Context, socket *sock.Conn) error {
 		runtime.Gosched()
 
 		c.mu.Lock()
-		bulky := c.bulky
+		largeFrames := c.largeFrames
 		batch := c.unwritten
-		c.bulky = nil
+		c.largeFrames = nil
 		c.unwritten = nil
 		c.idle = false
-		c.lonely = c.waiting.len == 1
+		c.lastBatchWasSingle = c.waiting.len == 1
 		c.mu.Unlock()
-		for _, part := range bulky {
+		for _, part := range largeFrames {
 			if _, err := socket.Write(part); err != nil {
 				return err
 			}
@@ -267,7 +267,7 @@ func (c *conn) read(data []byte) (used int, err error) {
 			if c.taken.head == nil {
 				return used, errUnasked
 			}
-			if c.link.watcher == nil {
+			if c.parent.watcher == nil {
 				count += c.taken.head.Extra
 			}
 		}
@@ -299,15 +299,15 @@ func (c *conn) noteTaken() {
 
 func (c *conn) deliver(frame []byte) {
 	if frame[0] == '>' {
-		if c.link.watcher != nil {
-			c.link.watcher.Pushed(frame)
+		if c.parent.watcher != nil {
+			c.parent.watcher.Pushed(frame)
 		}
 		return
 	}
-	if frame[0] == '-' && resp.HasError(frame, ailments...) {
-		c.noteAilment(frame)
+	if frame[0] == '-' && resp.HasError(frame, serverErrors...) {
+		c.noteServerError(frame)
 	}
-	if extra := c.taken.head.Extra; extra > 0 && c.link.watcher != nil {
+	if extra := c.taken.head.Extra; extra > 0 && c.parent.watcher != nil {
 		c.group = append(c.group, frame...)
 		c.grouped++
 		if c.grouped <= extra {
@@ -322,16 +322,16 @@ func (c *conn) deliver(frame []byte) {
 	if r.Script {
 		c.scriptsAnswered++
 	}
-	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, Shard: c.link.shard, flushes: &c.answers.flushes})
+	r.answer(Reply{Frame: frame, Redirected: r.redirects > 0, Shard: c.parent.shard, flushes: &c.answers.flushes})
 }
 
-func (c *conn) noteAilment(reply []byte) {
-	c.link.shard.errors.Add(1)
+func (c *conn) noteServerError(reply []byte) {
+	c.parent.shard.errors.Add(1)
 	switch {
 	case resp.HasError(reply, "READONLY", "CLUSTERDOWN"): // the primary may be elsewhere now
-		c.link.redis.refreshSoon()
+		c.parent.redis.refreshSoon()
 	case resp.HasError(reply, "BUSY "):
-		c.link.shard.noteBusy()
+		c.parent.shard.noteBusy()
 	}
 }
 
@@ -352,7 +352,7 @@ func (c *conn) checkDeadline() {
 	if c.ended {
 		return
 	}
-	timeout := c.link.redis.timeout
+	timeout := c.parent.redis.timeout
 	now := mono.Now()
 	next := min(c.answering, now.Add(timeout))
 	if c.waiting.head != nil {
@@ -360,7 +360,7 @@ func (c *conn) checkDeadline() {
 	}
 	next = c.watchScripts(next, now)
 	if next <= now {
-		c.abort(c.link.redis.overdue())
+		c.abort(c.parent.redis.overdue())
 		return
 	}
 	c.watchdog.Reset(next.Sub(now))

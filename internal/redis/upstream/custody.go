@@ -38,12 +38,12 @@ var (
 // Outside a Cluster there is nothing to wait for. One stream carries every write in order,
 // so a replica that has the step has what came before it, provided that one primary took both.
 type Custody struct {
-	redis *Redis
-	holds []hold
+	redis  *Redis
+	owners []slotOwner
 }
 
-// hold is a slot's primary, and its count of outages then.
-type hold struct {
+// slotOwner is a slot's primary, and its count of outages then.
+type slotOwner struct {
 	slot    int
 	shard   *Shard
 	outages uint64
@@ -54,13 +54,13 @@ func (r *Redis) Custody(slots ...int) *Custody {
 	c := &Custody{redis: r}
 	for _, keySlot := range slots {
 		shard := r.Owner(keySlot)
-		c.holds = append(c.holds, hold{keySlot, shard, shard.Outages()})
+		c.owners = append(c.owners, slotOwner{keySlot, shard, shard.Outages()})
 	}
 	return c
 }
 
 func (c *Custody) broken() bool {
-	return slices.ContainsFunc(c.holds, func(h hold) bool {
+	return slices.ContainsFunc(c.owners, func(h slotOwner) bool {
 		return c.redis.Owner(h.slot) != h.shard || h.shard.Outages() != h.outages
 	})
 }
@@ -73,7 +73,7 @@ func (c *Custody) Run(pool *Pool, r *Request) Reply {
 	case c.broken():
 		return Reply{Frame: resp.Refusal(ErrNewPrimary.Error()), Failed: true}
 	}
-	return pool.RunOn(c.holds[0].shard, r)
+	return pool.RunOn(c.owners[0].shard, r)
 }
 
 // Confirm returns once every replica that could be promoted has all that its primary had at
@@ -98,9 +98,9 @@ func (c *Custody) Confirming(patience time.Duration) <-chan error {
 
 func (c *Custody) confirmShards(patience time.Duration) error {
 	var taken sync.Map // the shards that a goroutine has taken on
-	failures := make([]error, len(c.holds))
+	failures := make([]error, len(c.owners))
 	var running sync.WaitGroup
-	for i, h := range c.holds {
+	for i, h := range c.owners {
 		running.Go(func() {
 			// While a slot migrates, its keys are on two shards. A missing one leads to the second.
 			probe := c.redis.AdminPool(0).Run(&Request{Frame: resp.Frame("EXISTS", c.markIn(h.slot)), Slot: h.slot})
@@ -123,7 +123,7 @@ func (c *Custody) markIn(keySlot int) string {
 func (c *Custody) confirmShard(shard *Shard, keySlot int, patience time.Duration) error {
 	private := c.redis.NewAdminPool(0, nil) // which connects only if it is used
 	defer private.Close()
-	wanted, err := c.redis.countHeirs(shard, private)
+	wanted, err := c.redis.countPromotable(shard, private)
 	if err != nil || wanted == 0 {
 		return err
 	}

@@ -18,8 +18,8 @@ import (
 // A dry run finds out whether Redis would refuse a command, without running it.
 //
 //  1. Redis applies the ACL as it queues a command. So the command is sent as its
-//     client on a stage: a connection that stays inside a transaction.
-//  2. Nothing is sent on a stage until Redis has accepted its MULTI, and a stage that
+//     client on a dry-run connection: a connection that stays inside a transaction.
+//  2. Nothing is sent on a dry-run connection until Redis has accepted its MULTI, and a dry-run connection that
 //     is lost is never redialled. It ends by closing, so it needs no right to DISCARD.
 //  3. The transaction is spoiled from the start, so Redis keeps none of its commands.
 //  4. If the client may not run MULTI, heatsink's own user tries ACL DRYRUN.
@@ -27,15 +27,15 @@ const (
 	// retryRefusedAfter spaces out the questions that Redis refuses. Its ACL LOG makes
 	// one entry of refusals that are under a minute apart, so they push no other out.
 	retryRefusedAfter = 30 * time.Second
-	// stageLife bounds the stages to those of the identities that were lately in use.
-	stageLife = retryRefusedAfter
-	// maxStagedFrame is the least that proto-max-bulk-len can be. A larger command might
-	// make Redis close the connection, so it gets a stage of its own.
-	maxStagedFrame = 1 << 20
+	// dryRunConnLife bounds the dry-run connections to those of the identities that were lately in use.
+	dryRunConnLife = retryRefusedAfter
+	// maxSharedDryRun is the least that proto-max-bulk-len can be. A larger command might
+	// make Redis close the connection, so it gets a dry-run connection of its own.
+	maxSharedDryRun = 1 << 20
 )
 
 var (
-	spoiledMulti = slices.Concat(multiFrame, resp.Frame("GET")) // which lacks its key
+	abortedMulti = slices.Concat(multiFrame, resp.Frame("GET")) // which lacks its key
 	unwatchFrame = resp.Frame("UNWATCH")
 )
 
@@ -67,7 +67,7 @@ func (r *Redis) DryRun(identity Identity, keySlot int, commands ...resp.Command)
 		return Undecided, nil
 	}
 	shard := r.shardFor(keySlot)
-	verdict, refusal = r.dryRunOnStage(identity, shard, commands)
+	verdict, refusal = r.dryRunInMulti(identity, shard, commands)
 	if verdict != Undecided || !shard.Reachable() {
 		return verdict, refusal
 	}
@@ -87,9 +87,9 @@ func (r *Redis) shardFor(keySlot int) *Shard {
 	return r.Owner(keySlot)
 }
 
-func (r *Redis) dryRunOnStage(identity Identity, shard *Shard, commands []resp.Command) (Verdict, []byte) {
+func (r *Redis) dryRunInMulti(identity Identity, shard *Shard, commands []resp.Command) (Verdict, []byte) {
 	identity.RESP3 = false // errors are the same in both protocols
-	id := stageID{identity: identity, shard: shard}
+	id := dryRunConnID{identity: identity, shard: shard}
 	request := &Request{Extra: len(commands) - 1}
 	alone := false
 	for _, cmd := range commands {
@@ -105,7 +105,7 @@ func (r *Redis) dryRunOnStage(identity Identity, shard *Shard, commands []resp.C
 		case skipsQueue(spec) && spec.Accepts(len(cmd.Args)), spec.Control == command.Exec:
 			return Undecided, nil
 		}
-		alone = alone || len(cmd.Frame) > maxStagedFrame
+		alone = alone || len(cmd.Frame) > maxSharedDryRun
 		request.Frame = append(request.Frame, cmd.Frame...)
 	}
 	if id.forWatch {
@@ -115,11 +115,11 @@ func (r *Redis) dryRunOnStage(identity Identity, shard *Shard, commands []resp.C
 
 	var reply Reply
 	if alone {
-		s := r.newStage(id)
-		defer s.link.Close()
+		s := r.newDryRunConn(id)
+		defer s.conn.Close()
 		reply = s.run(request)
 	} else {
-		reply = r.runOnSharedStage(id, request)
+		reply = r.runOnSharedConn(id, request)
 	}
 	if reply.Failed {
 		return Undecided, nil
@@ -136,7 +136,7 @@ func skipsQueue(spec *command.Spec) bool {
 	return false
 }
 
-// judgeQueueing reads the replies from a stage. Redis looks at the ACL before it looks at
+// judgeQueueing reads the replies from a dry-run connection. Redis looks at the ACL before it looks at
 // its own state, so errors such as MOVED and OOM show that a command is allowed.
 func judgeQueueing(replies [][]byte) (Verdict, []byte) {
 	verdict := Allowed
@@ -151,75 +151,75 @@ func judgeQueueing(replies [][]byte) (Verdict, []byte) {
 	return verdict, nil
 }
 
-type stageID struct {
+type dryRunConnID struct {
 	identity Identity
 	shard    *Shard
-	// forWatch marks a stage that is outside any transaction. WATCH can't be queued,
+	// forWatch marks a dry-run connection that is outside any transaction. WATCH can't be queued,
 	// but it changes only its own connection, so there it simply runs.
 	forWatch bool
 }
 
-// stage is a connection for dry runs.
-type stage struct {
-	link *Conn
+// dryRunConn is a connection for dry runs.
+type dryRunConn struct {
+	conn *Conn
 	// open sends MULTI, once, and returns the reply.
 	open  func() Reply
 	asked acl.Grant
 	users sync.WaitGroup
 }
 
-func (r *Redis) newStage(id stageID) *stage {
-	s := &stage{asked: r.NewGrant()}
-	s.link = &Conn{redis: r, shard: id.shard, identity: id.identity, private: true, watcher: unwatched{}, pinned: new(atomic.Bool)}
-	s.link.pinned.Store(true)
+func (r *Redis) newDryRunConn(id dryRunConnID) *dryRunConn {
+	s := &dryRunConn{asked: r.NewGrant()}
+	s.conn = &Conn{redis: r, shard: id.shard, identity: id.identity, private: true, watcher: unwatched{}, pinned: new(atomic.Bool)}
+	s.conn.pinned.Store(true)
 	s.open = sync.OnceValue(func() Reply {
 		if id.forWatch {
 			return Reply{Frame: []byte("+OK\r\n")}
 		}
-		reply := attempt(s.link, &Request{Frame: spoiledMulti, Extra: 1}, false)
+		reply := attempt(s.conn, &Request{Frame: abortedMulti, Extra: 1}, false)
 		reply.Frame, _ = resp.Cut(reply.Frame)
 		if resp.IsError(reply.Frame) {
-			s.link.Close()
+			s.conn.Close()
 		}
 		return reply
 	})
 	return s
 }
 
-// run gives a reply that has Failed if the stage couldn't be opened, or has been lost.
-func (s *stage) run(request *Request) Reply {
+// run gives a reply that has Failed if the dry-run connection couldn't be opened, or has been lost.
+func (s *dryRunConn) run(request *Request) Reply {
 	opened := s.open()
 	if resp.IsError(opened.Frame) {
 		return Reply{Frame: opened.Frame, Failed: true}
 	}
-	return attempt(s.link, request, false)
+	return attempt(s.conn, request, false)
 }
 
-// unwatched is the Watcher of a pinned link whose failures show in its replies.
+// unwatched is the Watcher of a pinned connection whose failures show in its replies.
 type unwatched struct{}
 
 func (unwatched) Connected(string) {}
 func (unwatched) Pushed([]byte)    {}
 func (unwatched) Disconnected()    {}
 
-// stages holds those that dry runs share.
-type stages struct {
+// dryRunConns holds those that dry runs share.
+type dryRunConns struct {
 	mu   sync.Mutex
-	byID map[stageID]*stage
+	byID map[dryRunConnID]*dryRunConn
 }
 
-func (r *Redis) runOnSharedStage(id stageID, request *Request) (reply Reply) {
+func (r *Redis) runOnSharedConn(id dryRunConnID, request *Request) (reply Reply) {
 	const tries = 2 // Redis may have closed the first as idle
 	for range tries {
-		s := r.enterStage(id)
+		s := r.acquireDryRunConn(id)
 		reply = s.run(request)
 		s.users.Done()
-		// A stage that Redis refused is kept, to stand for that answer until rights change.
+		// A dry-run connection that Redis refused is kept, to stand for that answer until rights change.
 		refused := IsRefusal(reply.Frame) || reply.LockedOut()
 		if !reply.Failed || refused && !s.asked.Superseded() {
 			break
 		}
-		r.strikeStage(id, s)
+		r.closeDryRunConn(id, s)
 		if !id.shard.Reachable() {
 			break
 		}
@@ -227,32 +227,32 @@ func (r *Redis) runOnSharedStage(id stageID, request *Request) (reply Reply) {
 	return reply
 }
 
-func (r *Redis) enterStage(id stageID) *stage {
-	r.stages.mu.Lock()
-	defer r.stages.mu.Unlock()
-	s := r.stages.byID[id]
+func (r *Redis) acquireDryRunConn(id dryRunConnID) *dryRunConn {
+	r.dryRunConns.mu.Lock()
+	defer r.dryRunConns.mu.Unlock()
+	s := r.dryRunConns.byID[id]
 	if s == nil {
-		s = r.newStage(id)
-		r.stages.byID[id] = s
-		time.AfterFunc(stageLife, func() { r.strikeStage(id, s) })
+		s = r.newDryRunConn(id)
+		r.dryRunConns.byID[id] = s
+		time.AfterFunc(dryRunConnLife, func() { r.closeDryRunConn(id, s) })
 	}
 	s.users.Add(1)
 	return s
 }
 
-// strikeStage closes a stage, once the dry runs that are on it have ended.
-func (r *Redis) strikeStage(id stageID, s *stage) {
-	r.stages.mu.Lock()
-	if r.stages.byID[id] == s {
-		delete(r.stages.byID, id)
+// closeDryRunConn closes a dry-run connection, once the dry runs that are on it have ended.
+func (r *Redis) closeDryRunConn(id dryRunConnID, s *dryRunConn) {
+	r.dryRunConns.mu.Lock()
+	if r.dryRunConns.byID[id] == s {
+		delete(r.dryRunConns.byID, id)
 	}
-	r.stages.mu.Unlock()
+	r.dryRunConns.mu.Unlock()
 	s.users.Wait()
-	s.link.Close()
+	s.conn.Close()
 }
 
 func (r *Redis) dryRunByACL(identity Identity, shard *Shard, cmd resp.Command) (Verdict, []byte) {
-	if stillRefused(shard.dryRunRefused.Load()) || len(cmd.Frame) > maxStagedFrame {
+	if stillRefused(shard.dryRunRefused.Load()) || len(cmd.Frame) > maxSharedDryRun {
 		return Undecided, nil
 	}
 	asked := r.NewGrant()

@@ -66,7 +66,7 @@ func TestADryRunGivesRedissOwnRefusalAndRunsNothing(t *testing.T) {
 	}
 }
 
-func TestNoCommandEndsAStagesTransaction(t *testing.T) {
+func TestNoCommandEndsADryRunsTransaction(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--rename-command", "DISCARD", "ABANDON")
 	r := openAt(t, server.URL())
@@ -80,7 +80,7 @@ func TestNoCommandEndsAStagesTransaction(t *testing.T) {
 	}
 }
 
-func TestALostStageRunsNothing(t *testing.T) {
+func TestALostDryRunConnectionRunsNothing(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	r := openAt(t, server.URL())

@@ -31,11 +31,11 @@ type handshakeRefusal string
 
 func (r handshakeRefusal) Error() string { return string(r) }
 
-// connect dials and assumes the link's identity. The socket aborts when ctx ends,
+// connect dials and assumes the connection's identity. The socket aborts when ctx ends,
 // which it makes happen if this takes longer than redis.timeout.
-func (l *Conn) connect(ctx context.Context, abort context.CancelCauseFunc) (*sock.Conn, error) {
-	defer time.AfterFunc(l.redis.timeout, func() { abort(l.redis.overdue()) }).Stop()
-	conn, err := l.redis.dial(ctx, l.shard.network, l.shard.Addr)
+func (c *Conn) connect(ctx context.Context, abort context.CancelCauseFunc) (*sock.Conn, error) {
+	defer time.AfterFunc(c.redis.timeout, func() { abort(c.redis.overdue()) }).Stop()
+	conn, err := c.redis.dial(ctx, c.shard.network, c.shard.Addr)
 	if err != nil {
 		return nil, err
 	}
@@ -44,36 +44,36 @@ func (l *Conn) connect(ctx context.Context, abort context.CancelCauseFunc) (*soc
 		return nil, err
 	}
 	context.AfterFunc(ctx, socket.Abort)
-	if err := l.handshake(socket); err != nil {
+	if err := c.handshake(socket); err != nil {
 		_ = socket.Close() // err says more
 		return nil, err
 	}
-	l.shard.setReachable(l.redis.log, nil)
-	moved := l.shard.noteAddress(conn.RemoteAddr())
+	c.shard.setReachable(c.redis.log, nil)
+	moved := c.shard.noteAddress(conn.RemoteAddr())
 	if moved {
-		l.redis.refreshSoon()
+		c.redis.refreshSoon()
 	}
 	return socket, nil
 }
 
-func (l *Conn) handshake(socket *sock.Conn) error {
-	credentials := l.identity.Credentials
-	if l.identity.own {
+func (c *Conn) handshake(socket *sock.Conn) error {
+	credentials := c.identity.Credentials
+	if c.identity.own {
 		var err error
-		credentials, err = l.redis.credentials()
+		credentials, err = c.redis.credentials()
 		if err != nil {
 			return err
 		}
 	}
 	// Redis can be told to take a client certificate as a user's credentials.
-	if l.redis.presentsCertificate && !l.identity.own && !credentials.Given {
+	if c.redis.presentsCertificate && !c.identity.own && !credentials.Given {
 		if _, err := roundTrip(socket, "RESET"); err != nil {
 			return err
 		}
 	}
 	// One at a time: some servers drop the reply to an AUTH that fails in a pipeline.
-	steps := setupCommands(credentials, l.identity)
-	if l.shard.isReplica && !l.identity.own && l.redis.Cluster() {
+	steps := setupCommands(credentials, c.identity)
+	if c.shard.isReplica && !c.identity.own && c.redis.Cluster() {
 		steps = append(steps, []string{"READONLY"})
 	}
 	for _, step := range steps {
@@ -86,13 +86,13 @@ func (l *Conn) handshake(socket *sock.Conn) error {
 		}
 	}
 	switch {
-	case l.tracks:
-		return l.startTracking(socket)
-	case l.watcher != nil || l.streams:
-		return l.learnID(socket)
-	case !l.private && !credentials.Given:
+	case c.tracks:
+		return c.startTracking(socket)
+	case c.watcher != nil || c.streams:
+		return c.learnID(socket)
+	case !c.private && !credentials.Given:
 		return checkAdmitted(socket)
-	case !l.shard.Reachable(): // a process that is frozen still takes connections
+	case !c.shard.Reachable(): // a process that is frozen still takes connections
 		_, err := roundTrip(socket, "HELLO")
 		return err
 	}
@@ -119,22 +119,22 @@ func setupCommands(credentials Credentials, identity Identity) (steps [][]string
 // one client's large command would make Redis close it.
 func checkAdmitted(socket *sock.Conn) error {
 	reply, err := roundTrip(socket, "PING")
-	if err == nil && turnsAway(reply) {
+	if err == nil && refusesConnection(reply) {
 		return handshakeRefusal(resp.Text(reply))
 	}
 	return err
 }
 
 // learnID uses HELLO because, unlike CLIENT ID, no ACL can deny it.
-func (l *Conn) learnID(socket *sock.Conn) error {
+func (c *Conn) learnID(socket *sock.Conn) error {
 	reply, err := roundTrip(socket, "HELLO")
 	if err != nil {
 		return err
 	}
-	if turnsAway(reply) {
+	if refusesConnection(reply) {
 		return handshakeRefusal(resp.Text(reply))
 	}
-	l.id.Store(connectionID(reply))
+	c.id.Store(connectionID(reply))
 	return nil
 }
 
@@ -146,15 +146,15 @@ func connectionID(hello []byte) (id int64) {
 	return id
 }
 
-func (l *Conn) startTracking(socket *sock.Conn) error {
+func (c *Conn) startTracking(socket *sock.Conn) error {
 	reply, err := roundTrip(socket, "CLIENT", "TRACKING", "ON")
 	switch {
 	case err != nil:
 		return err
 	case !resp.IsError(reply):
-		l.watcher.Connected("")
+		c.watcher.Connected("")
 	case resp.HasError(reply, "ERR", "NOPERM"):
-		l.watcher.Connected(string(resp.Text(reply)))
+		c.watcher.Connected(string(resp.Text(reply)))
 	default: // BUSY or the like, which will pass
 		return handshakeRefusal(resp.Text(reply))
 	}

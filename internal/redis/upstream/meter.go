@@ -12,8 +12,8 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-// ailments begin the errors that say something of the server, not of the command.
-var ailments = []string{"LOADING", "BUSY ", "OOM ", "READONLY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS"}
+// serverErrors begin the errors that say something of the server, not of the command.
+var serverErrors = []string{"LOADING", "BUSY ", "OOM ", "READONLY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS"}
 
 // Stats returns the counts of each shard.
 func (r *Redis) Stats() []report.Shard {
@@ -64,7 +64,7 @@ func (c *conn) time(r *Request) {
 
 func (c *conn) recordTime() {
 	if w := &c.stopwatch; w.count > 0 {
-		c.link.shard.latency.Observe(mono.Now().Sub(w.deadline)+c.link.redis.timeout, w.count)
+		c.parent.shard.latency.Observe(mono.Now().Sub(w.deadline)+c.parent.redis.timeout, w.count)
 		w.count = 0
 	}
 }
@@ -94,7 +94,7 @@ func (c commandCounter) add(commands int, err error) error {
 
 func isShardsFault(err error) bool {
 	if reply, answered := errors.AsType[redis.Error](err); answered {
-		return resp.HasError(resp.Error(reply.Error()), ailments...)
+		return resp.HasError(resp.Error(reply.Error()), serverErrors...)
 	}
 	return err != nil && !errors.Is(err, context.Canceled)
 }

@@ -40,14 +40,14 @@ type unretried struct{ *redis.Cmd }
 
 func (unretried) NoRetry() bool { return true }
 
-// turnedAway begin the errors, other than ailments, that come in place of running a script.
-var turnedAway = []string{"MOVED", "ASK", "TRYAGAIN", "NOAUTH", "WRONGPASS"}
+// notRunErrors begin the errors, other than serverErrors, that come in place of running a script.
+var notRunErrors = []string{"MOVED", "ASK", "TRYAGAIN", "NOAUTH", "WRONGPASS"}
 
 // NeverRan reports whether err, from a script sent by Once, proves that it wrote nothing.
 func NeverRan(err error) bool {
 	if reply, answered := errors.AsType[redis.Error](err); answered {
 		frame := resp.Error(reply.Error())
-		return resp.HasError(frame, ailments...) || resp.HasError(frame, turnedAway...)
+		return resp.HasError(frame, serverErrors...) || resp.HasError(frame, notRunErrors...)
 	}
 	failure, ok := errors.AsType[*net.OpError](err)
 	return ok && failure.Op == "dial"

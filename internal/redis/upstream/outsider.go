@@ -71,7 +71,7 @@ func (r *Redis) judgeOutsider(shard *Shard) Reply {
 	switch {
 	case resp.HasError(ping.Frame, "NOAUTH"):
 		return Reply{}
-	case ping.Failed || turnsAway(ping.Frame):
+	case ping.Failed || refusesConnection(ping.Frame):
 		return Reply{Frame: ping.Frame, Failed: true}
 	case r.presentsCertificate && !r.answersUncertified(shard):
 		return Reply{Frame: deniedUncertified}

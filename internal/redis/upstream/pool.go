@@ -18,7 +18,7 @@ const (
 	idlePoolLife = time.Minute
 )
 
-// Pool sends requests as one identity, over one link to each shard.
+// Pool sends requests as one identity, over one connection to each shard.
 type Pool struct {
 	redis    *Redis
 	identity Identity
@@ -28,7 +28,7 @@ type Pool struct {
 	router   router
 
 	mu     sync.Mutex
-	links  map[*Shard]*Conn
+	conns  map[*Shard]*Conn
 	closed bool
 
 	// Guarded by the lock of redis.pools.
@@ -37,9 +37,9 @@ type Pool struct {
 }
 
 func (r *Redis) newPool(identity Identity, private bool) *Pool {
-	p := &Pool{redis: r, identity: identity, private: private, links: map[*Shard]*Conn{}}
+	p := &Pool{redis: r, identity: identity, private: private, conns: map[*Shard]*Conn{}}
 	p.router.pool = p
-	p.router.lanes = map[int]lane{}
+	p.router.slotQueues = map[int]slotQueue{}
 	p.router.mayBundle = !private
 	return p
 }
@@ -54,7 +54,7 @@ func (p *Pool) send(requests queue) {
 	for r := requests.head; r != nil; r = r.next {
 		r.redirects = 0
 		r.router = nil
-		r.doubt = nil
+		r.unverified = nil
 		r.unbundled = false
 		r.setDeadline(deadline)
 		gated = gated || r.Interceptor != nil
@@ -68,7 +68,7 @@ func (p *Pool) send(requests queue) {
 		layout.shards[0].commands.Add(uint64(requests.len))
 		layout.shards[0].refuse(&requests, layout.unknown)
 	case !layout.cluster:
-		p.link(layout.shards[0]).send(requests)
+		p.connTo(layout.shards[0]).send(requests)
 	default:
 		p.router.send(requests)
 	}
@@ -112,7 +112,7 @@ func (p *Pool) RunOn(shard *Shard, r *Request) Reply {
 		return Reply{Frame: unknown, Failed: true}
 	}
 	keyed := r.Slot != slot.None && p.redis.Cluster()
-	reply := attempt(p.link(shard), r, keyed && p.redis.Owner(r.Slot) != shard)
+	reply := attempt(p.connTo(shard), r, keyed && p.redis.Owner(r.Slot) != shard)
 	if to, redirected := parseRedirect(reply.Frame, r); redirected && keyed {
 		p.redis.learn(to, r.Slot, shard)
 		reply.Redirected = true
@@ -143,9 +143,9 @@ func (p *Pool) Connections() map[*Shard]int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	ids := map[*Shard]int64{}
-	for shard, link := range p.links {
+	for shard, shardConn := range p.conns {
 		if !shard.Gone() {
-			ids[shard] = link.id.Load()
+			ids[shard] = shardConn.id.Load()
 		}
 	}
 	return ids
@@ -155,8 +155,8 @@ func (p *Pool) Connections() map[*Shard]int64 {
 func (p *Pool) Touch() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, link := range p.links {
-		link.touch()
+	for _, shardConn := range p.conns {
+		shardConn.touch()
 	}
 }
 
@@ -166,34 +166,34 @@ func (p *Pool) HangUp() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
-	for _, link := range p.links {
-		link.close((*conn).hangUp)
+	for _, shardConn := range p.conns {
+		shardConn.close((*conn).hangUp)
 	}
 }
 
 // Close ends a private pool's connections.
-func (p *Pool) Close() { p.closeLinks(true) }
+func (p *Pool) Close() { p.closeConns(true) }
 
-func (p *Pool) link(shard *Shard) *Conn {
+func (p *Pool) connTo(shard *Shard) *Conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	link := p.links[shard]
-	if link == nil {
-		link = &Conn{redis: p.redis, shard: shard, identity: p.identity, private: p.private, watcher: p.watcher, pinned: &p.pinned, closed: p.closed}
-		p.links[shard] = link
+	shardConn := p.conns[shard]
+	if shardConn == nil {
+		shardConn = &Conn{redis: p.redis, shard: shard, identity: p.identity, private: p.private, watcher: p.watcher, pinned: &p.pinned, closed: p.closed}
+		p.conns[shard] = shardConn
 	}
-	return link
+	return shardConn
 }
 
-// closeLinks closes the links to shards that have left, or all of them for good.
-func (p *Pool) closeLinks(all bool) {
+// closeConns closes the connections to shards that have left, or all of them for good.
+func (p *Pool) closeConns(all bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = p.closed || all
-	for shard, link := range p.links {
+	for shard, shardConn := range p.conns {
 		if all || shard.ctx.Err() != nil {
-			link.Close()
-			delete(p.links, shard)
+			shardConn.Close()
+			delete(p.conns, shard)
 		}
 	}
 }
@@ -259,7 +259,7 @@ func (r *Redis) NewAdminPool(db int, watcher Watcher) *Pool {
 func (p *pools) closeIdle(idleFor time.Duration) {
 	for identity, pool := range p.byIdentity {
 		idle := pool.users == 0 && mono.Now().Sub(pool.idleSince) >= idleFor
-		pool.closeLinks(idle)
+		pool.closeConns(idle)
 		if idle {
 			delete(p.byIdentity, identity)
 		}

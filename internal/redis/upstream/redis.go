@@ -55,12 +55,12 @@ type Redis struct {
 	shards        map[string]*Shard
 	generations   uint64 // of shards
 
-	pools     pools
-	sessions  atomic.Uint64
-	failures  atomic.Uint64
-	control   control
-	admission admission
-	stages    stages
+	pools       pools
+	sessions    atomic.Uint64
+	failures    atomic.Uint64
+	control     control
+	admission   admission
+	dryRunConns dryRunConns
 
 	subscriptions epoch.Clock // made through this process, that can match keyspace events
 }
@@ -97,7 +97,7 @@ func configure(settings config.Redis, log *slog.Logger) (*Redis, error) {
 		refreshWanted: make(chan struct{}, 1),
 		shards:        map[string]*Shard{},
 		pools:         pools{byIdentity: map[Identity]*Pool{}},
-		stages:        stages{byID: map[stageID]*stage{}},
+		dryRunConns:   dryRunConns{byID: map[dryRunConnID]*dryRunConn{}},
 		control:       control{clients: map[controlKey]redis.UniversalClient{}},
 	}
 	for i, url := range settings.URLs {

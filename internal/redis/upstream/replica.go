@@ -22,8 +22,8 @@ const (
 	wantedFor                = 5 * time.Second
 	// silentFor is how long a replica may take over a check. Then its reads are sent to the primary.
 	silentFor = 250 * time.Millisecond
-	// keptMarks of the primary's are kept, which is enough to span max_stale.
-	keptMarks = 8
+	// keptSamples of the primary's are kept, which is enough to span max_stale.
+	keptSamples = 8
 )
 
 var (
@@ -34,7 +34,7 @@ var (
 // Replica is a copy of a shard.
 type Replica struct {
 	shard *Shard
-	link  *Conn // for checks
+	conn  *Conn // for checks
 	// syncedAt is a mono.Time: the replica has all that its primary had taken by then.
 	syncedAt atomic.Int64
 }
@@ -80,10 +80,10 @@ func (r *Redis) Replica(keySlot int, since mono.Time, maxStale time.Duration) *R
 }
 
 // SendTo sends a read to a replica. It follows no redirect.
-func (s *Session) SendTo(replica *Replica, r *Request) { s.pool.link(replica.shard).Send(r) }
+func (s *Session) SendTo(replica *Replica, r *Request) { s.pool.connTo(replica.shard).Send(r) }
 
-// mark is where a primary's stream of writes had got to.
-type mark struct {
+// offsetSample is where a primary's stream of writes had got to.
+type offsetSample struct {
 	at      mono.Time
 	history string // its replication ID
 	offset  int64
@@ -94,7 +94,7 @@ type mark struct {
 func (r *Redis) checkReplicas(primary *Shard) {
 	set := &primary.replicas
 	own := r.AdminPool(0)
-	var marks []mark
+	var samples []offsetSample
 	var replicas []*Replica
 	defer func() {
 		set.known.Store(nil)
@@ -107,13 +107,13 @@ func (r *Redis) checkReplicas(primary *Shard) {
 		info := replication(reply.Frame)
 		if info["role"] == "master" {
 			offset, _ := strconv.ParseInt(info["master_repl_offset"], 10, 64)
-			marks = append(marks[max(len(marks)-keptMarks, 0):], mark{at, info["master_replid"], offset})
+			samples = append(samples[max(len(samples)-keptSamples, 0):], offsetSample{at, info["master_replid"], offset})
 			replicas = r.keepReplicas(primary, replicas, replicaAddresses(info))
 			set.known.Store(new(replicas))
 		}
 		var checking sync.WaitGroup
 		for _, p := range replicas {
-			checking.Go(func() { p.check(marks) })
+			checking.Go(func() { p.check(samples) })
 		}
 		checking.Wait()
 		select {
@@ -173,7 +173,7 @@ func (r *Redis) keepReplicas(primary *Shard, old []*Replica, addrs []string) (ke
 	for _, addr := range addrs {
 		shard := &Shard{Addr: addr, network: "tcp", isReplica: true}
 		shard.ctx, shard.end = context.WithCancelCause(primary.ctx)
-		kept = append(kept, &Replica{shard: shard, link: &Conn{redis: r, shard: shard, identity: Identity{own: true}}})
+		kept = append(kept, &Replica{shard: shard, conn: &Conn{redis: r, shard: shard, identity: Identity{own: true}}})
 	}
 	return kept
 }
@@ -188,15 +188,15 @@ func (p *Replica) drop() {
 func (p *Replica) ask(args ...string) Reply {
 	defer time.AfterFunc(silentFor, p.drop).Stop()
 	await := NewAwait()
-	p.link.Send(&Request{Frame: resp.Frame(args...), Slot: slot.None, To: await})
+	p.conn.Send(&Request{Frame: resp.Frame(args...), Slot: slot.None, To: await})
 	return <-await
 }
 
-func (p *Replica) check(marks []mark) {
+func (p *Replica) check(samples []offsetSample) {
 	info := replication(p.ask("INFO", "replication").Frame)
 	offset, _ := strconv.ParseInt(info["slave_repl_offset"], 10, 64)
 	var syncedAt mono.Time
-	for _, m := range marks {
+	for _, m := range samples {
 		if info["master_link_status"] == "up" && info["master_replid"] == m.history && offset >= m.offset {
 			syncedAt = m.at
 		}

@@ -30,13 +30,13 @@ type Request struct {
 	// Origin is the ID of the Session that sent it, or 0 if it speaks for several.
 	Origin uint64
 
-	deadline  mono.Time
-	redirects int
-	doubt     *doubt
-	unbundled bool    // a bundle that held it was refused
-	abandoned bool    // it only keeps the place of a reply that nobody waits for
-	router    *router // sees the reply first, on a Cluster
-	next      *Request
+	deadline   mono.Time
+	redirects  int
+	unverified *unverifiedRedirect
+	unbundled  bool    // a bundle that held it was refused
+	abandoned  bool    // it only keeps the place of a reply that nobody waits for
+	router     *router // sees the reply first, on a Cluster
+	next       *Request
 }
 
 // Interceptor stands between some requests and Redis.

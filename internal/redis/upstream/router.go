@@ -16,18 +16,18 @@ import (
 // router keeps a pool's requests for each slot of a Cluster in order, redirects
 // included.
 //
-//  1. A slot's unanswered requests are all on one link, its lane.
+//  1. A slot's unanswered requests are all on one connection, its slotQueue.
 //  2. Once one is redirected, or the slot has a new owner, later ones wait in a
-//     detour, which starts when the lane has emptied.
+//     redirectQueue, which starts when the slotQueue has emptied.
 //  3. While a slot migrates, one key may bounce and another not. So a request waits
-//     for those in the lane that it mustn't overtake; see lane.go.
+//     for those in the slotQueue that it mustn't overtake; see slotqueue.go.
 //  4. If one is overtaken even so, it is failed, not run late.
 type router struct {
 	pool *Pool
 
-	mu        sync.Mutex
-	lanes     map[int]lane // of the slots that have requests unanswered
-	mayBundle bool
+	mu         sync.Mutex
+	slotQueues map[int]slotQueue // of the slots that have requests unanswered
+	mayBundle  bool
 }
 
 var replyOvertaken = resp.Error("TRYAGAIN heatsink: the slot began to move, and a later command has already run")
@@ -59,59 +59,59 @@ func (t *router) sendLocked(requests queue) {
 		shares[i].push(r)
 	}
 	for _, s := range shares {
-		t.pool.link(s.shard).send(s.queue)
+		t.pool.connTo(s.shard).send(s.queue)
 	}
 }
 
-// place puts a request in its lane, and returns where to send it, or nil if it has to wait.
+// place puts a request in its slotQueue, and returns where to send it, or nil if it has to wait.
 func (t *router) place(r *Request) (to *Shard) {
 	if r.Slot == slot.None {
 		return t.pool.redis.AnyShard()
 	}
-	l := t.lanes[r.Slot]
+	sq := t.slotQueues[r.Slot]
 	owner := t.pool.redis.Owner(r.Slot)
-	if l.inFlight > 0 && l.shard != owner {
-		t.divert(&l, r.Slot)
+	if sq.inFlight > 0 && sq.shard != owner {
+		t.ensureRedirectQueue(&sq, r.Slot)
 	}
 	switch {
-	case l.detour != nil:
-		l.detour.add(r)
-	case l.held != nil || l.inFlight > 0 && l.mix.conflicts(r):
-		t.hold(&l, r)
+	case sq.redirectQueue != nil:
+		sq.redirectQueue.add(r)
+	case sq.held != nil || sq.inFlight > 0 && sq.sent.conflicts(r):
+		t.hold(&sq, r)
 	default:
-		t.enter(&l, r)
-		to = l.shard
+		t.enter(&sq, r)
+		to = sq.shard
 	}
-	t.lanes[r.Slot] = l
+	t.slotQueues[r.Slot] = sq
 	return to
 }
 
-// divert gives a lane a detour, unless it has one.
-func (t *router) divert(l *lane, keySlot int) {
-	if l.detour != nil {
+// ensureRedirectQueue gives a slotQueue a redirectQueue, unless it has one.
+func (t *router) ensureRedirectQueue(sq *slotQueue, keySlot int) {
+	if sq.redirectQueue != nil {
 		return
 	}
-	l.detour = newDetour(t, keySlot)
-	if l.held != nil {
-		l.detour.waiting = l.held.queue
-		l.dropHeld()
+	sq.redirectQueue = newRedirectQueue(t, keySlot)
+	if sq.held != nil {
+		sq.redirectQueue.waiting = sq.held.queue
+		sq.dropHeld()
 	}
 }
 
-// landed notes that n of a lane's requests are no longer in flight, and stores it.
-func (t *router) landed(l lane, keySlot, n int) {
-	l.inFlight -= n
+// endInFlight notes that n of a slotQueue's requests are no longer in flight, and stores it.
+func (t *router) endInFlight(sq slotQueue, keySlot, n int) {
+	sq.inFlight -= n
 	switch {
-	case l.inFlight > 0:
-	case l.detour != nil:
-		t.pool.redis.goroutines.Go(l.detour.run)
-	case l.held != nil:
-		t.release(&l)
+	case sq.inFlight > 0:
+	case sq.redirectQueue != nil:
+		t.pool.redis.goroutines.Go(sq.redirectQueue.run)
+	case sq.held != nil:
+		t.release(&sq)
 	default:
-		delete(t.lanes, keySlot)
+		delete(t.slotQueues, keySlot)
 		return
 	}
-	t.lanes[keySlot] = l
+	t.slotQueues[keySlot] = sq
 }
 
 func (t *router) answered(r *Request, reply Reply) {
@@ -121,22 +121,22 @@ func (t *router) answered(r *Request, reply Reply) {
 
 	t.mu.Lock()
 	keySlot := r.Slot
-	l := t.lanes[keySlot]
+	sq := t.slotQueues[keySlot]
 	switch {
 	case redirected:
-		t.divert(&l, keySlot)
-		l.detour.bounced = append(l.detour.bounced, r)
-		if r.couldFeignRedirect() {
-			r.doubt = newDoubt(l.shard, reply)
+		t.ensureRedirectQueue(&sq, keySlot)
+		sq.redirectQueue.bounced = append(sq.redirectQueue.bounced, r)
+		if r.couldFakeRedirect() {
+			r.unverified = newUnverifiedRedirect(sq.shard, reply)
 		} else {
-			t.pool.redis.learn(redirect, keySlot, l.shard)
-			l.detour.count(r, redirect)
+			t.pool.redis.learn(redirect, keySlot, sq.shard)
+			sq.redirectQueue.count(r, redirect)
 		}
-	case l.detour != nil:
-		l.detour.bounced = slices.DeleteFunc(l.detour.bounced, func(earlier *Request) bool {
+	case sq.redirectQueue != nil:
+		sq.redirectQueue.bounced = slices.DeleteFunc(sq.redirectQueue.bounced, func(earlier *Request) bool {
 			ordered := mayShareClient(earlier, r) && (earlier.Writes || r.Writes)
-			if ordered && earlier.doubt != nil {
-				earlier.doubt.overtaken = true
+			if ordered && earlier.unverified != nil {
+				earlier.unverified.overtaken = true
 				return false
 			}
 			if ordered {
@@ -145,7 +145,7 @@ func (t *router) answered(r *Request, reply Reply) {
 			return ordered
 		})
 	}
-	t.landed(l, keySlot, 1)
+	t.endInFlight(sq, keySlot, 1)
 	t.mu.Unlock()
 
 	for _, earlier := range overtaken {

@@ -14,8 +14,8 @@ import (
 	"github.com/heatsink/heatsink/config"
 )
 
-// opinionGrace is how long after the first Sentinel the others may answer.
-const opinionGrace = 200 * time.Millisecond
+// sentinelGrace is how long after the first Sentinel the others may answer.
+const sentinelGrace = 200 * time.Millisecond
 
 // sentinels know which server is the primary.
 type sentinels struct {
@@ -23,8 +23,8 @@ type sentinels struct {
 	clients map[string]*redis.SentinelClient // by address
 }
 
-// opinion is what one Sentinel says. That of the highest epoch is the newest.
-type opinion struct {
+// sentinelAnswer is what one Sentinel says. That of the highest epoch is the newest.
+type sentinelAnswer struct {
 	primary string
 	epoch   int
 	err     error
@@ -62,11 +62,11 @@ func (r *Redis) listenTo(sentinel *redis.SentinelClient) {
 func (r *Redis) refreshFromSentinels() error {
 	ctx, cancel := context.WithTimeout(r.ctx, r.timeout)
 	defer cancel()
-	opinions := make(chan opinion, len(r.sentinels.clients))
+	sentinelAnswers := make(chan sentinelAnswer, len(r.sentinels.clients))
 	for addr := range r.sentinels.clients {
-		r.goroutines.Go(func() { opinions <- r.sentinels.ask(ctx, addr) })
+		r.goroutines.Go(func() { sentinelAnswers <- r.sentinels.ask(ctx, addr) })
 	}
-	newest := newestOf(opinions)
+	newest := newestOf(sentinelAnswers)
 	if newest.err != nil {
 		return newest.err
 	}
@@ -79,25 +79,25 @@ func (r *Redis) refreshFromSentinels() error {
 	return nil
 }
 
-func newestOf(opinions chan opinion) (newest opinion) {
+func newestOf(sentinelAnswers chan sentinelAnswer) (newest sentinelAnswer) {
 	var enough <-chan time.Time
-	for range cap(opinions) {
+	for range cap(sentinelAnswers) {
 		select {
 		case <-enough:
 			return newest
-		case next := <-opinions:
+		case next := <-sentinelAnswers:
 			if enough == nil || next.err == nil && next.epoch > newest.epoch {
 				newest = next
 			}
 			if enough == nil && next.err == nil {
-				enough = time.After(opinionGrace)
+				enough = time.After(sentinelGrace)
 			}
 		}
 	}
 	return newest
 }
 
-func (s *sentinels) ask(ctx context.Context, addr string) opinion {
+func (s *sentinels) ask(ctx context.Context, addr string) sentinelAnswer {
 	state, err := s.clients[addr].Master(ctx, s.master).Result()
 	var primary []string
 	if err == nil { // in the middle of a failover, only this gives the new address
@@ -107,8 +107,8 @@ func (s *sentinels) ask(ctx context.Context, addr string) opinion {
 		err = errors.New("it gave no address")
 	}
 	if err != nil {
-		return opinion{err: fmt.Errorf("asking the Sentinel at %s for %q: %w", addr, s.master, plainly(err))}
+		return sentinelAnswer{err: fmt.Errorf("asking the Sentinel at %s for %q: %w", addr, s.master, explainEOF(err))}
 	}
 	epoch, _ := strconv.Atoi(state["config-epoch"]) // 0 loses to any other
-	return opinion{primary: net.JoinHostPort(primary[0], primary[1]), epoch: epoch}
+	return sentinelAnswer{primary: net.JoinHostPort(primary[0], primary[1]), epoch: epoch}
 }

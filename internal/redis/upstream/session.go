@@ -13,7 +13,7 @@ type Session struct {
 
 	private *Pool // or nil
 	watcher Watcher
-	// outdated says that some of private's links would redial as an earlier identity.
+	// outdated says that some of private's connections would redial as an earlier identity.
 	outdated bool
 
 	// The client's latest commands, if they may not have left, are in one of these.

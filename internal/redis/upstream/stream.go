@@ -12,7 +12,7 @@ import (
 // Stream is one connection on which Redis speaks unasked, as it does to a
 // subscriber. It matches no replies to requests, and is never redialled.
 type Stream struct {
-	link   *Conn
+	conn   *Conn
 	ctx    context.Context
 	abort  context.CancelCauseFunc
 	socket *sock.Conn
@@ -32,13 +32,13 @@ func (r *Redis) Listen(shard *Shard, identity Identity, listener Listener) (*Str
 	if unknown := r.layout.Load().unknown; unknown != nil {
 		return nil, Reply{Frame: unknown, Failed: true}
 	}
-	s := &Stream{link: &Conn{redis: r, shard: shard, identity: identity, private: true, streams: true}, done: make(chan struct{})}
+	s := &Stream{conn: &Conn{redis: r, shard: shard, identity: identity, private: true, streams: true}, done: make(chan struct{})}
 	s.ctx, s.abort = context.WithCancelCause(shard.ctx)
 	var err error
-	s.socket, err = s.link.connect(s.ctx, s.abort)
+	s.socket, err = s.conn.connect(s.ctx, s.abort)
 	if err != nil {
 		s.abort(err)
-		return nil, Reply{Frame: s.link.ended(context.Cause(s.ctx), false), Failed: true}
+		return nil, Reply{Frame: s.conn.ended(context.Cause(s.ctx), false), Failed: true}
 	}
 	r.goroutines.Go(func() {
 		defer close(s.done)
@@ -55,11 +55,11 @@ func (r *Redis) Listen(shard *Shard, identity Identity, listener Listener) (*Str
 var errDismissed = errors.New("the stream is no longer needed")
 
 // ID returns Redis's ID for the connection.
-func (s *Stream) ID() int64 { return s.link.id.Load() }
+func (s *Stream) ID() int64 { return s.conn.id.Load() }
 
 // Write sends bytes. If they haven't left within redis.timeout, the Stream is lost.
 func (s *Stream) Write(data []byte) {
-	s.link.shard.commands.Add(1)
+	s.conn.shard.commands.Add(1)
 	defer s.LoseAfterTimeout().Stop()
 	if _, err := s.socket.Write(data); err != nil {
 		s.abort(err)
@@ -71,7 +71,7 @@ func (s *Stream) Touch() { s.Write(blankLine) }
 
 // LoseAfterTimeout ends the Stream unless the timer is stopped within redis.timeout.
 func (s *Stream) LoseAfterTimeout() *time.Timer {
-	return time.AfterFunc(s.link.redis.timeout, func() { s.abort(s.link.redis.overdue()) })
+	return time.AfterFunc(s.conn.redis.timeout, func() { s.abort(s.conn.redis.overdue()) })
 }
 
 // Ending is closed as soon as the Stream is closed or lost.
@@ -79,7 +79,7 @@ func (s *Stream) Ending() <-chan struct{} { return s.ctx.Done() }
 
 // Failure returns the reply for a command that the Stream's end left unanswered.
 func (s *Stream) Failure() Reply {
-	return Reply{Frame: s.link.lost(context.Cause(s.ctx)), Failed: true, Unknown: true}
+	return Reply{Frame: s.conn.lost(context.Cause(s.ctx)), Failed: true, Unknown: true}
 }
 
 // Close returns once the Listener has been called for the last time.

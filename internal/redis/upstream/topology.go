@@ -117,8 +117,8 @@ func (r *Redis) probeUnreachable() {
 		r.goroutines.Go(func() {
 			ctx, abort := context.WithCancelCause(shard.ctx)
 			defer abort(nil)
-			link := &Conn{redis: r, shard: shard, private: true}
-			socket, err := link.connect(ctx, abort)
+			conn := &Conn{redis: r, shard: shard, private: true}
+			socket, err := conn.connect(ctx, abort)
 			shard.probing.Store(false)
 			if err != nil {
 				r.refreshSoon()
@@ -175,7 +175,7 @@ func (r *Redis) refreshFromAny() (err error) {
 		if err == nil {
 			return nil
 		}
-		err = fmt.Errorf("can't reach Redis at %s: %w", server.Addr, plainly(err))
+		err = fmt.Errorf("can't reach Redis at %s: %w", server.Addr, explainEOF(err))
 	}
 	return err
 }

@@ -128,7 +128,7 @@ type diagnosis struct {
 	keys     []key
 	families []*family
 	shards   []tally
-	writes   map[keyID]rewrites
+	writes   map[keyID]burstTracker
 	// explained has the keys that a finding about their family, or their size, has covered.
 	explained map[keyID]bool
 }
@@ -170,11 +170,11 @@ func (s *Sampler) Diagnose(scene Scene) Diagnosis {
 
 // snapshot copies the samples, with their replies' sizes added and their names redacted.
 func (s *Sampler) snapshot(scene Scene) *diagnosis {
-	d := &diagnosis{Scene: scene, shards: make([]tally, len(scene.Shards)), writes: map[keyID]rewrites{}, explained: map[keyID]bool{}}
+	d := &diagnosis{Scene: scene, shards: make([]tally, len(scene.Shards)), writes: map[keyID]burstTracker{}, explained: map[keyID]bool{}}
 	s.mu.Lock()
 	samples := slices.Clone(s.samples)
 	sizes := maps.Clone(s.sizes)
-	writes := map[keyID]rewrites{}
+	writes := map[keyID]burstTracker{}
 	for id, w := range s.writes {
 		writes[id] = *w
 	}

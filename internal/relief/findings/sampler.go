@@ -78,28 +78,28 @@ type sample struct {
 // Sampler takes fixed memory, and is safe for concurrent use.
 type Sampler struct {
 	capacity int
-	thinning atomic.Uint32 // one command in thinning+1 is wanted
+	skipMask atomic.Uint32 // one command in thinning+1 is wanted
 
 	mu      sync.Mutex
 	samples []sample // oldest first
 	sizes   map[keyID]int
 	sizedAt time.Time // since when sizes have been kept
-	writes  map[keyID]*rewrites
+	writes  map[keyID]*burstTracker
 }
 
 // NewSampler returns a Sampler that keeps up to capacity commands, at about 200 bytes each.
 func NewSampler(capacity int) *Sampler {
-	return &Sampler{capacity: capacity, sizes: map[keyID]int{}, writes: map[keyID]*rewrites{}}
+	return &Sampler{capacity: capacity, sizes: map[keyID]int{}, writes: map[keyID]*burstTracker{}}
 }
 
 // Wants decides whether to Add the next command. It takes no lock.
-func (s *Sampler) Wants() bool { return rand.Uint32()&s.thinning.Load() == 0 }
+func (s *Sampler) Wants() bool { return rand.Uint32()&s.skipMask.Load() == 0 }
 
 // Add keeps a command that Wants has picked.
 func (s *Sampler) Add(c Command) {
 	kept := sample{
 		keyID: idOf(c.DB, c.Key), at: c.At, spec: c.Spec, user: c.User, host: c.Host,
-		weight: float64(s.thinning.Load() + 1), size: c.Size, slot: slot.Of(c.Key), inScript: c.InScript,
+		weight: float64(s.skipMask.Load() + 1), size: c.Size, slot: slot.Of(c.Key), inScript: c.InScript,
 	}
 	kept.relief = c.Spec.Relief(len(c.Spec.Keys(nil, c.Args)))
 	kept.noteLongKey(c.Key, c.Settings)
@@ -115,7 +115,7 @@ func (s *Sampler) Add(c Command) {
 	if len(s.samples) < s.capacity {
 		return
 	}
-	s.thinning.Store(2*s.thinning.Load() + 1)
+	s.skipMask.Store(2*s.skipMask.Load() + 1)
 	s.samples = slices.DeleteFunc(s.samples, func(sample) bool { return rand.N(2) == 0 })
 	for i := range s.samples {
 		s.samples[i].weight *= 2
@@ -133,7 +133,7 @@ func (s *Sampler) Forget(before time.Time) {
 	old, _ := slices.BinarySearchFunc(s.samples, before, func(kept sample, t time.Time) int { return kept.at.Compare(t) })
 	s.samples = slices.Delete(s.samples, 0, old)
 	if len(s.samples) < s.capacity/4 {
-		s.thinning.Store(s.thinning.Load() / 2)
+		s.skipMask.Store(s.skipMask.Load() / 2)
 	}
 }
 

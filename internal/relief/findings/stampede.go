@@ -19,13 +19,13 @@ const (
 	burstMemory = 15 * time.Minute
 )
 
-// rewrites follows the writes that replace one key's value.
-type rewrites struct {
-	value        uint64 // a hash
-	run          int
-	began, last  time.Time
-	bursts, made int // and the writes in them
-	lastBurst    time.Time
+// burstTracker follows the writes that replace one key's value.
+type burstTracker struct {
+	value                   uint64 // a hash
+	run                     int
+	began, last             time.Time
+	bursts, burstWritesSeen int // and the writes in them
+	lastBurst               time.Time
 }
 
 // NoteWrite is told of every write to a key that the detector is counting. A sample would miss a burst.
@@ -43,7 +43,7 @@ func (s *Sampler) NoteWrite(c Command) {
 		if len(s.writes) >= maxNoted {
 			evictOne(s.writes)
 		}
-		w = new(rewrites)
+		w = new(burstTracker)
 		s.writes[id] = w
 	}
 	switch {
@@ -61,14 +61,14 @@ func (s *Sampler) NoteWrite(c Command) {
 }
 
 // closed counts the latest run, if it was a burst.
-func (w rewrites) closed() rewrites {
+func (w burstTracker) closed() burstTracker {
 	if w.last.Sub(w.lastBurst) > burstMemory {
 		w.bursts = 0
-		w.made = 0
+		w.burstWritesSeen = 0
 	}
 	if w.run >= burstWrites {
 		w.bursts++
-		w.made += w.run
+		w.burstWritesSeen += w.run
 		w.lastBurst = w.last
 	}
 	return w
@@ -80,7 +80,7 @@ func (d *diagnosis) stampedes() (found []report.Finding) {
 		if w.bursts < 2 || d.To.Sub(w.lastBurst) > burstMemory || k.reads < k.load/2 {
 			continue
 		}
-		each := float64(w.made) / float64(w.bursts)
+		each := float64(w.burstWritesSeen) / float64(w.bursts)
 		found = append(found, report.Finding{
 			Code: "stampede", Severity: report.Warning, Subject: k.shown(),
 			Summary:  fmt.Sprintf("%d times, about %.0f readers missed this key together, and each wrote the same value back.", w.bursts, each),

@@ -14,7 +14,7 @@ import (
 // A noisy tenant is one of several, with most of their load and many times the next one's.
 const (
 	severalTenants = 3
-	louder         = 3
+	noisyFactor    = 3
 	// tenantDepth is how many words into a key a tenant's name may be.
 	tenantDepth = 4
 )
@@ -31,7 +31,7 @@ func (d *diagnosis) noisy(tenants []*group[string]) (f report.Finding, ok bool) 
 	for _, tenant := range tenants[1:] {
 		others += tenant.load
 	}
-	if !d.matters(top) || top.load < max(d.all.load/2, louder*tenants[1].load) || keysOf(top.samples)[0].load >= hotShare*top.load {
+	if !d.matters(top) || top.load < max(d.all.load/2, noisyFactor*tenants[1].load) || keysOf(top.samples)[0].load >= hotShare*top.load {
 		return f, false
 	}
 	return report.Finding{
@@ -65,9 +65,9 @@ func (d *diagnosis) noisyTenants() (found []report.Finding) {
 		}
 		prefix := tenants[0].by
 		words := wordsOf(tenants[0].samples[0].name)
-		if f, ok := d.noisy(alike(tenants, place, before)); ok {
+		if f, ok := d.noisy(similarPrefixes(tenants, place, before)); ok {
 			f.Subject = show.Key(prefix, "") + "*"
-			return append(found, capped(f, cmp.Or(tenants[0].samples[0].glob, show.Glob(prefix)+"*")))
+			return append(found, withRateLimit(f, cmp.Or(tenants[0].samples[0].glob, show.Glob(prefix)+"*")))
 		}
 		samples = tenants[0].samples
 		before = words[:place+1]
@@ -75,8 +75,8 @@ func (d *diagnosis) noisyTenants() (found []report.Finding) {
 	return found
 }
 
-// capped hands over a limit of twice the next tenant's rate, which is short of this one's.
-func capped(f report.Finding, glob string) report.Finding {
+// withRateLimit hands over a limit of twice the next tenant's rate, which is short of this one's.
+func withRateLimit(f report.Finding, glob string) report.Finding {
 	rate := math.Ceil(rounded(2 * f.Evidence["next_per_second"]))
 	f.Fix.Advice += " The rate below is for each sidecar: divide it among them, or with a fleet name say per: fleet."
 	f.Fix.Rule = fmt.Sprintf("rules:\n  - match: %s\n    mode: active\n    limit: {rate: %.0f, per: sidecar}\n", yamlString(glob), rate)
@@ -85,9 +85,9 @@ func capped(f report.Finding, glob string) report.Finding {
 	return f
 }
 
-// alike keeps the prefixes whose keys go on as the first one's do. If those could as well be
+// similarPrefixes keeps the prefixes whose keys go on as the first one's do. If those could as well be
 // kinds of key, such as user:* and post:*, it keeps none.
-func alike(prefixes []*group[string], place int, before []string) []*group[string] {
+func similarPrefixes(prefixes []*group[string], place int, before []string) []*group[string] {
 	restOf := func(s *sample) (string, bool) { return strings.Join(shapeOf(wordsOf(s.name))[place+1:], ""), true }
 	rest := groupBy(prefixes[0].samples, restOf)[0].by
 	named := len(before) > 0 && slices.Contains(tenantWords, strings.TrimSuffix(strings.ToLower(before[len(before)-1]), "s"))

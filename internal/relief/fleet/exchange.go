@@ -28,8 +28,8 @@ const (
 	pollsPerShard = 240
 	// A fifth of the sidecars report each second, within these.
 	minReports, maxReports = 2, 20
-	attendEvery            = 30 * time.Second
-	attendsPerSecond       = 20
+	heartbeatEvery         = 30 * time.Second
+	heartbeatsPerSecond    = 20
 )
 
 var (
@@ -67,46 +67,46 @@ type Options struct {
 type Exchange struct {
 	Board
 	Options
-	tally    tally
-	id       string
-	latest   atomic.Pointer[report.Fleet]
-	steering chan steering
+	sampler        sampler
+	id             string
+	latest         atomic.Pointer[report.Fleet]
+	overrideUpdate chan overrideUpdate
 
 	// The rest belongs to the goroutine that polls.
-	bulletin   bulletin
-	heardAt    mono.Time
-	place      int // picks the copy to read
-	lost       bool
-	attended   string // its entry in the members
-	attendAt   mono.Time
-	overrides  []Override
-	lastText   string
-	shares     map[*limit.Cap]*share
-	failures   uint64
-	mustReport bool
+	summary     hotKeySummary
+	heardAt     mono.Time
+	place       int // picks the copy to read
+	readFailed  bool
+	memberEntry string // its entry in the members
+	heartbeatAt mono.Time
+	overrides   []Override
+	lastText    string
+	shares      map[*limit.Cap]*share
+	failures    uint64
+	mustReport  bool
 }
 
 // NewExchange returns one that does nothing until it is Run.
 func NewExchange(board Board, options Options) *Exchange {
-	e := &Exchange{Board: board, Options: options, id: rand.Text()[:8], place: random.N(1 << 20), steering: make(chan steering, 1)}
-	e.tally.counts = map[uint64]tallied{}
+	e := &Exchange{Board: board, Options: options, id: rand.Text()[:8], place: random.N(1 << 20), overrideUpdate: make(chan overrideUpdate, 1)}
+	e.sampler.counts = map[uint64]sampleCount{}
 	e.latest.Store(&report.Fleet{Name: board.name, HotKeys: []report.FleetKey{}})
 	return e
 }
 
 // Observe is shown every key of every command.
-func (e *Exchange) Observe(db int, name []byte) { e.tally.observe(db, name) }
+func (e *Exchange) Observe(db int, name []byte) { e.sampler.observe(db, name) }
 
 // Stats returns the state as of the last poll.
 func (e *Exchange) Stats() report.Fleet { return *e.latest.Load() }
 
-func (e *Exchange) sidecars() int { return max(e.bulletin.Sidecars, 1) }
+func (e *Exchange) sidecars() int { return max(e.summary.Sidecars, 1) }
 
 // Run returns when ctx ends, having left the fleet.
 func (e *Exchange) Run(ctx context.Context) {
-	var steerer sync.WaitGroup
-	defer steerer.Wait()
-	steerer.Go(func() { e.steer(ctx) })
+	var applier sync.WaitGroup
+	defer applier.Wait()
+	applier.Go(func() { e.applyOverrides(ctx) })
 	defer e.leave()
 	// The first poll is at once, so that a new sidecar has the overrides. The second spreads a fleet that started together.
 	last := mono.Now().Add(-pollEvery)
@@ -135,10 +135,10 @@ func (e *Exchange) period() time.Duration {
 }
 
 func (e *Exchange) publish(err, previous error) {
-	if mono.Now().Sub(e.heardAt) > bulletinLife {
-		e.bulletin.Keys = nil
+	if mono.Now().Sub(e.heardAt) > summaryLife {
+		e.summary.Keys = nil
 	}
-	hot := e.bulletin.hot(e.Settings().Hotkey.Threshold)
+	hot := e.summary.hot(e.Settings().Hotkey.Threshold)
 	stats := report.Fleet{Name: e.name, Sidecars: e.sidecars(), HotKeys: []report.FleetKey{}}
 	for _, key := range hot {
 		stats.HotKeys = append(stats.HotKeys, report.FleetKey{Hash: key.Hash, Key: key.Name, DB: key.DB, PerSecond: key.PerSecond})
@@ -156,7 +156,7 @@ func (e *Exchange) publish(err, previous error) {
 }
 
 func (e *Exchange) poll(ctx context.Context, elapsed time.Duration) error {
-	seen := e.tally.take(elapsed)
+	seen := e.sampler.take(elapsed)
 	step := func(do func(context.Context) error) error {
 		ctx, cancel := context.WithTimeout(ctx, pollEvery/2) // so that a dead shard can't hold up the next copy's turn
 		defer cancel()
@@ -165,23 +165,23 @@ func (e *Exchange) poll(ctx context.Context, elapsed time.Duration) error {
 	err := step(e.read)
 	if err != nil {
 		e.place = random.N(1 << 20)
-		e.lost = true
+		e.readFailed = true
 		err = cmp.Or(step(e.read), err)
 	}
-	err = cmp.Or(err, step(e.attend), step(func(ctx context.Context) error { return e.shareOut(ctx, elapsed) }))
+	err = cmp.Or(err, step(e.heartbeat), step(func(ctx context.Context) error { return e.shareOut(ctx, elapsed) }))
 	reports := min(max(float64(e.sidecars())/5, minReports), maxReports)
-	news := len(seen)+len(e.bulletin.Keys) > 0 || mono.Now().Sub(e.heardAt) > e.period()
-	if !e.lost && (e.mustReport || news && random.Float64() < reports*elapsed.Seconds()/float64(e.sidecars())) {
+	news := len(seen)+len(e.summary.Keys) > 0 || mono.Now().Sub(e.heardAt) > e.period()
+	if !e.readFailed && (e.mustReport || news && random.Float64() < reports*elapsed.Seconds()/float64(e.sidecars())) {
 		err = cmp.Or(err, step(func(ctx context.Context) error { return e.report(ctx, seen) }))
 	}
-	e.lost = false
+	e.readFailed = false
 	return err
 }
 
-// read takes in one copy of the bulletin and the overrides. After a failure any copy will do, for its overrides.
+// read takes in one copy of the summary and the overrides. After a failure any copy will do, for its overrides.
 func (e *Exchange) read(ctx context.Context) error {
 	copyNumber := e.place % copiesFor(e.sidecars())
-	if e.lost {
+	if e.readFailed {
 		copyNumber = e.place % maxCopies
 	}
 	texts, err := e.client().MGet(ctx, e.key(copyNumber, "bulletin"), e.key(copyNumber, "overrides")).Result()
@@ -197,59 +197,59 @@ func (e *Exchange) read(ctx context.Context) error {
 	if !ok {
 		return nil
 	}
-	found, err := decode[bulletin](text)
+	found, err := decode[hotKeySummary](text)
 	if err != nil {
 		return err
 	}
 	found.redact(e.Settings())
-	if found.CountedAt < e.bulletin.CountedAt {
-		found.Sidecars = e.bulletin.Sidecars
-		found.CountedAt = e.bulletin.CountedAt
+	if found.CountedAt < e.summary.CountedAt {
+		found.Sidecars = e.summary.Sidecars
+		found.CountedAt = e.summary.CountedAt
 	}
-	e.bulletin = found
+	e.summary = found
 	e.heardAt = mono.Now()
 	return nil
 }
 
-// attend keeps the sidecar among the members, and counts them.
-func (e *Exchange) attend(ctx context.Context) error {
+// heartbeat keeps the sidecar among the members, and counts them.
+func (e *Exchange) heartbeat(ctx context.Context) error {
 	self := Member{versioned: versioned{format}, ID: e.id, Version: release.Version()}
 	self.Host, _ = os.Hostname() // only for show
 	self.Rules, self.Refused = e.Describe()
 	entry := encode(self)
-	replaced := e.attended
+	replaced := e.memberEntry
 	if entry == replaced {
 		replaced = ""
-		if mono.Now() < e.attendAt {
+		if mono.Now() < e.heartbeatAt {
 			return nil
 		}
 	}
-	period := max(attendEvery, time.Duration(e.sidecars())*time.Second/attendsPerSecond)
+	period := max(heartbeatEvery, time.Duration(e.sidecars())*time.Second/heartbeatsPerSecond)
 	counted, err := attendScript.Run(ctx, e.client(), []string{e.key(maxCopies-1, "members")}, entry, replaced, (2 * period).Milliseconds()).Int64Slice()
 	if err != nil {
 		return fmt.Errorf("joining the fleet: %w", err)
 	}
-	e.attended = entry
-	e.attendAt = mono.Now().Add(period*3/4 + random.N(period/2))
+	e.memberEntry = entry
+	e.heartbeatAt = mono.Now().Add(period*3/4 + random.N(period/2))
 	count := int(counted[0])
 	e.mustReport = 20*max(count-e.sidecars(), e.sidecars()-count) >= e.sidecars()
-	e.bulletin.Sidecars = count
-	e.bulletin.CountedAt = counted[1]
+	e.summary.Sidecars = count
+	e.summary.CountedAt = counted[1]
 	return nil
 }
 
-func (e *Exchange) report(ctx context.Context, seen []listed) error {
+func (e *Exchange) report(ctx context.Context, seen []summaryEntry) error {
 	for i := range seen {
 		seen[i].Name = e.Settings().ShowKey(seen[i].Name)
 		seen[i].By = e.id
 	}
-	e.bulletin.Format = format
+	e.summary.Format = format
 	e.mustReport = false
-	e.bulletin.mix(seen)
+	e.summary.merge(seen)
 	pipe := e.client().Pipeline()
-	text := encode(e.bulletin)
+	text := encode(e.summary)
 	for i := range copiesFor(e.sidecars()) {
-		pipe.Set(ctx, e.key(i, "bulletin"), text, bulletinLife)
+		pipe.Set(ctx, e.key(i, "bulletin"), text, summaryLife)
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
 		return fmt.Errorf("writing the bulletin: %w", err)
@@ -260,5 +260,5 @@ func (e *Exchange) report(ctx context.Context, seen []listed) error {
 func (e *Exchange) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), pollEvery/4)
 	defer cancel()
-	e.client().ZRem(ctx, e.key(maxCopies-1, "members"), e.attended) // or else it lapses
+	e.client().ZRem(ctx, e.key(maxCopies-1, "members"), e.memberEntry) // or else it lapses
 }

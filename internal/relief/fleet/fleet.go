@@ -1,15 +1,15 @@
 // Package fleet lets sidecars act as one, through the Redis that they already have.
 //
-//  1. Each sidecar reads the bulletin once a second. It has the keys that are hot in sum, and is
+//  1. Each sidecar reads the summary once a second. It has the keys that are hot in sum, and is
 //     kept in more copies, on more shards, as the fleet grows.
-//  2. A few sidecars each second, picked by chance, mix what they have seen into the bulletin and
+//  2. A few sidecars each second, picked by chance, mix what they have seen into the summary and
 //     write it back. Two may overwrite one another, which only loses a sample.
 //  3. Overrides lie beside every copy. Whoever reads two lists merges them, so no copy is in charge.
 //  4. Nothing waits for any of this. When it fails, each sidecar carries on alone.
 //
 // The keys, in format 1, all expire. Each is <prefix>{<tag>}:fleet:<name>:<kind>:
 //
-//	bulletin     JSON; see bulletin.go
+//	bulletin     JSON: the summary of hot keys; see summary.go
 //	overrides    JSON; see overrides.go
 //	members      sorted set: a Member as JSON, scored by when it lapses, in ms
 //	demand:<n>   hash: commands under one limit, by period; n is a hash of its glob
@@ -64,7 +64,7 @@ type versioned struct {
 }
 
 type stored interface {
-	bulletin | overrides | Member
+	hotKeySummary | overrides | Member
 	version() int
 }
 

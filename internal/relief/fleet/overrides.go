@@ -110,8 +110,8 @@ func (b Board) now(ctx context.Context, copyNumber int) (int64, error) {
 	return b.client().Eval(ctx, clock, []string{b.key(copyNumber, "overrides")}).Int64()
 }
 
-// survey merges every copy that can be read.
-func (b Board) survey(ctx context.Context) (list []Override, now int64, err error) {
+// readAllCopies merges every copy that can be read.
+func (b Board) readAllCopies(ctx context.Context) (list []Override, now int64, err error) {
 	lists := make([][]Override, maxCopies)
 	times := make([]int64, maxCopies)
 	_, err = eachCopy(func(i int) (err error) {
@@ -129,7 +129,7 @@ func (b Board) survey(ctx context.Context) (list []Override, now int64, err erro
 
 // Set gives every sidecar a rule for a while. missed is the copies that couldn't be written.
 func (b Board) Set(ctx context.Context, glob string, fields []string, lasting time.Duration) (missed int, err error) {
-	list, now, err := b.survey(ctx)
+	list, now, err := b.readAllCopies(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -145,7 +145,7 @@ func (b Board) Set(ctx context.Context, glob string, fields []string, lasting ti
 
 // Clear ends the override with a glob, or all of them if that is empty, and returns those.
 func (b Board) Clear(ctx context.Context, glob string) (cleared []Override, missed int, err error) {
-	list, now, err := b.survey(ctx)
+	list, now, err := b.readAllCopies(ctx)
 	for _, o := range inForce(list, now) {
 		if glob == "" || string(o.Glob) == glob {
 			cleared = append(cleared, o)

@@ -20,7 +20,7 @@ type Status struct {
 
 // Status reads it.
 func (b Board) Status(ctx context.Context, threshold int) (s Status, err error) {
-	list, now, err := b.survey(ctx)
+	list, now, err := b.readAllCopies(ctx)
 	if err != nil {
 		return s, err
 	}
@@ -50,7 +50,7 @@ func (b Board) Status(ctx context.Context, threshold int) (s Status, err error) 
 	} else if err != nil {
 		return s, fmt.Errorf("reading the bulletin: %w", err)
 	}
-	found, err := decode[bulletin](text)
+	found, err := decode[hotKeySummary](text)
 	found.redact(b.settings)
 	s.HotKeys = found.hot(threshold)
 	return s, err

@@ -10,8 +10,8 @@ import (
 	"github.com/heatsink/heatsink/internal/base/mono"
 )
 
-// steering is the overrides, and Redis's clock at a moment of ours.
-type steering struct {
+// overrideUpdate is the overrides, and Redis's clock at a moment of ours.
+type overrideUpdate struct {
 	list []Override
 	now  int64
 	at   mono.Time
@@ -31,10 +31,10 @@ func (e *Exchange) takeOverrides(ctx context.Context, copyNumber int, text strin
 	}
 	e.overrides = merged(now, found.List, e.overrides)
 	select {
-	case <-e.steering: // which hasn't been taken, and is out of date
+	case <-e.overrideUpdate: // which hasn't been taken, and is out of date
 	default:
 	}
-	e.steering <- steering{e.overrides, now, at}
+	e.overrideUpdate <- overrideUpdate{e.overrides, now, at}
 	if slices.EqualFunc(e.overrides, merged(now, found.List), func(a, b Override) bool { return a.SetAt == b.SetAt }) {
 		e.lastText = text
 		return nil
@@ -43,15 +43,15 @@ func (e *Exchange) takeOverrides(ctx context.Context, copyNumber int, text strin
 	return e.mergeInto(ctx, copyNumber, now, e.overrides)
 }
 
-// steer has a goroutine to itself, so that an override lapses on time whatever Redis is doing.
-func (e *Exchange) steer(ctx context.Context) {
-	var s steering
+// applyOverrides has a goroutine to itself, so that an override lapses on time whatever Redis is doing.
+func (e *Exchange) applyOverrides(ctx context.Context) {
+	var s overrideUpdate
 	var lapse <-chan time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case s = <-e.steering:
+		case s = <-e.overrideUpdate:
 		case <-lapse:
 		}
 		now := s.now + mono.Now().Sub(s.at).Microseconds()

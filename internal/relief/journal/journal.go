@@ -225,7 +225,7 @@ func (j *Journal) run() {
 			runtime.Gosched() // so that every client that is ready joins this group
 			j.write()
 		case <-ticker.C:
-			j.syncAside()
+			j.syncInBackground()
 			if j.Err() != nil {
 				j.write()
 			}
@@ -242,11 +242,11 @@ func (j *Journal) run() {
 
 // write takes the next group, if there is one.
 func (j *Journal) write() {
-	afresh := j.file == nil || j.size > j.max
-	group := j.encode(afresh)
+	rewrite := j.file == nil || j.size > j.max
+	group := j.encode(rewrite)
 	err := j.Err()
 	switch {
-	case !afresh:
+	case !rewrite:
 		err = j.append()
 	case j.file != nil || time.Since(j.triedAt) >= retryEvery:
 		j.dropFile()
@@ -262,7 +262,7 @@ func (j *Journal) write() {
 	}
 }
 
-func (j *Journal) encode(afresh bool) *Group {
+func (j *Journal) encode(rewrite bool) *Group {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.buffer = j.buffer[:0]
@@ -270,7 +270,7 @@ func (j *Journal) encode(afresh bool) *Group {
 		s.dirty = false
 		j.buffer = appendRecord(j.buffer, s.entry, s.ended)
 	}
-	if afresh {
+	if rewrite {
 		j.buffer = appendHeader(j.buffer[:0])
 		for s := range j.live {
 			j.buffer = appendRecord(j.buffer, s.entry, false)
@@ -297,8 +297,8 @@ func (j *Journal) append() error {
 	return err
 }
 
-// syncAside starts a sync that writes needn't wait for, and takes in the last one's outcome.
-func (j *Journal) syncAside() {
+// syncInBackground starts a sync that writes needn't wait for, and takes in the last one's outcome.
+func (j *Journal) syncInBackground() {
 	select {
 	case err := <-j.syncing:
 		if err != nil && !errors.Is(err, os.ErrClosed) { // which a new file has made up for

@@ -20,9 +20,9 @@ type Cap struct {
 	PerFleet bool
 	Refusal  []byte
 
-	gap    atomic.Int64 // a time.Duration: what each command uses up
-	paidTo atomic.Int64 // a mono.Time: when those so far would have ended, evenly spaced
-	demand atomic.Int64
+	gap     atomic.Int64 // a time.Duration: what each command uses up
+	nextDue atomic.Int64 // a mono.Time: when those so far would have ended, evenly spaced
+	demand  atomic.Int64
 }
 
 // New returns a cap that has all of its rate.
@@ -45,11 +45,11 @@ func (c *Cap) Take() bool {
 	now := int64(mono.Now())
 	gap := c.gap.Load()
 	for {
-		paidTo := c.paidTo.Load()
-		if paidTo > now+int64(burst) {
+		nextDue := c.nextDue.Load()
+		if nextDue > now+int64(burst) {
 			return false
 		}
-		taken := c.paidTo.CompareAndSwap(paidTo, max(paidTo, now)+gap)
+		taken := c.nextDue.CompareAndSwap(nextDue, max(nextDue, now)+gap)
 		if taken {
 			return true
 		}
@@ -59,13 +59,13 @@ func (c *Cap) Take() bool {
 // Charge is Take for a command that must go anyway.
 func (c *Cap) Charge() {
 	c.demand.Add(1)
-	c.paidTo.Add(c.gap.Load())
+	c.nextDue.Add(c.gap.Load())
 }
 
 // Refund undoes a Take whose command didn't reach Redis after all.
 func (c *Cap) Refund() {
 	c.demand.Add(-1)
-	c.paidTo.Add(-c.gap.Load())
+	c.nextDue.Add(-c.gap.Load())
 }
 
 // Demand returns how many commands have asked since it was last called, refused or not.

@@ -23,7 +23,7 @@ type flusher struct {
 	nextLook mono.Time
 	failure  error // of the last review
 	refused  bool  // the last review couldn't salt the key, so the next needn't hurry
-	counts   counts
+	counts   foldCounts
 	turn     uint64    // the key's, at the last review
 	rate     float64   // the fleet's writes a second
 	busyAt   mono.Time // when the rate last called for parts
@@ -43,14 +43,14 @@ func (f *flusher) explain(because string) { f.because.Store(&because) }
 // setRefused also says how many writes should wake the flusher before its period is
 // over: as many as prove that the key needs its full width.
 func (f *flusher) setRefused(refused bool) {
-	plenty := max(int64(float64(f.settings.RatePerPart*f.widest())*ratePeriod.Seconds()), fewestWrites)
+	wakeAt := max(int64(float64(f.settings.RatePerPart*f.widest())*ratePeriod.Seconds()), fewestWrites)
 	f.refused = refused
 	if refused {
-		plenty = 0
+		wakeAt = 0
 	} else if f.fixed > 0 {
-		plenty = 1
+		wakeAt = 1
 	}
-	f.key.gaps.plenty.Store(plenty)
+	f.key.gaps.wakeAt.Store(wakeAt)
 }
 
 // Dirty implements counter.Flusher. Other sidecars may have added to any part.
@@ -81,7 +81,7 @@ func (f *flusher) Tick(ctx context.Context, hot bool) (done bool, err error) {
 	}
 	if !hot && !f.cooled { // measure afresh, to see whether anyone else still writes
 		f.key.open.Store(false)
-		f.counts = counts{}
+		f.counts = foldCounts{}
 		f.nextLook = now
 	}
 	f.cooled = !hot
@@ -106,7 +106,7 @@ func (f *flusher) review(ctx context.Context, now mono.Time) error {
 		return err
 	}
 	if !wasSalted {
-		f.counts = counts{}
+		f.counts = foldCounts{}
 		f.busyAt = now
 	}
 	if f.key.Width() == 0 {
@@ -147,7 +147,7 @@ func (f *flusher) review(ctx context.Context, now mono.Time) error {
 
 // retire may take several reviews. One that only waits changes nothing, not even the last failure.
 func (f *flusher) retire(ctx context.Context) error {
-	err := f.layout.retireWithin(ctx, f.settings.Cooldown, briefly)
+	err := f.layout.retireWithin(ctx, f.settings.Cooldown, replicaWait)
 	if errors.Is(err, errPostponed) {
 		return f.failure
 	}

@@ -34,7 +34,7 @@ type Key struct {
 	unwanted atomic.Bool // no rule salts the key any more
 	turn     atomic.Uint64
 	writing  *semaphore.Weighted // one unit for each write to a part that is unanswered
-	gaps     gaps
+	gaps     gapEstimator
 }
 
 // Start starts following a hot key's layout, and salts the key when its rate calls for it.
@@ -74,8 +74,8 @@ func (k *Key) Open() bool { return k.open.Load() && k.state.Ready() }
 
 // Reached notes the value that a write to the key itself gave.
 func (k *Key) Reached(sum, value int64) {
-	plenty := k.gaps.note(sum, value)
-	if plenty {
+	wake := k.gaps.note(sum, value)
+	if wake {
 		k.state.Wake()
 	}
 }
@@ -115,7 +115,7 @@ func (k *Key) Add(sum int64, to upstream.Receiver) bool {
 func (k *Key) pick(turn uint64) *part {
 	parts := k.layout.listed()
 	for i := range uint64(len(parts)) {
-		if p := parts[(turn+i)%uint64(len(parts))]; !p.shut.Load() && k.state.Redis.Owner(p.slot).Reachable() {
+		if p := parts[(turn+i)%uint64(len(parts))]; !p.unwritable.Load() && k.state.Redis.Owner(p.slot).Reachable() {
 			return p
 		}
 	}
@@ -135,7 +135,7 @@ func (k *Key) outcome(p *part, sum int64, reply upstream.Reply) []byte {
 	case resp.IsError(reply.Frame):
 		return replyNotTaken
 	case resp.IsNull(reply.Frame):
-		p.shut.Store(true)
+		p.unwritable.Store(true)
 		return replyNotTaken
 	}
 	score, _ := strconv.ParseFloat(string(resp.Text(reply.Frame)), 64) // 0 only makes the estimate poorer
@@ -144,7 +144,7 @@ func (k *Key) outcome(p *part, sum int64, reply upstream.Reply) []byte {
 		seen = buffer.Totals{Down: int64(score)}
 	}
 	if seen.Full() {
-		p.shut.Store(true)
+		p.unwritable.Store(true)
 	}
 	return resp.AppendInt(nil, k.state.Observe(p.source, seen))
 }

@@ -53,11 +53,11 @@ var (
 
 // part is one listed part.
 type part struct {
-	source  *buffer.Source
-	key     string
-	slot    int
-	shut    atomic.Bool // it is closed, missing or full, and takes no more writes
-	missing bool        // when it was last read
+	source     *buffer.Source
+	key        string
+	slot       int
+	unwritable atomic.Bool // it is closed, missing or full, and takes no more writes
+	missing    bool        // when it was last read
 }
 
 // layout is a counter's parts as last read. Only listed is safe for concurrent use.
@@ -137,10 +137,10 @@ func (l *layout) gather(ctx context.Context, parts []*part) (missing []*part, er
 		totals, open := readTotals(members)
 		l.state.Observe(p.source, totals)
 		p.missing = len(members) == 0
-		if p.missing && !p.shut.Load() {
+		if p.missing && !p.unwritable.Load() {
 			missing = append(missing, p)
 		}
-		p.shut.Store(!open || totals.Full())
+		p.unwritable.Store(!open || totals.Full())
 	}
 	return missing, err
 }
@@ -199,7 +199,7 @@ func (l *layout) abandon(ctx context.Context, parts []*part) error {
 		}
 		// Whoever unlisted it may not have got as far as deleting it.
 		left = append(left, p.key)
-		if !p.shut.Load() {
+		if !p.unwritable.Load() {
 			l.state.Lose(unfolded, "Redis no longer has the counter's layout")
 			err = l.closePart(ctx, p.key) // others may still be adding to it
 		}
@@ -260,5 +260,5 @@ func (l *layout) placeParts(width int) []int {
 
 // broken reports whether the layout has to be retired, whatever the rate.
 func (l *layout) broken() bool {
-	return l.records.Hold || l.records.Expires || slices.ContainsFunc(l.listed(), func(p *part) bool { return p.shut.Load() })
+	return l.records.Hold || l.records.Expires || slices.ContainsFunc(l.listed(), func(p *part) bool { return p.unwritable.Load() })
 }

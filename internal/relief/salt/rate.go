@@ -16,11 +16,11 @@ const (
 	fewestWrites = 8
 )
 
-// gaps estimates the whole fleet's writes to a plain key. Whatever the value
+// gapEstimator estimates the whole fleet's writes to a plain key. Whatever the value
 // moved between two of this process's own writes, others added; and their
 // batches are taken to be as large as ours.
-type gaps struct {
-	plenty atomic.Int64
+type gapEstimator struct {
+	wakeAt atomic.Int64
 
 	mu    sync.Mutex
 	since mono.Time
@@ -32,7 +32,7 @@ type gaps struct {
 }
 
 // note reports whether there are now so many writes that take needn't wait.
-func (g *gaps) note(sum, value int64) (plenty bool) {
+func (g *gapEstimator) note(sum, value int64) (wake bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.known {
@@ -44,12 +44,12 @@ func (g *gaps) note(sum, value int64) (plenty bool) {
 	g.ours += math.Abs(float64(sum))
 	g.last = value
 	g.known = true
-	return g.writes == float64(g.plenty.Load())
+	return g.writes == float64(g.wakeAt.Load())
 }
 
 // take returns the writes a second since it last returned any, if there have been
 // enough of our own to tell. A burst counts as if it took the whole period.
-func (g *gaps) take(now mono.Time) (perSecond float64, ok bool) {
+func (g *gapEstimator) take(now mono.Time) (perSecond float64, ok bool) {
 	const longest = time.Second
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -67,23 +67,23 @@ func (g *gaps) take(now mono.Time) (perSecond float64, ok bool) {
 }
 
 // active reports whether this process has written since the last take.
-func (g *gaps) active() bool {
+func (g *gapEstimator) active() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.writes > 0
 }
 
-// counts measures the fleet's writes to a salted key, from its layout: the count
+// foldCounts measures the fleet's writes to a salted key, from its layout: the count
 // of writes in each record, and the time of the fold that put them there.
-type counts struct {
+type foldCounts struct {
 	writes   int64
 	foldedAt time.Time
 }
 
 // take returns the writes a second since it last returned any, if the folds are
 // at least apart in time.
-func (c *counts) take(records counter.Snapshot, apart time.Duration) (perSecond float64, ok bool) {
-	current := counts{foldedAt: records.FoldedAt}
+func (c *foldCounts) take(records counter.Snapshot, apart time.Duration) (perSecond float64, ok bool) {
+	current := foldCounts{foldedAt: records.FoldedAt}
 	for _, totals := range records.Records {
 		current.writes += totals.Writes
 	}

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// briefly is how long a flusher waits for replicas before it leaves the rest to a later
+	// replicaWait is how long a flusher waits for replicas before it leaves the rest to a later
 	// review, since commands on the key wait for the flusher.
-	briefly = 20 * time.Millisecond
+	replicaWait = 20 * time.Millisecond
 	// maxCustodies bounds how often retire begins again because a primary has changed.
 	maxCustodies = 3
 )
@@ -75,7 +75,7 @@ func (l *layout) beginRetirement(ctx context.Context) error {
 	}
 	custody := l.custody(slots...)
 	for _, p := range parts {
-		p.shut.Store(true)
+		p.unwritable.Store(true)
 		if err := l.closePart(ctx, p.key); err != nil {
 			return err
 		}

@@ -64,14 +64,14 @@ func (s *store) abandon(old layout) (kept int64, err error) {
 	if !s.anyGuard(old) {
 		return 0, nil
 	}
-	vouched, err := s.onceRuledOut(func(seen sighting) bool { return seen.ID == old.ID })
+	confirmed, err := s.afterRuledOut(func(seen snapshot) bool { return seen.ID == old.ID })
 	if err != nil {
 		return 0, err
 	}
 	var found atomic.Int64
 	for _, g := range old.groups() {
 		_ = s.eachPart(g, func(p part) error { // unsalt --all finds any that this misses
-			reply, err := vouched.eval(p.slot, abandonLua, p.keys(), milliseconds(abandonedLife))
+			reply, err := confirmed.eval(p.slot, abandonLua, p.keys(), milliseconds(abandonedLife))
 			found.Add(integer(reply))
 			return err
 		})

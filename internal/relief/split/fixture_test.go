@@ -49,7 +49,7 @@ func newFixture(t *testing.T, width int) *fixture {
 	ks := New(redis, splitRule(t, width), log, func(int, []byte) bool { return true })
 	t.Cleanup(ks.Close)
 	ks.now = func() mono.Time { return f.now }
-	k := &key{keys: ks, keyID: keyID{name: "k"}, kept: true}
+	k := &key{keys: ks, keyID: keyID{name: "k"}, hasKeeper: true}
 	ks.inUse[k.keyID] = k
 	f.keeper = newKeeper(k)
 

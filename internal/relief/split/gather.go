@@ -15,7 +15,7 @@ import (
 // maxRepeats bounds a pick of random members that may repeat, since any count is allowed.
 const maxRepeats = 1 << 20
 
-// gather is a read of the whole collection. After a refusal it is run again from the start.
+// gather is a read of the whole collection. After a wrongState it is run again from the start.
 type gather struct {
 	*view
 	way   *command.Collection
@@ -45,8 +45,8 @@ func (g gather) reply() ([]byte, error) {
 	}
 }
 
-// explain has Redis say what is wrong with the command, in a part with members if there is one.
-func (g gather) explain() ([]byte, error) {
+// askForError has Redis say what is wrong with the command, in a part with members if there is one.
+func (g gather) askForError() ([]byte, error) {
 	sizes, total, err := g.sizes()
 	if err != nil {
 		return nil, err
@@ -89,7 +89,7 @@ func (g gather) random() ([]byte, error) {
 	valued := len(g.args) == 4 && g.way.With != "" && resp.Is(g.args[3], g.way.With)
 	switch {
 	case !ok || len(g.args) > 3 && !valued:
-		return g.explain()
+		return g.askForError()
 	case count < -maxRepeats:
 		return nil, fmt.Errorf("a split key gives at most %d random members that may repeat", maxRepeats)
 	}
@@ -97,7 +97,7 @@ func (g gather) random() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	counts := deal(count, sizes, total)
+	counts := distribute(count, sizes, total)
 	replies, err := g.readEach(func(i int) query {
 		if counts[i] == 0 {
 			return nil
@@ -115,13 +115,13 @@ func (g gather) random() ([]byte, error) {
 	case total == 0:
 		return g.inProtocol(replyNull, false), nil
 	case len(picked) == 0: // its part has just been emptied
-		return nil, refusal(open)
+		return nil, wrongState(open)
 	}
 	return picked[0].member, nil
 }
 
-// deal shares a count among parts as that many draws would. A negative one puts each back.
-func deal(count int64, sizes []int64, total int64) (counts []int64) {
+// distribute shares a count among parts as that many draws would. A negative one puts each back.
+func distribute(count int64, sizes []int64, total int64) (counts []int64) {
 	if count >= total {
 		return sizes
 	}
@@ -164,7 +164,7 @@ func isOurCursor(text []byte) bool {
 func (g gather) scan() ([]byte, error) {
 	cursor, err := strconv.ParseUint(string(g.args[2]), 10, 64)
 	if err != nil {
-		return g.explain()
+		return g.askForError()
 	}
 	const placeBits = partBits + groupBits
 	tag := uint64(crc32.ChecksumIEEE([]byte(g.Parts.ID))) % (1 << groupBits)

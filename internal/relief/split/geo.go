@@ -140,7 +140,7 @@ type place struct {
 func (g gather) search() ([]byte, error) {
 	s, ok := g.parseSearch()
 	if !ok {
-		return g.explain()
+		return g.askForError()
 	}
 	q := append(forParts(g.args), []byte("WITHHASH"))
 	if s.fromMember {
@@ -150,7 +150,7 @@ func (g gather) search() ([]byte, error) {
 			return nil, err
 		}
 		if resp.IsNull(score) {
-			return g.explain()
+			return g.askForError()
 		}
 		q = slices.Replace(q, s.centreAt, s.centreAt+1, positionOf(resp.Text(score)).args()...)
 		if g.way.Options == 2 {

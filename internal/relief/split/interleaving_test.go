@@ -101,10 +101,10 @@ func releaseWithin(looks int) func(*actor) {
 // write is serve.go's part, with a bound on its tries.
 func write(tries int, commands ...string) func(*actor) {
 	return func(a *actor) {
-		var pending []*spread
+		var pending []*memberCommand
 		for _, text := range commands {
 			args := bytes.Fields([]byte(text))
-			pending = append(pending, newSpread(command.Lookup(args), args))
+			pending = append(pending, newMemberCommand(command.Lookup(args), args))
 		}
 		all := slices.Clone(pending)
 		a.replies = func() (replies []string) {
@@ -132,8 +132,8 @@ func write(tries int, commands ...string) func(*actor) {
 				}
 				return
 			}
-			found, refused := errors.AsType[refusal](v.apply(pending))
-			if pending = slices.DeleteFunc(pending, (*spread).done); !refused {
+			found, refused := errors.AsType[wrongState](v.apply(pending))
+			if pending = slices.DeleteFunc(pending, (*memberCommand).done); !refused {
 				return
 			}
 			seen, _ = v.after(context.Background(), found)

@@ -45,29 +45,29 @@ func (t *traffic) note(way command.Way, hot bool) {
 // finds the key hot or split, and whichever acts first makes the move.
 type keeper struct {
 	*key
-	store    *store
-	parts    group     // as last seen
-	usedAt   mono.Time // by this process
-	busyAt   mono.Time // when the rate last called for more than one part
-	fullAt   mono.Time // and for all of its width
-	failedAt mono.Time // of the last move that failed, or 0
-	tidyAt   mono.Time // after replicas have failed to confirm, tidy doesn't ask them before this
-	failing  bool      // the last tick failed, and that has been logged
+	store     *store
+	parts     group     // as last seen
+	usedAt    mono.Time // by this process
+	busyAt    mono.Time // when the rate last called for more than one part
+	fullAt    mono.Time // and for all of its width
+	failedAt  mono.Time // of the last move that failed, or 0
+	cleanUpAt mono.Time // after replicas have failed to confirm, cleanUpMove doesn't ask them before this
+	failing   bool      // the last tick failed, and that has been logged
 }
 
-// keep needs the lock.
-func (k *key) keep() {
+// startKeeper needs the lock.
+func (k *key) startKeeper() {
 	ks := k.keys
-	if k.kept || ks.keepers >= ks.rules.Load().Hotkey.MaxKeys || ks.ctx.Err() != nil {
+	if k.hasKeeper || ks.keepers >= ks.rules.Load().Hotkey.MaxKeys || ks.ctx.Err() != nil {
 		return
 	}
-	k.kept = true
+	k.hasKeeper = true
 	ks.keepers++
 	ks.goroutines.Go(func() {
 		ks.contain(func() { newKeeper(k).run(ks.ctx) })
 		ks.mu.Lock()
 		defer ks.mu.Unlock()
-		k.kept = false
+		k.hasKeeper = false
 		ks.keepers--
 		k.proceed()
 	})
@@ -116,7 +116,7 @@ func (kp *keeper) tick(ctx context.Context) (done bool) {
 	return done
 }
 
-func (kp *keeper) look() (sighting, error) {
+func (kp *keeper) look() (snapshot, error) {
 	now := kp.keys.now()
 	seen, err := kp.store.look()
 	if err != nil {
@@ -124,7 +124,7 @@ func (kp *keeper) look() (sighting, error) {
 	}
 	kp.keys.mu.Lock()
 	defer kp.keys.mu.Unlock()
-	kp.show(seen)
+	kp.publish(seen)
 	if kp.parts.ID != seen.Parts.ID { // each width gets its cooldown
 		kp.parts = seen.Parts
 		kp.fullAt = now
@@ -160,10 +160,10 @@ func (kp *keeper) fitWidth(ctx context.Context) (withheld string, done bool, err
 		return "", true, nil
 	case !seen.split() && policy.Observe:
 		return "the mode is observe", false, nil
-	case seen.attended():
+	case seen.moverAlive():
 		return "", false, nil
 	case !seen.settled():
-		return "", false, kp.tidy(seen)
+		return "", false, kp.cleanUpMove(seen)
 	case policy.Split == 0:
 		return "", false, kp.release(ctx, "its rule was removed")
 	}
@@ -184,7 +184,7 @@ func (kp *keeper) fitWidth(ctx context.Context) (withheld string, done bool, err
 		if now.Sub(kp.busyAt) >= settings.Salt.Cooldown { // or else it is only a lull
 			err = kp.release(ctx, "it has cooled")
 		}
-	case policy.Observe || kp.resting():
+	case policy.Observe || kp.backingOff():
 	case wanted > width:
 		err = kp.widen(ctx, seen, wanted)
 	case cooled:
@@ -195,21 +195,21 @@ func (kp *keeper) fitWidth(ctx context.Context) (withheld string, done bool, err
 	return withheld, done, err
 }
 
-// resting reports whether a move failed less than salt.cooldown ago, so that none should be tried.
-func (kp *keeper) resting() bool {
+// backingOff reports whether a move failed less than salt.cooldown ago, so that none should be tried.
+func (kp *keeper) backingOff() bool {
 	return kp.failedAt != 0 && kp.keys.now().Sub(kp.failedAt) < kp.keys.rules.Load().Salt.Cooldown
 }
 
-// tidy ends a move whose mover hasn't. Every keeper of the key may be here, so while
+// cleanUpMove ends a move whose mover hasn't. Every keeper of the key may be here, so while
 // replicas keep failing to confirm, each asks them only now and then.
-func (kp *keeper) tidy(seen sighting) error {
-	if kp.keys.now() < kp.tidyAt {
+func (kp *keeper) cleanUpMove(seen snapshot) error {
+	if kp.keys.now() < kp.cleanUpAt {
 		_, err := kp.store.reopen(seen)
 		return err
 	}
 	err := kp.store.withdraw(seen)
 	if errors.Is(err, upstream.ErrUnreplicated) {
-		kp.tidyAt = kp.keys.now().Add(2 * kp.keys.redis.Timeout())
+		kp.cleanUpAt = kp.keys.now().Add(2 * kp.keys.redis.Timeout())
 	}
 	return err
 }
@@ -238,7 +238,7 @@ func (kp *keeper) widths(policy config.Policy, sent traffic) (wanted, enough int
 }
 
 // begin splits a plain key, or says why not.
-func (kp *keeper) begin(ctx context.Context, seen sighting, policy config.Policy, width int) (withheld string, err error) {
+func (kp *keeper) begin(ctx context.Context, seen snapshot, policy config.Policy, width int) (withheld string, err error) {
 	switch {
 	case policy.Split == config.SaltAuto && len(kp.keys.redis.Shards()) == 1:
 		return "there is only one shard", nil
@@ -252,7 +252,7 @@ func (kp *keeper) begin(ctx context.Context, seen sighting, policy config.Policy
 	if held, err := kp.store.held(); held || err != nil {
 		return "it was lately released, or given a command that needs it in one piece", err
 	}
-	if withheld, err := kp.unfit(ctx, seen); withheld != "" || err != nil {
+	if withheld, err := kp.whyUnsplittable(ctx, seen); withheld != "" || err != nil {
 		return withheld, err
 	}
 	seen, err = kp.store.adopt(seen)
@@ -266,8 +266,8 @@ func (kp *keeper) begin(ctx context.Context, seen sighting, policy config.Policy
 	return "", err
 }
 
-// unfit says why Redis couldn't keep the key's parts, or heatsink use them.
-func (kp *keeper) unfit(ctx context.Context, seen sighting) (because string, err error) {
+// whyUnsplittable says why Redis couldn't keep the key's parts, or heatsink use them.
+func (kp *keeper) whyUnsplittable(ctx context.Context, seen snapshot) (because string, err error) {
 	var evicts atomic.Bool
 	err = kp.keys.redis.EachShard(ctx, kp.db, func(ctx context.Context, shard *redis.Client) error {
 		info, err := shard.Info(ctx, "memory").Result()
@@ -286,14 +286,14 @@ func (kp *keeper) unfit(ctx context.Context, seen sighting) (because string, err
 	seen.Type = seen.kind
 	seen.Parts = group{"trial", []int{kp.store.slot}}
 	_, _, err = kp.store.view(seen).sizes()
-	if errors.Is(err, refusal("")) { // as far as a guard
+	if errors.Is(err, wrongState("")) { // as far as a guard
 		err = nil
 	}
 	return "", err
 }
 
 // widen finishes a release instead, if one was begun.
-func (kp *keeper) widen(ctx context.Context, seen sighting, width int) error {
+func (kp *keeper) widen(ctx context.Context, seen snapshot, width int) error {
 	held, err := kp.store.held()
 	switch {
 	case err != nil:
@@ -304,7 +304,7 @@ func (kp *keeper) widen(ctx context.Context, seen sighting, width int) error {
 	return kp.resize(ctx, seen, width)
 }
 
-func (kp *keeper) resize(ctx context.Context, seen sighting, width int) error {
+func (kp *keeper) resize(ctx context.Context, seen snapshot, width int) error {
 	slots := kp.keys.redis.Scatter(width, kp.store.slot, nil)
 	if len(slots) < width {
 		return errors.New("no shard can be reached")
@@ -324,7 +324,7 @@ func (kp *keeper) resize(ctx context.Context, seen sighting, width int) error {
 }
 
 func (kp *keeper) release(ctx context.Context, because string) error {
-	if kp.resting() && !slices.Equal(kp.parts.Slots, []int{kp.store.slot}) {
+	if kp.backingOff() && !slices.Equal(kp.parts.Slots, []int{kp.store.slot}) {
 		return nil
 	}
 	err := kp.store.release(ctx, kp.keys.holdFor())

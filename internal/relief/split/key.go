@@ -30,15 +30,15 @@ type key struct {
 	keyID
 
 	// Guarded by the lock of keys.
-	view           *view    // nil unless it is known to be split
-	latest         sighting // by the keeper, too
-	status         Status
-	passed         int
-	bounced, queue []*op
-	serving, kept  bool
-	stray          bool
-	grants         *acl.Cache[grantID] // commands that got WRONGTYPE, and so passed the ACL; nil until one has
-	traffic        traffic
+	view               *view    // nil unless it is known to be split
+	latest             snapshot // by the keeper, too
+	status             Status
+	passed             int
+	bounced, queue     []*op
+	serving, hasKeeper bool
+	stray              bool
+	grants             *acl.Cache[grantID] // commands that got WRONGTYPE, and so passed the ACL; nil until one has
+	traffic            traffic
 }
 
 // grantID is an identity, and a command that it sends.
@@ -54,7 +54,7 @@ type op struct {
 	args     [][]byte
 	request  *upstream.Request
 	to       upstream.Receiver
-	members  *spread // if it is ByMember, once the key has been found split
+	members  *memberCommand // if it is ByMember, once the key has been found split
 	sent     acl.Grant
 	deadline mono.Time
 	bounced  bool // the last that Redis said to it was WRONGTYPE
@@ -179,7 +179,7 @@ func (o *op) finish(reply upstream.Reply) {
 // proves its client's right to it.
 func (k *key) note(o *op, reply []byte) (bounced bool) {
 	if upstream.IsRefusal(reply) {
-		k.keys.suspect(k.keyID)
+		k.keys.noteRefusalLocked(k.keyID)
 	} else {
 		k.count(o)
 	}
@@ -201,12 +201,12 @@ func (k *key) count(o *op) {
 	}
 	o.counted = true
 	hot := o.hot
-	if hot && !k.kept {
-		hot = k.keys.earnsHeat(k.keyID, o.sent.At())
+	if hot && !k.hasKeeper {
+		hot = k.keys.countAccepted(k.keyID, o.sent.At())
 	}
 	k.traffic.note(o.way(), hot)
 	if hot {
-		k.keep()
+		k.startKeeper()
 	}
 }
 
@@ -219,7 +219,7 @@ func (k *key) proceed() {
 		k.queue = append(k.bounced, k.queue...)
 		k.bounced = nil
 		k.keys.goroutines.Go(k.serve)
-	case !k.kept:
+	case !k.hasKeeper:
 		k.setStray(false)
 		delete(k.keys.inUse, k.keyID)
 	}
@@ -234,8 +234,8 @@ func (k *key) setStray(stray bool) {
 	k.stray = stray
 }
 
-// show notes a sighting for those who watch, and sees to the parts of a layout that has gone.
-func (k *key) show(seen sighting) {
+// publish notes a snapshot for those who watch, and sees to the parts of a layout that has gone.
+func (k *key) publish(seen snapshot) {
 	if seen.at < k.latest.at {
 		return
 	}

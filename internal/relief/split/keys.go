@@ -40,11 +40,11 @@ type Keys struct {
 	moves    moves
 	commands atomic.Uint64
 
-	mu         sync.Mutex // guards every key, too
-	inUse      map[keyID]*key
-	suspicions *lru.Cache[keyID, *suspicion]
-	keepers    int
-	strays     atomic.Int32 // keys in use whose rule has been removed
+	mu       sync.Mutex // guards every key, too
+	inUse    map[keyID]*key
+	refusals *lru.Cache[keyID, *recentRefusal]
+	keepers  int
+	strays   atomic.Int32 // keys in use whose rule has been removed
 }
 
 type keyID struct {
@@ -63,7 +63,7 @@ func (r *rules) covers(name []byte) bool { return r.cover != nil && r.cover(name
 func New(redis *upstream.Redis, settings *config.Config, log *slog.Logger, hot func(db int, name []byte) bool) *Keys {
 	ks := &Keys{redis: redis, log: log, hot: hot, now: mono.Now, inUse: map[keyID]*key{}}
 	ks.holds, _ = lru.New[keyID, hold](maxHolds) // fails only for a size below 1
-	ks.suspicions, _ = lru.New[keyID, *suspicion](maxHolds)
+	ks.refusals, _ = lru.New[keyID, *recentRefusal](maxHolds)
 	ks.allowed = acl.NewCache[grantID](maxGrants)
 	ks.ctx, ks.cancel = context.WithCancel(context.Background())
 	ks.Configure(settings)
@@ -108,7 +108,7 @@ func (ks *Keys) Covers(db int, name []byte) bool {
 
 func (ks *Keys) store(id keyID) *store {
 	return &store{
-		world: live{redis: ks.redis, own: ks.redis.AdminPool(id.db), log: ks.log}, key: id.name, slot: slot.Of([]byte(id.name)),
+		environment: liveEnvironment{redis: ks.redis, own: ks.redis.AdminPool(id.db), log: ks.log}, key: id.name, slot: slot.Of([]byte(id.name)),
 		prefix: ks.redis.Names, lease: ks.redis.Timeout() / 2, moves: &ks.moves,
 	}
 }

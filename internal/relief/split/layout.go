@@ -22,7 +22,7 @@
 //	<prefix>{<tag of the key>}:hold:<key>          expires; until then the key isn't split
 //	<prefix>{<tag of the key>}:rate:<key>          hash, expires: the fleet's commands a second
 //
-// key.go follows a command, move.go a change of width, and vouch.go the waits for replicas.
+// key.go follows a command, move.go a change of width, and replicas.go the waits for replicas.
 package split
 
 import (

@@ -12,9 +12,9 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// spread is a command on members, cut into an item for each. Items that a part refuses
+// memberCommand is a command on members, cut into an item for each. Items that a part refuses
 // are dealt again, perhaps under another layout.
-type spread struct {
+type memberCommand struct {
 	way     *command.Collection
 	writes  bool
 	head    query      // up to the first item
@@ -27,13 +27,13 @@ type spread struct {
 	whole []byte
 }
 
-func newSpread(spec *command.Spec, args [][]byte) *spread {
+func newMemberCommand(spec *command.Spec, args [][]byte) *memberCommand {
 	way := spec.Collection
 	first := 2
 	for first < len(args) && slices.ContainsFunc(way.Flags, func(flag string) bool { return resp.Is(args[first], flag) }) {
 		first++
 	}
-	s := &spread{way: way, writes: spec.Is(command.Writes)}
+	s := &memberCommand{way: way, writes: spec.Is(command.Writes)}
 	if (len(args)-first)%way.Width != 0 {
 		first = len(args)
 	}
@@ -46,9 +46,9 @@ func newSpread(spec *command.Spec, args [][]byte) *spread {
 	return s
 }
 
-// doubtful reports whether Redis might refuse the command for one of its items, when
+// mayBeRejected reports whether Redis might refuse the command for one of its items, when
 // each part would take its own share.
-func (s *spread) doubtful() bool {
+func (s *memberCommand) mayBeRejected() bool {
 	return len(s.items) > 1 && (slices.ContainsFunc(s.head[2:], func(flag []byte) bool { return resp.Is(flag, "incr") }) ||
 		slices.ContainsFunc(s.items, func(item [][]byte) bool {
 			return s.way.Score && !within(item[0], 1e300) || s.way.Position && (!within(item[0], 180) || !within(item[1], 85))
@@ -63,7 +63,7 @@ func within(text []byte, limit float64) bool {
 }
 
 // query returns the command for some of the items.
-func (s *spread) query(items []int) query {
+func (s *memberCommand) query(items []int) query {
 	q := append(make(query, 0, len(s.head)+len(items)*s.way.Width), s.head...)
 	for _, i := range items {
 		q = append(q, s.items[i]...)
@@ -72,7 +72,7 @@ func (s *spread) query(items []int) query {
 }
 
 // absorb takes the reply for some of the items.
-func (s *spread) absorb(items []int, reply []byte) {
+func (s *memberCommand) absorb(items []int, reply []byte) {
 	switch {
 	case s.whole != nil && resp.IsError(s.whole):
 	case len(items) == len(s.items) || reply[0] != ':' && reply[0] != '*':
@@ -89,7 +89,7 @@ func (s *spread) absorb(items []int, reply []byte) {
 	}
 }
 
-func (s *spread) reply(resp3 bool) []byte {
+func (s *memberCommand) reply(resp3 bool) []byte {
 	reply := s.whole
 	switch {
 	case reply != nil:
@@ -104,32 +104,32 @@ func (s *spread) reply(resp3 bool) []byte {
 	return reply
 }
 
-// share is the items of one command that live in one part.
-type share struct {
-	of    *spread
+// partItems is the items of one command that live in one part.
+type partItems struct {
+	of    *memberCommand
 	items []int
 }
 
 // apply runs the pending items of some commands, in one transaction for each part. If it
-// returns a refusal, some are still pending.
-func (v *view) apply(commands []*spread) error {
-	shares := make([][]share, len(v.parts))
+// returns a wrongState, some are still pending.
+func (v *view) apply(commands []*memberCommand) error {
+	itemsByPart := make([][]partItems, len(v.parts))
 	for _, s := range commands {
 		if len(s.items) == 0 { // any part will do to say what is wrong
-			shares[0] = append(shares[0], share{of: s})
+			itemsByPart[0] = append(itemsByPart[0], partItems{of: s})
 		}
 		for _, item := range s.pending {
-			theirs := &shares[partOf(s.items[item][s.way.MemberAt], len(v.parts))]
+			theirs := &itemsByPart[partOf(s.items[item][s.way.MemberAt], len(v.parts))]
 			if len(*theirs) == 0 || (*theirs)[len(*theirs)-1].of != s {
-				*theirs = append(*theirs, share{of: s})
+				*theirs = append(*theirs, partItems{of: s})
 			}
 			last := &(*theirs)[len(*theirs)-1]
 			last.items = append(last.items, item)
 		}
 	}
 	var used []int
-	for i := range shares {
-		if len(shares[i]) > 0 {
+	for i := range itemsByPart {
+		if len(itemsByPart[i]) > 0 {
 			used = append(used, i)
 		}
 	}
@@ -137,7 +137,7 @@ func (v *view) apply(commands []*spread) error {
 	failures := make([]error, len(used))
 	_ = v.each(len(used), func(n int) error {
 		failures[n] = guard.ErrPanic // stays if the next line panics
-		replies[n], failures[n] = v.applyTo(used[n], shares[used[n]])
+		replies[n], failures[n] = v.applyTo(used[n], itemsByPart[used[n]])
 		return nil
 	})
 
@@ -146,8 +146,8 @@ func (v *view) apply(commands []*spread) error {
 	}
 	var refused error
 	for n, i := range used {
-		_, again := errors.AsType[refusal](failures[n])
-		for j, sh := range shares[i] {
+		_, again := errors.AsType[wrongState](failures[n])
+		for j, sh := range itemsByPart[i] {
 			switch {
 			case again:
 				sh.of.pending = append(sh.of.pending, sh.items...)
@@ -165,10 +165,10 @@ func (v *view) apply(commands []*spread) error {
 	return refused
 }
 
-func (v *view) applyTo(i int, shares []share) (replies [][]byte, err error) {
-	queries := make([]query, len(shares))
-	written := make([][]byte, 0, len(shares))
-	for j, sh := range shares {
+func (v *view) applyTo(i int, itemsByPart []partItems) (replies [][]byte, err error) {
+	queries := make([]query, len(itemsByPart))
+	written := make([][]byte, 0, len(itemsByPart))
+	for j, sh := range itemsByPart {
 		queries[j] = sh.of.query(sh.items)
 		if sh.of.writes {
 			for _, item := range sh.items {
@@ -180,4 +180,6 @@ func (v *view) applyTo(i int, shares []share) (replies [][]byte, err error) {
 }
 
 // done reports whether there is a reply.
-func (s *spread) done() bool { return len(s.pending) == 0 && (len(s.items) > 0 || s.whole != nil) }
+func (s *memberCommand) done() bool {
+	return len(s.pending) == 0 && (len(s.items) > 0 || s.whole != nil)
+}

@@ -37,7 +37,7 @@ var errOutrun = errors.New("members are written faster than they can be copied")
 type moves struct{ done, withdrawn, members atomic.Uint64 }
 
 // adopt splits a plain key into one part, in its own slot, so nothing is copied.
-func (s *store) adopt(seen sighting) (sighting, error) {
+func (s *store) adopt(seen snapshot) (snapshot, error) {
 	seen.layout = layout{Format: format, ID: s.newID(), Type: seen.kind, Parts: group{s.newID(), []int{s.slot}}}
 	seen.marker = seen.layout.marker()
 	first := s.partsOf(seen.Parts)[0]
@@ -57,7 +57,7 @@ func (s *store) adopt(seen sighting) (sighting, error) {
 //
 // Nobody uses the new parts before the switch, and only this mover can make it. So to
 // undo a move at any point, it is enough to withdraw its claim.
-func (s *store) move(ctx context.Context, seen sighting, slots []int) error {
+func (s *store) move(ctx context.Context, seen snapshot, slots []int) error {
 	to := group{s.newID(), slots}
 	// If a replica is missing, find that out before anything is copied.
 	if err := s.awaitReplicas(seen.Parts, to); err != nil {
@@ -67,7 +67,7 @@ func (s *store) move(ctx context.Context, seen sighting, slots []int) error {
 	if err := m.claim(seen, to); err != nil {
 		return cmp.Or(s.giveUp(to), err)
 	}
-	vouched, err := m.prepare(ctx)
+	confirmed, err := m.prepare(ctx)
 	if err != nil {
 		return cmp.Or(s.giveUp(to), err)
 	}
@@ -76,7 +76,7 @@ func (s *store) move(ctx context.Context, seen sighting, slots []int) error {
 	next.Parts = to
 	next.Next = nil
 	next.Stale = &seen.Parts
-	switched, err := vouched.swap(m.seen, next)
+	switched, err := confirmed.swap(m.seen, next)
 	if err != nil {
 		return cmp.Or(s.giveUpSwitch(to), err)
 	}
@@ -118,32 +118,32 @@ func (s *store) giveUpSwitch(mine group) error {
 // finish follows the switch. A failover that undid it would orphan what the new parts had
 // taken, so writers wait for the replicas too. If those are late the parts open even so, and
 // risk what a plain key would: the writes since its replica's last. The old parts then stay.
-func (s *store) finish(switched sighting) error {
-	vouched, unconfirmed := s.onceUnused(*switched.Stale)
+func (s *store) finish(switched snapshot) error {
+	confirmed, unconfirmed := s.afterUnused(*switched.Stale)
 	_, err := s.reopen(switched)
 	if err != nil || unconfirmed != nil {
 		return cmp.Or(err, unconfirmed)
 	}
-	return vouched.clearStale(switched)
+	return confirmed.clearStale(switched)
 }
 
 // withdraw undoes the move that seen shows, if it shows one, and deletes what that or the
 // last move left. Anyone may do it, any number of times.
-func (s *store) withdraw(seen sighting) error {
+func (s *store) withdraw(seen snapshot) error {
 	seen, err := s.reopen(seen)
 	if err != nil || seen.Stale == nil {
 		return err
 	}
-	vouched, err := s.onceUnused(*seen.Stale)
+	confirmed, err := s.afterUnused(*seen.Stale)
 	if err != nil {
 		return err
 	}
-	return vouched.clearStale(seen)
+	return confirmed.clearStale(seen)
 }
 
 // reopen is as much of withdraw as writers need. It opens the parts under the latest claim,
 // which ends all earlier ones.
-func (s *store) reopen(seen sighting) (_ sighting, err error) {
+func (s *store) reopen(seen snapshot) (_ snapshot, err error) {
 	if seen.Next != nil {
 		next := seen.layout
 		next.Claim++
@@ -162,7 +162,7 @@ func (s *store) reopen(seen sighting) (_ sighting, err error) {
 }
 
 // reclaim opens the parts of a settled layout under a new claim, since their guards may be ahead of it.
-func (s *store) reclaim(seen sighting) error {
+func (s *store) reclaim(seen snapshot) error {
 	next := seen.layout
 	next.Claim++
 	seen, err := s.swap(seen, next)
@@ -173,7 +173,7 @@ func (s *store) reclaim(seen sighting) error {
 }
 
 // clearStale deletes what the last move left, at once.
-func (s *store) clearStale(seen sighting) error {
+func (s *store) clearStale(seen snapshot) error {
 	if err := s.unlink(*seen.Stale); err != nil {
 		return err
 	}
@@ -202,7 +202,7 @@ func (s *store) release(ctx context.Context, hold time.Duration) error {
 		switch {
 		case err != nil || !seen.split():
 			return err
-		case seen.attended() && (seen.Next == nil || len(seen.Next.Slots) <= 1):
+		case seen.moverAlive() && (seen.Next == nil || len(seen.Next.Slots) <= 1):
 			err = s.pause(ctx, maxPause)
 		case !seen.settled():
 			err = s.withdraw(seen)
@@ -223,13 +223,13 @@ type mover struct {
 	*store
 	from, to  []part
 	puts      []int    // how many batches each of to has taken
-	seen      sighting // as this mover last left the layout
+	seen      snapshot // as this mover last left the layout
 	renewedAt mono.Time
 	batch     int
 	fits      int // in batchBytes
 }
 
-func (m *mover) claim(seen sighting, to group) (err error) {
+func (m *mover) claim(seen snapshot, to group) (err error) {
 	next := seen.layout
 	next.Claim++
 	next.Next = &to
@@ -239,7 +239,7 @@ func (m *mover) claim(seen sighting, to group) (err error) {
 }
 
 // prepare does all that comes before the switch, and returns the store that may make it.
-func (m *mover) prepare(ctx context.Context) (vouched *store, err error) {
+func (m *mover) prepare(ctx context.Context) (confirmed *store, err error) {
 	if err := m.copyBulk(ctx); err != nil {
 		return nil, err
 	}
@@ -256,7 +256,7 @@ func (m *mover) prepare(ctx context.Context) (vouched *store, err error) {
 		return nil, err
 	}
 	// The old parts count too: one that a failover thawed would take writes that nobody reads.
-	return m.once(m.verify, m.seen.groups()...)
+	return m.afterReplicated(m.verify, m.seen.groups()...)
 }
 
 // copyBulk does all that can be done while writers go on.

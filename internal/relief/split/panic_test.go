@@ -16,17 +16,17 @@ import (
 
 var replyPanic = string(replyFor(guard.ErrPanic))
 
-// buggyWorld panics instead of sending a command, while broken is set.
-type buggyWorld struct {
-	world
+// buggyEnvironment panics instead of sending a command, while broken is set.
+type buggyEnvironment struct {
+	environment
 	broken atomic.Bool
 }
 
-func (w *buggyWorld) run(keySlot int, frames []byte, commands int) []byte {
+func (w *buggyEnvironment) run(keySlot int, frames []byte, commands int) []byte {
 	if w.broken.Load() {
 		panic("a bug")
 	}
-	return w.world.run(keySlot, frames, commands)
+	return w.environment.run(keySlot, frames, commands)
 }
 
 // whenIdle runs change under the lock, once nothing is serving the key.
@@ -63,8 +63,8 @@ func TestAPanicOnAPartFailsOnlyItsCommand(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 4)
 	f.want(":3\r\n", "SCARD", "k")
-	w := &buggyWorld{world: f.store.world}
-	f.whenIdle(func() { f.view.world = w })
+	w := &buggyEnvironment{environment: f.store.environment}
+	f.whenIdle(func() { f.view.environment = w })
 
 	w.broken.Store(true)
 	f.want(replyPanic, "SADD", "k", "d", "e", "f", "g")
@@ -118,8 +118,8 @@ func TestAPanicUnderTheLockFailsTheQueueAndFreesTheLock(t *testing.T) {
 func TestAKeeperCarriesOnAfterAPanic(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 2)
-	w := &buggyWorld{world: f.store.world}
-	f.store.world = w
+	w := &buggyEnvironment{environment: f.store.environment}
+	f.store.environment = w
 	w.broken.Store(true)
 	done := f.tick(t.Context())
 	if status := f.keys.Status(0, "k"); done || status.Withheld != guard.ErrPanic.Error() {
@@ -157,7 +157,7 @@ func TestEachWaitsForTheRestAfterAPanic(t *testing.T) {
 	const n = 3
 	for buggy := range n {
 		var finished atomic.Int32
-		err := live{log: slog.New(slog.DiscardHandler)}.each(n, func(i int) error {
+		err := liveEnvironment{log: slog.New(slog.DiscardHandler)}.each(n, func(i int) error {
 			if i == buggy {
 				panic("a bug")
 			}

@@ -160,9 +160,9 @@ func deniesCommand(reply []byte) bool {
 	return resp.HasError(reply, "NOPERM") && strings.Contains(string(reply), "permissions to run")
 }
 
-// suspicion is kept for a key that has lately had a command refused. The detector counts
+// recentRefusal is kept for a key that has lately had a command refused. The detector counts
 // those too, so its word that the key is hot isn't enough to split it.
-type suspicion struct {
+type recentRefusal struct {
 	until mono.Time
 	// The commands that Redis has accepted in the second that began at since.
 	since    mono.Time
@@ -172,24 +172,24 @@ type suspicion struct {
 func (ks *Keys) noteRefusal(id keyID) {
 	ks.mu.Lock()
 	defer ks.mu.Unlock()
-	ks.suspect(id)
+	ks.noteRefusalLocked(id)
 }
 
-// suspect needs the lock.
-func (ks *Keys) suspect(id keyID) {
+// noteRefusalLocked needs the lock.
+func (ks *Keys) noteRefusalLocked(id keyID) {
 	const fading = 10 * time.Second // for the detector's counts, which halve each second
-	s, ok := ks.suspicions.Get(id)
+	s, ok := ks.refusals.Get(id)
 	if !ok {
-		s = new(suspicion)
-		ks.suspicions.Add(id, s)
+		s = new(recentRefusal)
+		ks.refusals.Add(id, s)
 	}
 	s.until = mono.Now().Add(ks.rules.Load().Hotkey.Cooldown + fading)
 }
 
-// earnsHeat counts an accepted command on a hot key, and reports whether the key would
+// countAccepted counts an accepted command on a hot key, and reports whether the key would
 // be hot without those that were refused. It needs the lock.
-func (ks *Keys) earnsHeat(id keyID, now mono.Time) bool {
-	s, ok := ks.suspicions.Peek(id)
+func (ks *Keys) countAccepted(id keyID, now mono.Time) bool {
+	s, ok := ks.refusals.Peek(id)
 	if !ok || now >= s.until {
 		return true
 	}
@@ -200,7 +200,7 @@ func (ks *Keys) earnsHeat(id keyID, now mono.Time) bool {
 	s.accepted++
 	policy := ks.rules.Load().PolicyFor([]byte(id.name))
 	if policy.Pin || s.accepted >= policy.Threshold {
-		ks.suspicions.Remove(id)
+		ks.refusals.Remove(id)
 		return true
 	}
 	return false

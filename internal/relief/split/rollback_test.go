@@ -13,7 +13,7 @@ import (
 	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
-// What an actor's vouch sends, before its check and after it.
+// What an actor's confirmReplicated sends, before its check and after it.
 const takeCustody, confirmCustody = "take custody", "confirm custody of "
 
 var homeSlot = slot.Of([]byte("k"))
@@ -123,7 +123,7 @@ func (r *rollbacks) advance(m *moment) {
 	}
 }
 
-// stepAlone is step without its merging of equal actors, which takes no account of vouch.
+// stepAlone is step without its merging of equal actors, which takes no account of confirmReplicated.
 func (r *rollbacks) stepAlone(before *data, p *progress) (*data, *progress) {
 	after, reply := r.run(before, p.next)
 	if p.after[reply] == nil {

@@ -129,8 +129,8 @@ func (k *key) next() (v *view, ops []*op, next step) {
 		for n < len(k.queue) && k.queue[n].bounced {
 			n++
 		}
-	case !k.proven(k.queue[0], now):
-		next = (*key).prove
+	case !k.authorized(k.queue[0], now):
+		next = (*key).authorize
 	case k.queue[0].spec.Collection.Type != k.view.Type:
 		next = (*key).mismatch
 	default:
@@ -146,17 +146,17 @@ func (k *key) next() (v *view, ops []*op, next step) {
 	return k.view, ops, next
 }
 
-// proven reports whether heatsink may run a command for its client. A grant lasts half of
+// authorized reports whether heatsink may run a command for its client. A grant lasts half of
 // cache.max_age, and a cached reply the other half.
-func (k *key) proven(o *op, now mono.Time) bool {
+func (k *key) authorized(o *op, now mono.Time) bool {
 	if o.way() == command.ByMember && o.members == nil {
-		o.members = newSpread(o.spec, o.args)
+		o.members = newMemberCommand(o.spec, o.args)
 	}
 	if o.bounced {
 		return true
 	}
 	granted := k.grants != nil && k.grants.Holds(o.grantID, now, k.keys.rules.Load().Cache.MaxAge/2)
-	return granted && (o.members == nil || !o.members.doubtful())
+	return granted && (o.members == nil || !o.members.mayBeRejected())
 }
 
 // arrangeRound moves the commands that can go together to the front of the queue, and returns
@@ -167,7 +167,7 @@ func (k *key) arrangeRound(now mono.Time) (n int) {
 	gathers := 0
 	bytes := 0
 	for _, o := range k.queue {
-		if o.spec.Collection.Type != k.view.Type || !k.proven(o, now) || len(chosen)+len(later) == maxRound || bytes > maxRoundBytes {
+		if o.spec.Collection.Type != k.view.Type || !k.authorized(o, now) || len(chosen)+len(later) == maxRound || bytes > maxRoundBytes {
 			break
 		}
 		clients := o.request.Clients()
@@ -194,7 +194,7 @@ func (k *key) arrangeRound(now mono.Time) (n int) {
 }
 
 func (k *key) round(v *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
-	var members []*spread
+	var members []*memberCommand
 	for _, o := range ops {
 		if o.members != nil {
 			members = append(members, o.members)
@@ -218,8 +218,8 @@ func (k *key) round(v *view, ops []*op, answers *upstream.Answers) (again []*op,
 		})
 	}
 	for i, o := range ops {
-		switch _, isRefusal := errors.AsType[refusal](failures[i]); {
-		case isRefusal:
+		switch _, isWrongState := errors.AsType[wrongState](failures[i]); {
+		case isWrongState:
 			refused = failures[i]
 			replies[i] = nil
 		case failures[i] != nil:
@@ -235,43 +235,43 @@ func (k *key) round(v *view, ops []*op, answers *upstream.Answers) (again []*op,
 	}
 	k.keys.commands.Add(uint64(len(ops) - len(again)))
 	answers.Flush()
-	return again, k.recover(v, refused)
+	return again, k.recoverFrom(v, refused)
 }
 
-// recover returns an error as it is, unless it is a refusal, which may be tried again.
-func (k *key) recover(v *view, err error) error {
-	found, refused := errors.AsType[refusal](err)
+// recoverFrom returns an error as it is, unless it is a wrongState, which may be tried again.
+func (k *key) recoverFrom(v *view, err error) error {
+	found, refused := errors.AsType[wrongState](err)
 	if !refused {
 		return err
 	}
 	seen, err := v.after(k.keys.ctx, found)
 	if err == nil {
-		k.see(v.store, seen)
+		k.updateView(v.store, seen)
 	}
 	return err
 }
 
-// see takes a sighting as the view. Only the goroutine that serves may call it.
-func (k *key) see(s *store, seen sighting) *view {
+// updateView takes a snapshot as the view. Only the goroutine that serves may call it.
+func (k *key) updateView(s *store, seen snapshot) *view {
 	k.keys.mu.Lock()
 	defer k.keys.mu.Unlock()
 	if k.view == nil || k.view.marker != seen.marker {
 		k.view = s.view(seen)
 	}
-	k.show(seen)
+	k.publish(seen)
 	if seen.split() {
-		k.keep()
+		k.startKeeper()
 	}
 	return k.view
 }
 
-func (k *key) refresh() (*view, sighting, error) {
+func (k *key) refresh() (*view, snapshot, error) {
 	s := k.keys.store(k.keyID)
 	seen, err := s.look()
 	if err != nil {
 		return nil, seen, err
 	}
-	return k.see(s, seen), seen, nil
+	return k.updateView(s, seen), seen, nil
 }
 
 // identify finds out why some commands have bounced.
@@ -291,9 +291,9 @@ func (k *key) identify(_ *view, ops []*op, answers *upstream.Answers) (again []*
 	return again, nil
 }
 
-// prove sends a command to the key itself, on its client's connection. That also shows
+// authorize sends a command to the key itself, on its client's connection. That also shows
 // whether the marker is still there.
-func (k *key) prove(_ *view, ops []*op, _ *upstream.Answers) (again []*op, err error) {
+func (k *key) authorize(_ *view, ops []*op, _ *upstream.Answers) (again []*op, err error) {
 	o := ops[0]
 	o.sent = k.keys.redis.NewGrant()
 	o.readyForKey()
@@ -319,7 +319,7 @@ func (k *key) lockAndNote(o *op, reply []byte) (bounced bool) {
 func (k *key) mismatch(v *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
 	_, size, err := v.sizes()
 	if err != nil {
-		return ops, k.recover(v, err)
+		return ops, k.recoverFrom(v, err)
 	}
 	if size > 0 {
 		ops[0].give(answers, replyWrongType)

@@ -109,7 +109,7 @@ func (g gather) span() ([]byte, error) {
 	start, isStart := resp.ParseInt(s.from)
 	stop, isStop := resp.ParseInt(s.to)
 	if !ok || s.by == "" && (!isStart || !isStop) {
-		return g.explain()
+		return g.askForError()
 	}
 	flipped := false
 	if s.by == "" {

@@ -53,29 +53,29 @@ var (
 	errPartGone  = errors.New("Redis has lost a part of this split key; DEL it, or keep the rest with heatsink unsalt") //nolint:staticcheck // a name
 )
 
-// world is all that the protocol asks of anything outside it, so that a test can put
+// environment is all that the protocol asks of anything outside it, so that a test can put
 // its steps in every order.
-type world interface {
+type environment interface {
 	// run sends commands once, with heatsink's own credentials, and returns their replies.
 	run(keySlot int, frames []byte, commands int) []byte
 	// each calls do for every i below n, side by side. A panic in do counts as its error.
 	each(n int, do func(i int) error) error
-	// vouch returns a world for the steps that rely on something, once no failover can undo it.
-	vouch(on reliance) (world, error)
+	// confirmReplicated returns a environment for the steps that rely on something, once no failover can undo it.
+	confirmReplicated(on precondition) (environment, error)
 	newID() string
 	now() mono.Time
 	pause(ctx context.Context, d time.Duration) error
 }
 
-// live is the real world.
-type live struct {
+// liveEnvironment is the real environment.
+type liveEnvironment struct {
 	redis   *upstream.Redis
 	own     *upstream.Pool
 	log     *slog.Logger
-	custody *upstream.Custody // nil unless vouch returned this world
+	custody *upstream.Custody // nil unless confirmReplicated returned this environment
 }
 
-func (w live) run(keySlot int, frames []byte, commands int) []byte {
+func (w liveEnvironment) run(keySlot int, frames []byte, commands int) []byte {
 	// With one fingerprint for all, none waits for another: each is answered before any that depends on it is sent.
 	request := &upstream.Request{Frame: frames, Extra: commands - 1, Slot: keySlot, Keys: 1}
 	if w.custody != nil {
@@ -84,7 +84,7 @@ func (w live) run(keySlot int, frames []byte, commands int) []byte {
 	return w.own.Run(request).Frame
 }
 
-func (w live) each(n int, do func(i int) error) error {
+func (w liveEnvironment) each(n int, do func(i int) error) error {
 	failures := make([]error, n)
 	run := func(i int) {
 		failures[i] = guard.Run(w.log, func() error { return do(i) })
@@ -103,10 +103,10 @@ func (w live) each(n int, do func(i int) error) error {
 	return nil
 }
 
-func (live) newID() string  { return rand.Text()[:12] }
-func (live) now() mono.Time { return mono.Now() }
+func (liveEnvironment) newID() string  { return rand.Text()[:12] }
+func (liveEnvironment) now() mono.Time { return mono.Now() }
 
-func (live) pause(ctx context.Context, d time.Duration) error {
+func (liveEnvironment) pause(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
 		return nil
@@ -117,7 +117,7 @@ func (live) pause(ctx context.Context, d time.Duration) error {
 
 // store is one key's side of Redis.
 type store struct {
-	world
+	environment
 	key    string
 	slot   int
 	prefix keyname.Prefix
@@ -176,8 +176,8 @@ func (s *store) step(keySlot int, script string, keys []string, args ...string) 
 	return reply, err
 }
 
-// sighting is a key at one moment.
-type sighting struct {
+// snapshot is a key at one moment.
+type snapshot struct {
 	kind    string // as TYPE says; for a split key, the collection's
 	expires bool
 	marker  string // empty unless it is split
@@ -186,19 +186,19 @@ type sighting struct {
 	at    mono.Time
 }
 
-func (s sighting) split() bool { return s.marker != "" }
+func (s snapshot) split() bool { return s.marker != "" }
 
-// attended reports whether a mover is at work, and hasn't gone silent.
-func (s sighting) attended() bool { return !s.settled() && s.clock < s.Until }
+// moverAlive reports whether a mover is at work, and hasn't gone silent.
+func (s snapshot) moverAlive() bool { return !s.settled() && s.clock < s.Until }
 
-func (s *store) look() (sighting, error) {
+func (s *store) look() (snapshot, error) {
 	at := s.now()
 	reply, err := s.eval(s.slot, lookLua, []string{s.key}, markerText)
 	if err != nil {
-		return sighting{}, err
+		return snapshot{}, err
 	}
 	fields := elements(reply)
-	seen := sighting{
+	seen := snapshot{
 		kind: string(resp.Text(fields[0])), marker: string(resp.Text(fields[1])),
 		expires: integer(fields[2]) >= 0, clock: integer(fields[3]), at: at,
 	}
@@ -210,7 +210,7 @@ func (s *store) look() (sighting, error) {
 }
 
 // swap makes next the layout, unless that has changed since seen.
-func (s *store) swap(seen sighting, next layout) (sighting, error) {
+func (s *store) swap(seen snapshot, next layout) (snapshot, error) {
 	next.Until = 0
 	if next.Next != nil || next.Parts.ID != seen.Parts.ID { // a move goes on, or is switching
 		next.Until = seen.clock + (s.now().Sub(seen.at) + s.lease).Milliseconds()

@@ -89,7 +89,7 @@ func (r Releaser) release(ctx context.Context, id keyID, found []string) (err er
 		return err
 	}
 	if !r.DryRun {
-		if err := r.showing(released, func() error { return s.release(ctx, r.Keys.holdFor()) }); err != nil {
+		if err := r.withProgress(released, func() error { return s.release(ctx, r.Keys.holdFor()) }); err != nil {
 			return err
 		}
 		if err := s.dropOrphans(found); err != nil {
@@ -101,7 +101,7 @@ func (r Releaser) release(ctx context.Context, id keyID, found []string) (err er
 }
 
 // survey counts the members, and gives a part that Redis has lost a new guard, as an empty one.
-func (r Releaser) survey(s *store, seen sighting, released *Released) error {
+func (r Releaser) survey(s *store, seen snapshot, released *Released) error {
 	var lost []part
 	for _, p := range s.partsOf(seen.Parts) {
 		guards, err := s.do(p.slot, "EXISTS", p.guard)
@@ -131,16 +131,16 @@ func (r Releaser) survey(s *store, seen sighting, released *Released) error {
 	return nil
 }
 
-func (r Releaser) showing(released Released, release func() error) error {
+func (r Releaser) withProgress(released Released, release func() error) error {
 	ctx, finished := context.WithCancel(context.Background())
-	var showing sync.WaitGroup
-	defer showing.Wait()
+	var reporter sync.WaitGroup
+	defer reporter.Wait()
 	defer finished()
 	copied := &r.Keys.moves.members
 	before := copied.Load()
-	showing.Go(func() {
+	reporter.Go(func() {
 		for {
-			if err := (live{}).pause(ctx, progressEvery); err != nil {
+			if err := (liveEnvironment{}).pause(ctx, progressEvery); err != nil {
 				return
 			}
 			r.Keys.contain(func() { r.Progress(released, copied.Load()-before) })

@@ -23,29 +23,29 @@ var multiFrame, execFrame = resp.Frame("MULTI"), resp.Frame("EXEC")
 // refuse what no longer holds.
 type view struct {
 	*store
-	sighting
+	snapshot
 	parts     []part
 	recording []atomic.Bool // what each part's guard is expected to say
 	backoff   time.Duration
 }
 
 // view returns nil if the key isn't split.
-func (s *store) view(seen sighting) *view {
+func (s *store) view(seen snapshot) *view {
 	if !seen.split() {
 		return nil
 	}
-	v := &view{store: s, sighting: seen, parts: s.partsOf(seen.Parts), recording: make([]atomic.Bool, len(seen.Parts.Slots))}
+	v := &view{store: s, snapshot: seen, parts: s.partsOf(seen.Parts), recording: make([]atomic.Bool, len(seen.Parts.Slots))}
 	for i := range v.recording {
 		v.recording[i].Store(seen.Next != nil)
 	}
 	return v
 }
 
-// refusal says that a part wasn't in the state expected, so that nothing was done to it.
+// wrongState says that a part wasn't in the state expected, so that nothing was done to it.
 // It is the state found, or empty if the guard is missing.
-type refusal string
+type wrongState string
 
-func (r refusal) Error() string { return "a part is " + string(r) }
+func (r wrongState) Error() string { return "a part is " + string(r) }
 
 // query is a command for a part. Its nil argument stands for the part's key.
 type query [][]byte
@@ -101,7 +101,7 @@ func (v *view) transact(i int, queries []query, written [][]byte) (replies [][]b
 	if len(written) > 0 {
 		_, _ = v.eval(p.slot, sweepLua, p.keys()) // or else it goes with the part
 	}
-	return nil, refusal(state)
+	return nil, wrongState(state)
 }
 
 // outcome returns what EXEC did, or why it did nothing.
@@ -121,7 +121,7 @@ func outcome(frames []byte) (replies [][]byte, err error) {
 func (v *view) readWithoutTransaction(p part, frames []byte, count int) (replies [][]byte, err error) {
 	replies = slices.Collect(resp.All(v.run(p.slot, frames, count)))
 	if !bytes.Equal(replies[0], replies[len(replies)-1]) {
-		return nil, refusal(open)
+		return nil, wrongState(open)
 	}
 	return replies, errorIn(replies[0])
 }
@@ -165,8 +165,8 @@ func (v *view) sizes() (each []int64, total int64, err error) {
 	return v.count(ask(types[v.Type].size))
 }
 
-// after does what a refusal calls for, and returns the key as it then is.
-func (v *view) after(ctx context.Context, found refusal) (sighting, error) {
+// after does what a wrongState calls for, and returns the key as it then is.
+func (v *view) after(ctx context.Context, found wrongState) (snapshot, error) {
 	seen, err := v.look()
 	switch {
 	case err != nil || seen.marker != v.marker || found == open:
@@ -174,7 +174,7 @@ func (v *view) after(ctx context.Context, found refusal) (sighting, error) {
 		err = errPartGone
 	case seen.settled() && found == frozen: // a failover has undone the claim that froze it, or its opening
 		err = unlessOverruled(v.reclaim(seen))
-	case !seen.attended(): // deleting what is stale may wait for replicas, so a keeper does that
+	case !seen.moverAlive(): // deleting what is stale may wait for replicas, so a keeper does that
 		_, err = v.reopen(seen)
 		err = unlessOverruled(err)
 	case found == frozen:

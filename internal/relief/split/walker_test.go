@@ -17,7 +17,7 @@ import (
 	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
-// actor is the world of one process. It is given the replies that it has had so far, and
+// actor is the environment of one process. It is given the replies that it has had so far, and
 // stops at the first command past those.
 type actor struct {
 	store   *store
@@ -28,7 +28,7 @@ type actor struct {
 	looks   int
 	memory  string // if set, all that its later steps depend on
 
-	vouching   bool // so a look only checks what the actor already has in mind
+	confirming bool // so a look only checks what the actor already has in mind
 	replicated bool // see rollback_test.go
 
 	giveUp   func()
@@ -45,7 +45,7 @@ type nextCommand struct {
 func (a *actor) run(_ int, frames []byte, count int) []byte {
 	if len(a.history) == 0 {
 		// A mover that is about to look remembers only where it is, and the names that it has made.
-		if a.replies() == nil && !a.vouching && (bytes.Contains(frames, []byte(lookLua)) || bytes.Contains(frames, []byte(holdLua))) {
+		if a.replies() == nil && !a.confirming && (bytes.Contains(frames, []byte(lookLua)) || bytes.Contains(frames, []byte(holdLua))) {
 			var stack [8]uintptr
 			runtime.Callers(2, stack[:])
 			a.memory = fmt.Sprint(a.name, a.ids, a.looks, stack)
@@ -55,7 +55,7 @@ func (a *actor) run(_ int, frames []byte, count int) []byte {
 	reply := []byte(a.history[0])
 	a.history = a.history[1:]
 	if bytes.Contains(frames, []byte(lookLua)) {
-		if !a.vouching {
+		if !a.confirming {
 			a.looks++
 		}
 		if a.looks == a.patience && a.giveUp != nil {
@@ -75,14 +75,14 @@ func (*actor) each(n int, do func(i int) error) (err error) {
 	return err
 }
 
-// vouch is a step only where shards may fail over, and there it can fail.
-func (a *actor) vouch(on reliance) (world, error) {
+// confirmReplicated is a step only where shards may fail over, and there it can fail.
+func (a *actor) confirmReplicated(on precondition) (environment, error) {
 	if a.replicated {
 		a.run(0, resp.Frame("ECHO", takeCustody), 1)
 	}
-	a.vouching = true
+	a.confirming = true
 	err := on.check()
-	a.vouching = false
+	a.confirming = false
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ type progress struct {
 
 func (p *progress) replay() *progress {
 	a := &actor{name: p.name, clock: p.clock, history: p.history, replies: func() []string { return nil }}
-	a.store = &store{world: a, key: "k", slot: slot.Of([]byte("k")), prefix: "h:", moves: new(moves)}
+	a.store = &store{environment: a, key: "k", slot: slot.Of([]byte("k")), prefix: "h:", moves: new(moves)}
 	func() {
 		defer func() {
 			if stop := recover(); stop != nil {

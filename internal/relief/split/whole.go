@@ -30,7 +30,7 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 		o.answer(reply)
 		return nil, nil
 	}
-	v := k.see(s, seen)                       // only now, since it may start a keeper
+	v := k.updateView(s, seen)                // only now, since it may start a keeper
 	if string(reply.Frame) == "+string\r\n" { // a real one, or a marker
 		v, seen, err = k.refresh()
 		if err != nil {
@@ -41,7 +41,7 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 	if v != nil {
 		_, size, err := v.sizes()
 		if err != nil {
-			return ops, k.recover(v, err)
+			return ops, k.recoverFrom(v, err)
 		}
 		if size == 0 {
 			reply.Frame = []byte(o.spec.Collection.Missing)
@@ -89,7 +89,7 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 	if err := m.dropDeleted(); err != nil {
 		return ops, fmt.Errorf("the key is deleted, but not all of its parts: %w", err)
 	}
-	k.see(s, sighting{at: s.now()})
+	k.updateView(s, snapshot{at: s.now()})
 	if empty {
 		reply.Frame = resp.AppendInt(nil, 0)
 	}

@@ -17,118 +17,118 @@ import (
 const (
 	maxBundle      = 1024
 	maxBundleBytes = 1 << 20
-	// maxHold ends the wait when the lane has stalled, so that the connection's own
+	// maxHold ends the wait when the slotQueue has stalled, so that the connection's own
 	// timeout and its handling of BUSY can apply.
 	maxHold = 250 * time.Millisecond
 )
 
 var multiFrame, execFrame = resp.Frame("MULTI"), resp.Frame("EXEC")
 
-// lane is a slot's unanswered requests. The router's lock guards it.
-type lane struct {
-	shard    *Shard
-	inFlight int
-	mix      mix // of all that have been in flight since it was last empty
-	held     *held
-	detour   *detour
+// slotQueue is a slot's unanswered requests. The router's lock guards it.
+type slotQueue struct {
+	shard         *Shard
+	inFlight      int
+	sent          requestSummary // of all that have been in flight since it was last empty
+	held          *held
+	redirectQueue *redirectQueue
 }
 
 type held struct {
 	queue
-	impatience *time.Timer
+	timer *time.Timer
 }
 
-// mix sums up some requests.
-type mix struct {
+// requestSummary sums up some requests.
+type requestSummary struct {
 	origins uint64 // a bit for each; none if there are no requests
 	keys    uint64 // their common fingerprint, or 0
 	writes  bool
 }
 
-func (m mix) with(r *Request) mix {
+func (m requestSummary) with(r *Request) requestSummary {
 	if m.origins == 0 {
 		m.keys = r.Keys
 	} else if m.keys != r.Keys {
 		m.keys = 0
 	}
-	return mix{m.origins | r.Clients(), m.keys, m.writes || r.Writes}
+	return requestSummary{m.origins | r.Clients(), m.keys, m.writes || r.Writes}
 }
 
 // conflicts reports whether r could overtake one of the requests, and that could matter.
-func (m mix) conflicts(r *Request) bool {
+func (m requestSummary) conflicts(r *Request) bool {
 	return m.origins&r.Clients() != 0 && (m.writes || r.Writes) && (m.keys == 0 || m.keys != r.Keys)
 }
 
-func (t *router) launch(l *lane, r *Request) {
-	t.enter(l, r)
-	t.pool.link(l.shard).send(queueOf(r))
+func (t *router) sendNow(sq *slotQueue, r *Request) {
+	t.enter(sq, r)
+	t.pool.connTo(sq.shard).send(queueOf(r))
 }
 
-func (t *router) enter(l *lane, r *Request) {
-	if l.inFlight == 0 {
-		l.shard = t.pool.redis.Owner(r.Slot)
-		l.mix = mix{}
+func (t *router) enter(sq *slotQueue, r *Request) {
+	if sq.inFlight == 0 {
+		sq.shard = t.pool.redis.Owner(r.Slot)
+		sq.sent = requestSummary{}
 	}
-	l.inFlight++
-	l.mix = l.mix.with(r)
+	sq.inFlight++
+	sq.sent = sq.sent.with(r)
 	r.router = t
 }
 
-func (t *router) hold(l *lane, r *Request) {
-	if l.held == nil {
+func (t *router) hold(sq *slotQueue, r *Request) {
+	if sq.held == nil {
 		h := new(held)
 		keySlot := r.Slot
-		h.impatience = time.AfterFunc(maxHold, func() { t.stopHolding(keySlot, h) })
-		l.held = h
+		h.timer = time.AfterFunc(maxHold, func() { t.stopHolding(keySlot, h) })
+		sq.held = h
 	}
-	if l.held.full() {
+	if sq.held.full() {
 		r.refuse(replyQueueFull)
 		return
 	}
-	l.held.push(r)
+	sq.held.push(r)
 }
 
-func (l *lane) dropHeld() {
-	l.held.impatience.Stop()
-	l.held = nil
+func (sq *slotQueue) dropHeld() {
+	sq.held.timer.Stop()
+	sq.held = nil
 }
 
 func (t *router) stopHolding(keySlot int, h *held) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if l := t.lanes[keySlot]; l.held == h {
+	if sq := t.slotQueues[keySlot]; sq.held == h {
 		for h.head != nil {
 			r := h.pop()
-			t.launch(&l, r)
+			t.sendNow(&sq, r)
 		}
-		l.dropHeld()
-		t.lanes[keySlot] = l
+		sq.dropHeld()
+		t.slotQueues[keySlot] = sq
 	}
 }
 
-// release sends what it can of those that were held, now that the lane is empty.
-func (t *router) release(l *lane) {
-	q := &l.held.queue
+// release sends what it can of those that were held, now that the slotQueue is empty.
+func (t *router) release(sq *slotQueue) {
+	q := &sq.held.queue
 	deadline := mono.Now().Add(t.pool.redis.timeout)
 	if n := t.worthBundling(q); n > 0 {
-		t.launchBundle(l, n, deadline)
+		t.sendBundle(sq, n, deadline)
 	} else {
-		for q.head != nil && (l.inFlight == 0 || !l.mix.conflicts(q.head)) {
+		for q.head != nil && (sq.inFlight == 0 || !sq.sent.conflicts(q.head)) {
 			q.head.setDeadline(deadline)
-			t.launch(l, q.pop())
+			t.sendNow(sq, q.pop())
 		}
 	}
 	if q.head == nil {
-		l.dropHeld()
+		sq.dropHeld()
 	} else {
-		l.held.impatience.Reset(maxHold)
+		sq.held.timer.Reset(maxHold)
 	}
 }
 
 // worthBundling returns how many of the first requests to bundle. It is 0 if they
 // can't be, or can go side by side anyway.
 func (t *router) worthBundling(q *queue) (n int) {
-	var m mix
+	var m requestSummary
 	needed := false
 	bytes := 0
 	for r := q.head; t.mayBundle && r != nil && r.Extra == 0 && !r.unbundled && n < maxBundle && bytes < maxBundleBytes; r = r.next {
@@ -149,12 +149,12 @@ type bundle struct {
 	members []*Request
 }
 
-func (t *router) launchBundle(l *lane, n int, deadline mono.Time) {
+func (t *router) sendBundle(sq *slotQueue, n int, deadline mono.Time) {
 	b := &bundle{router: t}
 	whole := &Request{Frame: slices.Clone(multiFrame), Extra: n + 1, To: b, deadline: deadline}
 	for range n {
-		r := l.held.pop()
-		t.enter(l, r)
+		r := sq.held.pop()
+		t.enter(sq, r)
 		r.setDeadline(deadline)
 		b.members = append(b.members, r)
 		whole.Frame = append(whole.Frame, r.Frame...)
@@ -162,8 +162,8 @@ func (t *router) launchBundle(l *lane, n int, deadline mono.Time) {
 		whole.Script = whole.Script || r.Script
 	}
 	whole.Frame = append(whole.Frame, execFrame...)
-	l.mix = mix{origins: ^uint64(0), writes: true}
-	t.pool.link(l.shard).send(queueOf(whole))
+	sq.sent = requestSummary{origins: ^uint64(0), writes: true}
+	t.pool.connTo(sq.shard).send(queueOf(whole))
 }
 
 // Receive implements Receiver.
@@ -198,34 +198,34 @@ func (b *bundle) stopBundling() {
 	b.router.mayBundle = false
 }
 
-// unbundle puts the members back at the front of their lane.
+// unbundle puts the members back at the front of their slotQueue.
 func (b *bundle) unbundle() {
 	t := b.router
 	keySlot := b.members[0].Slot
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	l := t.lanes[keySlot]
+	sq := t.slotQueues[keySlot]
 	var later queue
-	if l.detour != nil {
-		later = l.detour.waiting
-		l.detour.waiting = queue{}
-	} else if l.held != nil {
-		later = l.held.queue
-		l.held.queue = queue{}
+	if sq.redirectQueue != nil {
+		later = sq.redirectQueue.waiting
+		sq.redirectQueue.waiting = queue{}
+	} else if sq.held != nil {
+		later = sq.held.queue
+		sq.held.queue = queue{}
 	}
 	for _, r := range b.members {
 		r.router = nil
 		r.unbundled = true
-		if l.detour != nil {
-			l.detour.add(r)
+		if sq.redirectQueue != nil {
+			sq.redirectQueue.add(r)
 		} else {
-			t.hold(&l, r)
+			t.hold(&sq, r)
 		}
 	}
-	if later.head != nil && l.detour != nil {
-		l.detour.waiting.pushAll(later)
+	if later.head != nil && sq.redirectQueue != nil {
+		sq.redirectQueue.waiting.pushAll(later)
 	} else if later.head != nil {
-		l.held.pushAll(later)
+		sq.held.pushAll(later)
 	}
-	t.landed(l, keySlot, len(b.members))
+	t.endInFlight(sq, keySlot, len(b.members))
 }

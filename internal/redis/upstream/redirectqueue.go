@@ -13,7 +13,7 @@ const (
 	// migrationQuiet is how long after its last ASK or TRYAGAIN a slot is still
 	// taken to be migrating.
 	migrationQuiet = time.Second
-	// maxRound bounds the requests that a detour runs side by side.
+	// maxRound bounds the requests that a redirectQueue runs side by side.
 	maxRound = 128
 	// promptRedirects is how many redirects are followed without a pause.
 	promptRedirects = 2
@@ -22,10 +22,10 @@ const (
 
 var askingFrame = resp.Frame("ASKING")
 
-// detour carries a slot's requests while the slot is unsettled. If it has simply
+// redirectQueue carries a slot's requests while the slot is unsettled. If it has simply
 // moved, they all go on to the new owner at once. If it is migrating, any request
 // may bounce, so each client has only one in flight.
-type detour struct {
+type redirectQueue struct {
 	router *router
 	slot   int
 	added  chan struct{}
@@ -36,109 +36,109 @@ type detour struct {
 	migratingUntil mono.Time
 }
 
-func newDetour(t *router, keySlot int) *detour {
-	return &detour{router: t, slot: keySlot, added: make(chan struct{}, 1)}
+func newRedirectQueue(t *router, keySlot int) *redirectQueue {
+	return &redirectQueue{router: t, slot: keySlot, added: make(chan struct{}, 1)}
 }
 
-func (d *detour) add(r *Request) {
-	if d.waiting.full() {
+func (rq *redirectQueue) add(r *Request) {
+	if rq.waiting.full() {
 		r.refuse(replyQueueFull)
 		return
 	}
-	d.waiting.push(r)
+	rq.waiting.push(r)
 	select {
-	case d.added <- struct{}{}:
+	case rq.added <- struct{}{}:
 	default:
 	}
 }
 
-func (d *detour) count(r *Request, to redirect) {
+func (rq *redirectQueue) count(r *Request, to redirect) {
 	r.redirects++
 	// Shards that pass a request back and forth are as unsettled as a migration.
 	if to.kind != moved || r.redirects > promptRedirects {
-		d.migratingUntil = mono.Now().Add(migrationQuiet)
+		rq.migratingUntil = mono.Now().Add(migrationQuiet)
 	}
 }
 
-func (d *detour) run() {
+func (rq *redirectQueue) run() {
 	for {
-		round, over := d.nextRound()
+		round, over := rq.nextRound()
 		if over {
 			return
 		}
 		if len(round) == 0 {
 			select {
-			case <-d.added:
-			case <-d.router.pool.redis.ctx.Done():
+			case <-rq.added:
+			case <-rq.router.pool.redis.ctx.Done():
 			case <-time.After(migrationQuiet):
 			}
 		}
 		var running sync.WaitGroup
 		for _, r := range round {
-			running.Go(func() { r.To.Receive(d.follow(r)) })
+			running.Go(func() { r.To.Receive(rq.follow(r)) })
 		}
 		running.Wait()
 	}
 }
 
 // nextRound takes the oldest requests that may run in any order, or ends the
-// detour if the slot has settled.
-func (d *detour) nextRound() (round []*Request, over bool) {
-	t := d.router
+// redirectQueue if the slot has settled.
+func (rq *redirectQueue) nextRound() (round []*Request, over bool) {
+	t := rq.router
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	doubted := slices.ContainsFunc(d.bounced, func(r *Request) bool { return r.doubt != nil })
-	if !doubted && (mono.Now() >= d.migratingUntil || t.pool.redis.ctx.Err() != nil) {
-		delete(t.lanes, d.slot)
-		for d.oldest() != nil {
+	anyUnverified := slices.ContainsFunc(rq.bounced, func(r *Request) bool { return r.unverified != nil })
+	if !anyUnverified && (mono.Now() >= rq.migratingUntil || t.pool.redis.ctx.Err() != nil) {
+		delete(t.slotQueues, rq.slot)
+		for rq.oldest() != nil {
 			// A deadline spent elsewhere mustn't end the new owner's connection.
-			r := d.take()
+			r := rq.take()
 			r.setDeadline(mono.Now().Add(t.pool.redis.timeout))
 			t.sendLocked(queueOf(r))
 		}
 		return nil, true
 	}
-	for r := d.oldest(); r != nil && len(round) < maxRound; r = d.oldest() {
+	for r := rq.oldest(); r != nil && len(round) < maxRound; r = rq.oldest() {
 		if slices.ContainsFunc(round, func(earlier *Request) bool { return mayShareClient(earlier, r) }) {
 			break
 		}
-		round = append(round, d.take())
+		round = append(round, rq.take())
 	}
 	return round, false
 }
 
-func (d *detour) oldest() *Request {
-	if len(d.bounced) > 0 {
-		return d.bounced[0]
+func (rq *redirectQueue) oldest() *Request {
+	if len(rq.bounced) > 0 {
+		return rq.bounced[0]
 	}
-	return d.waiting.head
+	return rq.waiting.head
 }
 
-func (d *detour) take() *Request {
-	if len(d.bounced) == 0 {
-		return d.waiting.pop()
+func (rq *redirectQueue) take() *Request {
+	if len(rq.bounced) == 0 {
+		return rq.waiting.pop()
 	}
-	r := d.bounced[0]
-	d.bounced = d.bounced[1:]
+	r := rq.bounced[0]
+	rq.bounced = rq.bounced[1:]
 	return r
 }
 
 var replyStillMoving = resp.Error("TRYAGAIN heatsink: the slot was still moving after redis.timeout")
 
-// doubt is a script's reply that reads as a redirect. It may be the script's own
+// unverifiedRedirect is a script's reply that reads as a redirect. It may be the script's own
 // error, after it has written, so nothing is learned from it or sent again. The
 // same command without its script is sent instead, and follows the real redirects.
-type doubt struct {
+type unverifiedRedirect struct {
 	from      *Shard
 	reply     []byte
 	overtaken bool
 }
 
 // In a transaction, a script's error is inside EXEC's reply.
-func (r *Request) couldFeignRedirect() bool { return r.Script && r.Extra == 0 }
+func (r *Request) couldFakeRedirect() bool { return r.Script && r.Extra == 0 }
 
-func newDoubt(from *Shard, reply Reply) *doubt {
-	return &doubt{from: from, reply: slices.Clone(reply.Frame)}
+func newUnverifiedRedirect(from *Shard, reply Reply) *unverifiedRedirect {
+	return &unverifiedRedirect{from: from, reply: slices.Clone(reply.Frame)}
 }
 
 func withoutScript(r *Request) *Request {
@@ -150,24 +150,24 @@ func withoutScript(r *Request) *Request {
 }
 
 // follow runs r to its end, wherever the shards send it.
-func (d *detour) follow(r *Request) Reply {
-	pool := d.router.pool
-	shard := pool.redis.Owner(d.slot)
+func (rq *redirectQueue) follow(r *Request) Reply {
+	pool := rq.router.pool
+	shard := pool.redis.Owner(rq.slot)
 	asking := false
 	next := r
-	if r.doubt != nil {
-		shard = r.doubt.from
+	if r.unverified != nil {
+		shard = r.unverified.from
 		next = withoutScript(r)
 	}
-	for mono.Now() < r.deadline || r.doubt != nil {
-		reply := attempt(pool.link(shard), next, asking)
+	for mono.Now() < r.deadline || r.unverified != nil {
+		reply := attempt(pool.connTo(shard), next, asking)
 		to, redirected := parseRedirect(reply.Frame, r)
-		doubt := r.doubt
-		r.doubt = nil
+		unverified := r.unverified
+		r.unverified = nil
 		switch {
-		case doubt != nil && !redirected && !reply.Failed:
-			return Reply{Frame: doubt.reply}
-		case doubt != nil && doubt.overtaken:
+		case unverified != nil && !redirected && !reply.Failed:
+			return Reply{Frame: unverified.reply}
+		case unverified != nil && unverified.overtaken:
 			return Reply{Frame: replyOvertaken}
 		case !redirected && (next == r || reply.Failed):
 			reply.Redirected = r.redirects > 0
@@ -175,16 +175,16 @@ func (d *detour) follow(r *Request) Reply {
 		case !redirected: // this shard will take the script
 			next = r
 			continue
-		case next == r && r.couldFeignRedirect():
-			r.doubt = newDoubt(shard, reply)
+		case next == r && r.couldFakeRedirect():
+			r.unverified = newUnverifiedRedirect(shard, reply)
 			next = withoutScript(r)
 			continue
 		}
-		d.router.mu.Lock()
-		d.count(r, to)
-		d.router.mu.Unlock()
+		rq.router.mu.Lock()
+		rq.count(r, to)
+		rq.router.mu.Unlock()
 
-		shard = pool.redis.learn(to, d.slot, shard)
+		shard = pool.redis.learn(to, rq.slot, shard)
 		asking = to.kind == ask
 		if !asking && r.redirects > promptRedirects {
 			time.Sleep(min(time.Duration(r.redirects)*time.Millisecond, maxRetryPause))
@@ -193,16 +193,16 @@ func (d *detour) follow(r *Request) Reply {
 	return Reply{Frame: replyStillMoving}
 }
 
-func attempt(link *Conn, r *Request, asking bool) Reply {
+func attempt(conn *Conn, r *Request, asking bool) Reply {
 	await := NewAwait()
 	r = r.again(await)
 	if !asking {
-		link.Send(r)
+		conn.Send(r)
 		return <-await
 	}
 	r.Frame = slices.Concat(askingFrame, r.Frame)
 	r.Extra++
-	link.Send(r)
+	conn.Send(r)
 	reply := <-await
 	if _, rest := resp.Cut(reply.Frame); len(rest) > 0 { // a lost connection gives one error for both
 		reply.Frame = rest

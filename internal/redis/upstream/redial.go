@@ -48,124 +48,124 @@ type Conn struct {
 // Watcher hears what happens on a connection that isn't shared. Its methods run on
 // the connection's reader, in order with the replies.
 type Watcher interface {
-	// Connected comes before any reply, on a link from Watch. refusal is empty if
+	// Connected comes before any reply, on a Conn from Watch. refusal is empty if
 	// tracking is on.
 	Connected(refusal string)
 	Pushed(frame []byte)
-	// Disconnected is for a link from Watch, or of a pinned Session.
+	// Disconnected is for a Conn from Watch, or of a pinned Session.
 	Disconnected()
 }
 
-// Watch returns a RESP3 link under heatsink's own credentials that has CLIENT
+// Watch returns a RESP3 connection under heatsink's own credentials that has CLIENT
 // TRACKING on. It follows no redirects.
 func (r *Redis) Watch(shard *Shard, db int, watcher Watcher) *Conn {
 	return &Conn{redis: r, shard: shard, identity: Identity{DB: db, RESP3: true, own: true}, watcher: watcher, tracks: true}
 }
 
 // Send queues r.
-func (l *Conn) Send(r *Request) {
-	r.setDeadline(mono.Now().Add(l.redis.timeout))
-	l.send(queueOf(r))
+func (c *Conn) Send(r *Request) {
+	r.setDeadline(mono.Now().Add(c.redis.timeout))
+	c.send(queueOf(r))
 }
 
-func (l *Conn) send(requests queue) {
+func (c *Conn) send(requests queue) {
 	commands := 0
 	for r := requests.head; r != nil; r = r.next {
 		commands += 1 + r.Extra
 	}
-	l.shard.commands.Add(uint64(commands))
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed || l.redis.closing.Load() {
+	c.shard.commands.Add(uint64(commands))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed || c.redis.closing.Load() {
 		requests.refuse(replyClosed)
 		return
 	}
-	if l.conn != nil {
-		queued := l.conn.send(requests)
+	if c.conn != nil {
+		queued := c.conn.send(requests)
 		if queued {
 			return
 		}
 	}
 	switch {
-	case mono.Now() >= l.retryAt:
-		l.conn = newConn(l, requests)
-	case l.shard.Reachable(): // and has refused the credentials
-		requests.refuse(l.failure)
+	case mono.Now() >= c.retryAt:
+		c.conn = newConn(c, requests)
+	case c.shard.Reachable(): // and has refused the credentials
+		requests.refuse(c.failure)
 	default:
-		l.shard.refuse(&requests, l.failure)
+		c.shard.refuse(&requests, c.failure)
 	}
 }
 
-func (l *Conn) touch() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.conn != nil {
-		l.conn.touch()
+func (c *Conn) touch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.conn != nil {
+		c.conn.touch()
 	}
 }
 
 // Close fails what is unanswered, and whatever is sent later.
-func (l *Conn) Close() { l.close(func(c *conn) { c.abort(errClosed) }) }
+func (c *Conn) Close() { c.close(func(current *conn) { current.abort(errClosed) }) }
 
-func (l *Conn) close(end func(*conn)) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.closed = true
-	if l.conn != nil {
-		end(l.conn)
+func (c *Conn) close(end func(*conn)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	if c.conn != nil {
+		end(c.conn)
 	}
 }
 
-func (l *Conn) closeIfOpen() (wasOpen bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	wasOpen = !l.closed
-	l.closed = true
+func (c *Conn) closeIfOpen() (wasOpen bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	wasOpen = !c.closed
+	c.closed = true
 	return wasOpen
 }
 
 // ended notes the end of the current connection, and returns the error reply for
 // the requests that it held.
-func (l *Conn) ended(cause error, established bool) []byte {
+func (c *Conn) ended(cause error, established bool) []byte {
 	stateLost := false
-	if established && l.pinned != nil && l.pinned.Load() {
-		stateLost = l.closeIfOpen()
+	if established && c.pinned != nil && c.pinned.Load() {
+		stateLost = c.closeIfOpen()
 	}
-	if stateLost || l.tracks && established {
-		l.watcher.Disconnected()
+	if stateLost || c.tracks && established {
+		c.watcher.Disconnected()
 	}
 	refusal, refused := errors.AsType[handshakeRefusal](cause)
 
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !refused && !l.closed && !l.shard.isReplica && !errors.Is(cause, errClosed) {
-		l.redis.failures.Add(1)
-		l.redis.refreshSoon()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !refused && !c.closed && !c.shard.isReplica && !errors.Is(cause, errClosed) {
+		c.redis.failures.Add(1)
+		c.redis.refreshSoon()
 	}
 	if established {
 		if errors.Is(cause, errOverdue) {
-			l.shard.setReachable(l.redis.log, cause)
+			c.shard.setReachable(c.redis.log, cause)
 		}
-		l.backoff = 0
-		return l.lost(cause)
+		c.backoff = 0
+		return c.lost(cause)
 	}
-	l.backoff = min(max(2*l.backoff, minBackoff), maxBackoff)
-	l.retryAt = mono.Now().Add(l.backoff/2 + rand.N(l.backoff/2))
+	c.backoff = min(max(2*c.backoff, minBackoff), maxBackoff)
+	c.retryAt = mono.Now().Add(c.backoff/2 + rand.N(c.backoff/2))
 	if refused {
-		l.failure = resp.Error(string(refusal))
-		l.shard.setReachable(l.redis.log, nil)
+		c.failure = resp.Error(string(refusal))
+		c.shard.setReachable(c.redis.log, nil)
 	} else {
-		l.failure = resp.Refusal(fmt.Sprintf("can't reach Redis at %s: %v", l.shard.Addr, plainly(cause)))
-		l.shard.setReachable(l.redis.log, cause)
+		c.failure = resp.Refusal(fmt.Sprintf("can't reach Redis at %s: %v", c.shard.Addr, explainEOF(cause)))
+		c.shard.setReachable(c.redis.log, cause)
 	}
-	return l.failure
+	return c.failure
 }
 
-func (l *Conn) lost(cause error) []byte {
-	return resp.Refusal(fmt.Sprintf("lost Redis at %s: %v; the command may or may not have run", l.shard.Addr, plainly(cause)))
+func (c *Conn) lost(cause error) []byte {
+	return resp.Refusal(fmt.Sprintf("lost Redis at %s: %v; the command may or may not have run", c.shard.Addr, explainEOF(cause)))
 }
 
-func plainly(cause error) error {
+func explainEOF(cause error) error {
 	if errors.Is(cause, io.EOF) {
 		return errors.New("it closed the connection")
 	}

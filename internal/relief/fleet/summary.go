@@ -15,26 +15,26 @@ import (
 )
 
 const (
-	bulletinLife = 15 * time.Second
-	maxListed    = 48
-	maxReported  = 24
+	summaryLife = 15 * time.Second
+	maxListed   = 48
+	maxReported = 24
 	// weight is what one report counts for, against all before it.
 	weight = 0.25
-	// maxTallied is about how many commands are sampled between two reads of the bulletin.
-	maxTallied = 2048
+	// maxSampled is about how many commands are sampled between two reads of the summary.
+	maxSampled = 2048
 	maxName    = 4096
 )
 
-// bulletin is what the fleet knows.
-type bulletin struct {
+// hotKeySummary is what the fleet knows.
+type hotKeySummary struct {
 	versioned
 	// Sidecars is how many there were at CountedAt, in ms by Redis's clock.
-	Sidecars  int      `json:"sidecars"`
-	CountedAt int64    `json:"counted_at"`
-	Keys      []listed `json:"keys"`
+	Sidecars  int            `json:"sidecars"`
+	CountedAt int64          `json:"counted_at"`
+	Keys      []summaryEntry `json:"keys"`
 }
 
-type listed struct {
+type summaryEntry struct {
 	Hash uint64  `json:"hash,string"`
 	DB   int     `json:"db"`
 	Name string  `json:"name"` // as shown, and so redacted
@@ -46,7 +46,7 @@ type listed struct {
 
 // redact shows each name as settings would. Whoever wrote it may have other rules, or be
 // of a version that masks nothing.
-func (b *bulletin) redact(settings *config.Config) {
+func (b *hotKeySummary) redact(settings *config.Config) {
 	for i, l := range b.Keys {
 		if key := show.Unescape(l.Name); keyhash.Of(l.DB, []byte(key)) == l.Hash { // it is the whole name
 			b.Keys[i].Name = settings.ShowKey(key)
@@ -56,13 +56,13 @@ func (b *bulletin) redact(settings *config.Config) {
 	}
 }
 
-// mix takes in a sidecar's report.
-func (b *bulletin) mix(report []listed) {
+// merge takes in a sidecar's report.
+func (b *hotKeySummary) merge(report []summaryEntry) {
 	for i := range b.Keys {
 		b.Keys[i].Mean *= 1 - weight
 	}
 	for _, seen := range report {
-		i := slices.IndexFunc(b.Keys, func(l listed) bool { return l.Hash == seen.Hash })
+		i := slices.IndexFunc(b.Keys, func(l summaryEntry) bool { return l.Hash == seen.Hash })
 		if i < 0 {
 			seen.Mean *= weight
 			b.Keys = append(b.Keys, seen)
@@ -78,11 +78,11 @@ func (b *bulletin) mix(report []listed) {
 		b.Keys[i].Mean = math.Round(100*b.Keys[i].Mean) / 100
 	}
 	const faded = 0.05
-	b.Keys = busiest(slices.DeleteFunc(b.Keys, func(l listed) bool { return l.Mean < faded }), maxListed)
+	b.Keys = busiest(slices.DeleteFunc(b.Keys, func(l summaryEntry) bool { return l.Mean < faded }), maxListed)
 }
 
-func busiest(keys []listed, n int) []listed {
-	slices.SortFunc(keys, func(a, b listed) int { return cmp.Compare(b.Mean, a.Mean) })
+func busiest(keys []summaryEntry, n int) []summaryEntry {
+	slices.SortFunc(keys, func(a, b summaryEntry) int { return cmp.Compare(b.Mean, a.Mean) })
 	return keys[:min(n, len(keys))]
 }
 
@@ -94,7 +94,7 @@ type HotKey struct {
 	PerSecond float64
 }
 
-func (b *bulletin) hot(threshold int) (keys []HotKey) {
+func (b *hotKeySummary) hot(threshold int) (keys []HotKey) {
 	for _, l := range b.Keys[:min(len(b.Keys), maxListed)] {
 		if total := math.Round(l.Mean * float64(b.Sidecars)); l.Confirmed && total >= float64(threshold) {
 			keys = append(keys, HotKey{l.Hash, l.DB, printable(l.Name), total})
@@ -103,22 +103,22 @@ func (b *bulletin) hot(threshold int) (keys []HotKey) {
 	return keys
 }
 
-// tally samples one sidecar's keys, down to rates that its detector ignores.
-type tally struct {
-	thinning atomic.Uint32 // one command in thinning+1 is sampled
+// sampler samples one sidecar's keys, down to rates that its detector ignores.
+type sampler struct {
+	skipMask atomic.Uint32 // one command in thinning+1 is sampled
 
 	mu      sync.Mutex
-	counts  map[uint64]tallied
+	counts  map[uint64]sampleCount
 	samples int
 }
 
-type tallied struct {
+type sampleCount struct {
 	count, db int
 	name      string // from the second sample on
 }
 
-func (t *tally) observe(db int, name []byte) {
-	if rand.Uint32()&t.thinning.Load() != 0 || len(name) > maxName {
+func (t *sampler) observe(db int, name []byte) {
+	if rand.Uint32()&t.skipMask.Load() != 0 || len(name) > maxName {
 		return
 	}
 	locked := t.mu.TryLock()
@@ -127,7 +127,7 @@ func (t *tally) observe(db int, name []byte) {
 	}
 	defer t.mu.Unlock()
 	t.samples++
-	if t.samples > 2*maxTallied {
+	if t.samples > 2*maxSampled {
 		return
 	}
 	hash := keyhash.Of(db, name)
@@ -141,21 +141,21 @@ func (t *tally) observe(db int, name []byte) {
 }
 
 // take returns the busiest keys since it was last called, by their real names.
-func (t *tally) take(elapsed time.Duration) (keys []listed) {
+func (t *sampler) take(elapsed time.Duration) (keys []summaryEntry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	commands := float64(t.samples) * float64(t.thinning.Load()+1)
-	each := commands / float64(min(max(t.samples, 1), 2*maxTallied)) / elapsed.Seconds()
+	commands := float64(t.samples) * float64(t.skipMask.Load()+1)
+	each := commands / float64(min(max(t.samples, 1), 2*maxSampled)) / elapsed.Seconds()
 	for hash, entry := range t.counts {
 		if entry.count > 1 {
-			keys = append(keys, listed{Hash: hash, DB: entry.db, Name: entry.name, Mean: float64(entry.count) * each})
+			keys = append(keys, summaryEntry{Hash: hash, DB: entry.db, Name: entry.name, Mean: float64(entry.count) * each})
 		}
 	}
 	every := uint32(1)
-	for commands/float64(every) > maxTallied {
+	for commands/float64(every) > maxSampled {
 		every *= 2
 	}
-	t.thinning.Store(every - 1)
+	t.skipMask.Store(every - 1)
 	t.samples = 0
 	clear(t.counts)
 	return busiest(keys, maxReported)

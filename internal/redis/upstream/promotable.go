@@ -13,13 +13,13 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/slot"
 )
 
-// countHeirs returns how many replicas must confirm a write before no failover can undo it.
+// countPromotable returns how many replicas must confirm a write before no failover can undo it.
 // The Cluster knows those whose link is down, which the primary's own count leaves out. The
 // primary knows those that the Cluster hasn't heard of yet. private must be unused so far.
-func (r *Redis) countHeirs(shard *Shard, private *Pool) (int, error) {
-	listed, err := r.heirsInNodes(shard)
+func (r *Redis) countPromotable(shard *Shard, private *Pool) (int, error) {
+	listed, err := r.promotableInNodes(shard)
 	if refused, ok := errors.AsType[errorReply](err); ok && refused.forbidden() {
-		listed, err = r.heirsInSlots(shard)
+		listed, err = r.promotableInSlots(shard)
 	}
 	if err != nil {
 		return 0, fmt.Errorf("%w, and it can't list those of %s: %w", ErrUnreplicated, shard.Addr, err)
@@ -57,8 +57,8 @@ func parseNodes(text string) (nodes []clusterNode) {
 	return nodes
 }
 
-// heirsInNodes counts a shard's replicas, but for those that failed too long ago to be promoted.
-func (r *Redis) heirsInNodes(shard *Shard) (heirs int, err error) {
+// promotableInNodes counts a shard's replicas, but for those that failed too long ago to be promoted.
+func (r *Redis) promotableInNodes(shard *Shard) (promotable int, err error) {
 	reply, err := r.askShard(shard, "CLUSTER", "NODES")
 	if err != nil {
 		return 0, err
@@ -73,10 +73,10 @@ func (r *Redis) heirsInNodes(shard *Shard) (heirs int, err error) {
 			continue
 		}
 		if !n.is("fail") || !n.is("nofailover") && r.couldReturnAndWin(shard, n) {
-			heirs++
+			promotable++
 		}
 	}
-	return heirs, nil
+	return promotable, nil
 }
 
 // couldReturnAndWin reports whether a failed replica would stand for election if it came back
@@ -114,9 +114,9 @@ func (r *Redis) clockOf(shard *Shard) time.Time {
 	return time.Unix(seconds, 0)
 }
 
-// heirsInSlots is for a user that may not run CLUSTER NODES. CLUSTER SLOTS leaves out a replica as
+// promotableInSlots is for a user that may not run CLUSTER NODES. CLUSTER SLOTS leaves out a replica as
 // soon as it is marked as failed.
-func (r *Redis) heirsInSlots(shard *Shard) (heirs int, err error) {
+func (r *Redis) promotableInSlots(shard *Shard) (promotable int, err error) {
 	reply, err := r.askShard(shard, "CLUSTER", "SLOTS")
 	if err != nil {
 		return 0, err
@@ -129,10 +129,10 @@ func (r *Redis) heirsInSlots(shard *Shard) (heirs int, err error) {
 		}
 		first, _ := resp.Int(fields[0])
 		if 0 <= first && first < slot.Count && r.Owner(int(first)) == shard {
-			heirs = max(heirs, len(fields)-beforeReplicas)
+			promotable = max(promotable, len(fields)-beforeReplicas)
 		}
 	}
-	return heirs, nil
+	return promotable, nil
 }
 
 func (r *Redis) replicationOf(shard *Shard) (map[string]string, error) {

@@ -12,14 +12,14 @@ import (
 // maxCustodies bounds how often a check is begun again because a primary has changed.
 const maxCustodies = 3
 
-// reliance is what a step needs other shards to keep, whichever of their replicas is promoted.
-type reliance struct {
+// precondition is what a step needs other shards to keep, whichever of their replicas is promoted.
+type precondition struct {
 	slots    []int
 	check    func() error // reads it, and fails if it isn't so
 	patience time.Duration
 }
 
-func (w live) vouch(on reliance) (vouched world, err error) {
+func (w liveEnvironment) confirmReplicated(on precondition) (confirmed environment, err error) {
 	for range maxCustodies {
 		w.custody = w.redis.Custody(on.slots...)
 		if err := on.check(); err != nil {
@@ -33,31 +33,31 @@ func (w live) vouch(on reliance) (vouched world, err error) {
 	return w, err
 }
 
-// once returns a store for the steps that rely on what check finds in the key's own slot and
+// afterReplicated returns a store for the steps that rely on what check finds in the key's own slot and
 // in those of groups, once no failover can undo that. It waits for half a lease at most, so
 // that a mover can do it twice before a writer that it holds up has run out of time.
-func (s *store) once(check func() error, groups ...group) (*store, error) {
+func (s *store) afterReplicated(check func() error, groups ...group) (*store, error) {
 	slots := []int{s.slot}
 	for _, g := range groups {
 		slots = append(slots, g.Slots...)
 	}
 	slices.Sort(slots)
 	var err error
-	vouched := *s
-	vouched.world, err = s.vouch(reliance{slices.Compact(slots), check, s.lease / 2})
-	return &vouched, err
+	confirmed := *s
+	confirmed.environment, err = s.confirmReplicated(precondition{slices.Compact(slots), check, s.lease / 2})
+	return &confirmed, err
 }
 
 // awaitReplicas returns once those of the key's own slot, and of groups, have caught up.
 func (s *store) awaitReplicas(groups ...group) error {
-	_, err := s.once(func() error { return nil }, groups...)
+	_, err := s.afterReplicated(func() error { return nil }, groups...)
 	return err
 }
 
-// onceRuledOut returns a store for deleting something, once the key has no layout that
+// afterRuledOut returns a store for deleting something, once the key has no layout that
 // needs it and no failover can bring one back.
-func (s *store) onceRuledOut(needs func(sighting) bool) (*store, error) {
-	return s.once(func() error {
+func (s *store) afterRuledOut(needs func(snapshot) bool) (*store, error) {
+	return s.afterReplicated(func() error {
 		seen, err := s.look()
 		if err == nil && needs(seen) {
 			return errOverruled
@@ -66,18 +66,18 @@ func (s *store) onceRuledOut(needs func(sighting) bool) (*store, error) {
 	})
 }
 
-// onceUnused returns a store that may delete g.
-func (s *store) onceUnused(g group) (*store, error) {
-	return s.onceRuledOut(func(seen sighting) bool { return seen.Parts.ID == g.ID || seen.Next != nil && seen.Next.ID == g.ID })
+// afterUnused returns a store that may delete g.
+func (s *store) afterUnused(g group) (*store, error) {
+	return s.afterRuledOut(func(seen snapshot) bool { return seen.Parts.ID == g.ID || seen.Next != nil && seen.Next.ID == g.ID })
 }
 
 // drop deletes parts that the layout has given up.
 func (s *store) drop(g group) error {
-	vouched, err := s.onceUnused(g)
+	confirmed, err := s.afterUnused(g)
 	if err != nil {
 		return err
 	}
-	return vouched.unlink(g)
+	return confirmed.unlink(g)
 }
 
 // dropOrphans deletes the keys of parts that were left behind, once the key is plain for good.
@@ -85,12 +85,12 @@ func (s *store) dropOrphans(names []string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	vouched, err := s.onceRuledOut(sighting.split)
+	confirmed, err := s.afterRuledOut(snapshot.split)
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
-		if _, err := vouched.do(slot.Of([]byte(name)), "UNLINK", name); err != nil {
+		if _, err := confirmed.do(slot.Of([]byte(name)), "UNLINK", name); err != nil {
 			return err
 		}
 	}

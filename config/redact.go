@@ -82,7 +82,8 @@ func (c *Config) ShowError(text string) string {
 	})
 }
 
-// showQuoted allows for one of heatsink's own keys, which ends with a colon and the user's.
+// showQuoted redacts a key that Redis has quoted. It may be one of heatsink's own keys, which end with a
+// colon and the user's key, so the rules are tried on each suffix that follows a colon.
 func (c *Config) showQuoted(name string) string {
 	redactions := c.Redactions()
 	rest := name

@@ -58,8 +58,9 @@ type RateLimit struct {
 	PerFleet bool
 }
 
-// FavouredThreshold is the threshold of a key that is hot in the fleet's sum. Below it,
-// keeping the key cached would cost Redis about as much as reading it.
+// FavouredThreshold is the lower threshold, in commands a second, for a key that is hot across the fleet
+// as a whole. Below it, refreshing a cached reply would cost Redis about as much as the reads that it
+// saves.
 const FavouredThreshold = 4
 
 // RelievesTrickle reports whether p saves Redis anything on a key that each sidecar sees only

@@ -5,8 +5,8 @@ import (
 	"reflect"
 )
 
-// Then returns what a process that runs with c can make of next, and the settings
-// in next that would take a restart.
+// Then returns the configuration that a process running with c gets by reloading next. Settings that need
+// a restart keep c's values, and are listed in ignored.
 func (c *Config) Then(next *Config) (applied *Config, ignored []string, err error) {
 	applied = new(*next)
 	keep(&ignored, "listen", &applied.Listen, c.Listen)

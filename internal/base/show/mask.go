@@ -12,7 +12,7 @@ import (
 const (
 	// Elision comes between a secret's first characters and its hash.
 	Elision = "...#"
-	// Lookahead is how much of a secret it takes to know it for one: all of a UUID.
+	// Lookahead is how many bytes it can take to recognise a secret: the length of a UUID.
 	Lookahead = 36
 
 	// leadBytes is how much of a secret is shown.

@@ -145,7 +145,8 @@ func (a alphabet) evidence(text string, s span) (bits float64) {
 // random finds the parts of text that seem to be drawn from a.
 func (a alphabet) random(text string) []span {
 	stretches := slices.DeleteFunc(a.randomStretches(text), func(s span) bool { return s.len() < shortestSecret })
-	// A run may hold a name beside its secret, so it counts only if no stretch marks the secret out.
+	// A long run may be a name joined to a secret. So the whole run counts as random only if no shorter
+	// stretch within it does.
 	runs := slices.DeleteFunc(a.randomRuns(text), func(run span) bool { return slices.ContainsFunc(stretches, run.overlaps) })
 	return append(stretches, runs...)
 }
@@ -186,7 +187,8 @@ func (a alphabet) randomStretches(text string) (found []span) {
 	return found
 }
 
-// explains keeps base64 from claiming geohashes or codes, nearly all in one case, that are joined by _ or /.
+// explains reports whether a is a plausible alphabet for the text. This keeps geohashes or codes that are
+// joined by _ or /, and are nearly all in one case, from being taken for base64.
 func (a alphabet) explains(stretch string) bool {
 	return a.classes&joiner == 0 || isMixedCase(stretch)
 }

@@ -53,7 +53,7 @@ func runsOf(text string, shortest int, wanted func(byte) bool) iter.Seq[span] {
 	}
 }
 
-// hasRoomForToken spares most keys the search.
+// hasRoomForToken is a quick test that lets most keys skip the search.
 func hasRoomForToken(text string) bool {
 	for range runsOf(text, shortestSecret, widest.has) {
 		return true

@@ -165,7 +165,7 @@ func Learned(name string, arity, firstKey, lastKey, step int, flags []string) *S
 	case slices.Contains(flags, "readonly"):
 		spec.flags = Reads
 	case spec.movable:
-		spec.flags = write | WritesAll // until WithKeys
+		spec.flags = write | WritesAll // its keys aren't known yet; WithKeys narrows this
 	}
 	if spec.keys == nil {
 		spec.flags |= ReadsUnnamed

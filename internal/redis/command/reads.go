@@ -25,7 +25,7 @@ type Fields struct {
 	All   bool
 }
 
-// Fields returns those of a cacheable read.
+// Fields returns the hash fields that a cacheable read depends on.
 func (s *Spec) Fields(args [][]byte) Fields {
 	if s.fieldRead == namedFields && len(args) > 2 {
 		return Fields{Names: args[2:]}

@@ -23,7 +23,7 @@ var groups = []struct {
 	spread   Spread
 	commands string
 }{
-	// An allowlist, since COMMAND's flags can't tell what is cacheable.
+	// Cacheable commands are listed by name, since COMMAND's flags don't say which are.
 	{flags: cacheable, keys: first, commands: `
 		get/2 getrange/4 substr/4 strlen/2 type/2 getbit/3 bitcount/-2 bitpos/-3 bitfield_ro/-2
 		hget/3 hmget/-3 hgetall/2 hkeys/2 hvals/2 hlen/2 hexists/3 hstrlen/3

@@ -23,7 +23,8 @@ func Match(pattern string, key []byte) bool {
 	if len(key) == 0 { // which even ** doesn't match in Redis
 		return pattern == "" || pattern == "*"
 	}
-	// Only the latest star ever needs to give ground.
+	// On a mismatch, let the latest star match one more byte and retry. Earlier stars never need to be
+	// revisited.
 	afterStar := -1
 	starEnd := 0
 	p := 0

@@ -106,8 +106,8 @@ func (p *Parser) Next(data []byte) (Command, int, error) {
 	return Command{Frame: data[:length], Args: p.args}, length, nil
 }
 
-// parseSmall is the short way, for the usual command: small, well formed and all there. It
-// returns 0 for any other.
+// parseSmall is the fast path, for a command that is small, well formed and complete. It returns 0 for any
+// other.
 func (p *Parser) parseSmall(data []byte) (length int) {
 	count, pos := smallSize(data)
 	if pos == 0 || count > maxUnauthenticatedArgs {
@@ -127,7 +127,8 @@ func (p *Parser) parseSmall(data []byte) (length int) {
 	return pos
 }
 
-// smallSize reads a first line whose size is from 1 to 9999. Its width is 0 if it isn't one.
+// smallSize reads a header such as "$12\r\n" whose size is from 1 to 9999. width is the header's length,
+// or 0 if data doesn't begin with one.
 func smallSize(data []byte) (size, width int) {
 	for i := 1; i < min(len(data)-1, len("$9999\r")); i++ {
 		if data[i] == '\r' && data[i+1] == '\n' && size > 0 {
@@ -199,7 +200,7 @@ func (p *Parser) argument(data []byte) (complete bool, err error) {
 	return true, nil
 }
 
-// line returns data up to its first CR. Redis skips the next byte unseen.
+// line returns data up to its first CR. Like Redis, it accepts any byte in place of the LF.
 func (p *Parser) line(data []byte) (line []byte, complete bool) {
 	end := bytes.IndexByte(data, '\r')
 	if end < 0 || end+1 == len(data) {

@@ -23,7 +23,7 @@ func (s *Scanner) Next(data []byte, count int) (int, error) {
 	}
 	for s.missing > 0 {
 		rest := data[s.pos:]
-		if size, width := smallSize(rest); width > 0 && rest[0] == '$' && len(rest) >= width+size+2 { // the usual
+		if size, width := smallSize(rest); width > 0 && rest[0] == '$' && len(rest) >= width+size+2 { // fast path: a small, complete bulk string
 			s.pos += width + size + 2
 			s.missing--
 			continue

@@ -5,7 +5,7 @@ import "sync"
 // BufferSize is the capacity of a pooled buffer.
 const BufferSize = 64 << 10
 
-// largeSize is that of the one that a window takes for a frame that doesn't fit.
+// largeSize is the capacity of the pooled buffer for a frame that doesn't fit in BufferSize.
 const largeSize = 4 * BufferSize
 
 var (
@@ -39,7 +39,7 @@ func (w *window) space() []byte {
 	case cap(w.buffer) < BufferSize:
 		w.buffer = append(Buffer(), unused...)
 		w.start = 0
-	case cap(w.buffer) <= largeSize && w.start > 0: // one that has grown past that is never written over
+	case cap(w.buffer) <= largeSize && w.start > 0: // a larger buffer is never overwritten; see Handler
 		w.buffer = append(w.buffer[:0], unused...)
 		w.start = 0
 	}

@@ -96,7 +96,7 @@ func (c *Conn) Consume(handle Handler) error {
 	}
 }
 
-// read returns why it had to stop, or nil if readErr says.
+// read reads until it has to stop. It returns the reason, or nil if the reason is in readErr.
 func (c *Conn) read() error {
 	if c.raw != nil {
 		return c.raw.Read(c.readable)
@@ -150,7 +150,7 @@ func (c *Conn) readable(fd uintptr) (done bool) {
 		if err == nil && n < len(space) && !c.rechecking {
 			c.rechecking = true
 			err = c.SetReadDeadline(time.Now().Add(recheckAfter))
-			if c.nudged.Load() || c.stopped.Load() { // and that deadline has just been overwritten
+			if c.nudged.Load() || c.stopped.Load() { // the new deadline may have replaced the one that interrupt set
 				c.interrupt()
 			}
 		}

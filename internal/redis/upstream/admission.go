@@ -34,8 +34,8 @@ type cachedAnswer struct {
 	refusal []byte
 }
 
-// get returns an answer that is younger than maxAge. It keeps what ask returns if that
-// is lasting, as a failure to reach Redis isn't.
+// get returns the cached answer if it is younger than maxAge, and otherwise calls ask. It caches the
+// result only if ask says that it is lasting, which a failure to reach Redis isn't.
 func (v *cachedAnswer) get(r *Redis, maxAge time.Duration, ask func() (refusal []byte, lasting bool)) (refusal []byte) {
 	v.mu.Lock()
 	asked := v.asked
@@ -70,7 +70,7 @@ func (r *Redis) Admission(maxAge time.Duration) (refusal []byte) {
 	})
 }
 
-// connectionRefusals begins what Redis says to a connection that it is about to close.
+// connectionRefusals are the prefixes of the errors that Redis sends before it closes a new connection.
 var connectionRefusals = []string{"DENIED", "ERR max number of clients"}
 
 func refusesConnection(reply []byte) bool {

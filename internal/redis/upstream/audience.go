@@ -64,7 +64,7 @@ type audience struct {
 	method        method
 	asked         acl.Grant
 	subscriptions epoch.Stamp // of Redis.subscriptions
-	ofReplicas    bool        // heard has their listeners too
+	ofReplicas    bool        // heard includes the listeners on the shard's replicas
 }
 
 // audienceState is what a Shard knows of its audience.
@@ -76,7 +76,8 @@ type audienceState struct {
 	// forWrites has the next answer include the replicas, which emit events for each write too.
 	forWrites atomic.Bool
 
-	// Only the one who asks may use the rest. First, when each question was last refused, or nil.
+	// The rest belongs to the goroutine that is asking. These say when Redis last refused each command, or
+	// are nil.
 	configRefused, pubSubRefused, infoRefused *acl.Grant
 	replicas                                  []*Replica
 	silent                                    map[string]*acl.Grant // by address: when each replica last failed to answer
@@ -89,7 +90,7 @@ func (r *Redis) Unheard(keySlot int, events Events, now mono.Time, maxAge time.D
 	shard := r.shardFor(keySlot)
 	a := shard.audience.latest.Load()
 	forWrites := events&^KeyMissEvents != 0
-	if forWrites && !shard.audience.forWrites.Load() { // spare the cache line
+	if forWrites && !shard.audience.forWrites.Load() { // load first: a store on every call would contend between cores
 		shard.audience.forWrites.Store(true)
 	}
 	if a == nil || !r.stillValid(a) || forWrites && !a.ofReplicas {
@@ -143,12 +144,12 @@ func (r *Redis) WhyHeard(keySlot int, events Events) string {
 	return "heatsink can't tell whether anyone listens for keyspace events, since its user needs +config|get, or +pubsub|numpat +pubsub|channels"
 }
 
-// NoteSubscription is for a subscription that can match keyspace events. It must come
-// after Redis has confirmed it, and before its client is told so.
+// NoteSubscription records a subscription that can match keyspace events. Call it after Redis has
+// confirmed the subscription, and before the client is told so.
 func (r *Redis) NoteSubscription() { r.subscriptions.Bump() }
 
-// stillValid reports whether nothing done through this process has overtaken an answer. A
-// CONFIG SET counts in Everything.
+// stillValid reports whether this process has done nothing since that could change the answer. A CONFIG
+// SET moves Redis.Everything, so it ends the grant.
 func (r *Redis) stillValid(a *audience) bool {
 	return a.asked.Current() && (a.method != byPubSub || r.subscriptions.Unchanged(a.subscriptions))
 }
@@ -275,7 +276,8 @@ func eventsOf(flags string) (events Events) {
 	return events
 }
 
-// subscribedEvents can't see what a pattern is, so any pattern counts for every class.
+// subscribedEvents asks PUBSUB which events have subscribers. Redis gives only the number of patterns, so
+// any pattern counts for every class.
 func subscribedEvents(ask asker) (subscribed Events, failure *Reply) {
 	reply := ask("PUBSUB", "NUMPAT")
 	patterns, answered := resp.Int(reply.Frame)

@@ -7,8 +7,8 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// A slow script holds up all that is behind it on its connection, while on any
-// other Redis soon answers BUSY. So once a connection has stalled on a script:
+// A slow script blocks every request behind it on its connection, although Redis soon answers BUSY on
+// other connections. So once a connection has stalled on a script:
 //
 //  1. New requests are parked, and are written when Redis is heard from again.
 //  2. A second connection asks Redis whether it is busy.
@@ -22,7 +22,7 @@ const (
 
 var replyBehindScript = resp.Refusal("the command is behind another client's slow script; it may or may not run")
 
-// stall is guarded by its connection's mu.
+// stall tracks a connection's unanswered scripts. The connection's mu guards it.
 type stall struct {
 	scripts           int       // written and unanswered
 	since             mono.Time // when Redis was last heard from, or the first of them was sent
@@ -46,7 +46,7 @@ func (c *conn) noteScript() {
 	}
 }
 
-// noteProgress follows each read.
+// noteProgress is called after each read. Redis has been heard from, so parked requests may be written.
 func (c *conn) noteProgress() {
 	s := &c.stall
 	if s.scripts == 0 {
@@ -73,7 +73,8 @@ func (c *conn) watchScripts(deadline, now mono.Time) mono.Time {
 		s.probing = true
 		redis.goroutines.Go(c.probe)
 	}
-	// By default Redis turns busy just as redis.timeout ends, so leave time to hear of it.
+	// By default Redis starts to answer BUSY after 5 s, which is also redis.timeout. Extend the deadline a
+	// little, so that the probe sees BUSY before the connection is given up.
 	return min(deadline.Add(redis.timeout/5), now.Add(probeAfter))
 }
 

@@ -36,25 +36,27 @@ type conn struct {
 
 	mu                 sync.Mutex
 	unwritten          []byte
-	largeFrames        [][]byte   // what comes before unwritten, with large frames left uncopied
-	refusal            []byte     // for requests until the handshake is over, once suspectWait is
-	socket             *sock.Conn // once the handshake is over
-	idle               bool       // the writer isn't using it
-	lastBatchWasSingle bool       // its last batch gained nothing by waiting for others
+	largeFrames        [][]byte   // to be written before unwritten; keeps large frames from being copied
+	refusal            []byte     // the reply to requests once suspectWait has passed with no handshake
+	socket             *sock.Conn // nil until the handshake is over
+	idle               bool       // the writer isn't using the socket
+	lastBatchWasSingle bool       // so batching gains nothing, and a sender may write directly
 	waiting            queue
 	answering          mono.Time // the earliest deadline of those that the reader has taken
 	watchdog           *time.Timer
 	ended              bool
 	stall              stall
 
-	// The reader holds this, before mu, while it handles what it has read.
+	// The reader holds reading while it handles replies, and it guards the fields below. Lock it before
+	// mu.
 	reading         sync.Mutex
 	scanner         resp.Scanner
 	taken           queue // older than any in waiting
 	answers         Answers
 	scriptsAnswered int
 	stopwatch       stopwatch
-	// The replies so far to a request of several commands, where pushes can come between.
+	// group collects the replies to a request of several commands, on a connection where push messages can
+	// come between them. grouped counts them.
 	group   []byte
 	grouped int
 }
@@ -195,7 +197,7 @@ func (c *conn) run(ctx context.Context) {
 		}
 		for unanswered.head != nil {
 			r := unanswered.pop()
-			if shardsFault && established { // or a stalled shard would look no slower
+			if shardsFault && established { // time failures too, or a stalled shard's latency would look normal
 				c.time(r)
 			}
 			r.answer(failure)
@@ -281,7 +283,8 @@ func (c *conn) read(data []byte) (used int, err error) {
 	return used, nil
 }
 
-// takeWaiting takes all the requests at once, to spare the lock.
+// takeWaiting moves all waiting requests to the reader's own queue, so that it needn't lock for each
+// reply.
 func (c *conn) takeWaiting() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

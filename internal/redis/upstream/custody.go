@@ -102,7 +102,8 @@ func (c *Custody) confirmShards(patience time.Duration) error {
 	var running sync.WaitGroup
 	for i, h := range c.owners {
 		running.Go(func() {
-			// While a slot migrates, its keys are on two shards. A missing one leads to the second.
+			// While a slot migrates, its keys are on two shards. Asking for a key that doesn't exist gets
+			// an ASK redirect, and so finds the second shard.
 			probe := c.redis.AdminPool(0).Run(&Request{Frame: resp.Frame("EXISTS", c.markIn(h.slot)), Slot: h.slot})
 			for _, shard := range []*Shard{h.shard, cmp.Or(probe.Shard, h.shard)} {
 				_, already := taken.LoadOrStore(shard, true)
@@ -141,8 +142,8 @@ func (c *Custody) confirmShard(shard *Shard, keySlot int, patience time.Duration
 	return nil
 }
 
-// wait returns how many replicas have caught up. WAIT counts only the writes of its own
-// connection, so one goes just before it, in a slot that the shard isn't giving away.
+// wait returns how many replicas have caught up. WAIT covers only its own connection's writes, so a marker
+// key is written just before it. If the shard redirects that write, another of its slots is tried.
 func (c *Custody) wait(private *Pool, shard *Shard, keySlot, wanted int, patience time.Duration) (confirmed int, err error) {
 	waitFrame := resp.Frame("WAIT", strconv.Itoa(wanted), strconv.FormatInt(max(patience.Milliseconds(), 1), 10))
 	for _, candidate := range slices.AppendSeq([]int{keySlot}, c.redis.SlotsOf(shard)) {

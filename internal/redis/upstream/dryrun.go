@@ -18,10 +18,10 @@ import (
 // A dry run finds out whether Redis would refuse a command, without running it.
 //
 //  1. Redis applies the ACL as it queues a command. So the command is sent as its
-//     client on a dry-run connection: a connection that stays inside a transaction.
-//  2. Nothing is sent on a dry-run connection until Redis has accepted its MULTI, and a dry-run connection that
-//     is lost is never redialled. It ends by closing, so it needs no right to DISCARD.
-//  3. The transaction is spoiled from the start, so Redis keeps none of its commands.
+//     client on a dryRunConn, a connection that stays inside a transaction.
+//  2. Nothing is sent on one until Redis has accepted its MULTI, and one that is lost
+//     is never redialled. It ends by closing, so it needs no right to DISCARD.
+//  3. An error aborts the transaction at its start, so Redis keeps none of its commands.
 //  4. If the client may not run MULTI, heatsink's own user tries ACL DRYRUN.
 const (
 	// retryRefusedAfter spaces out the questions that Redis refuses. Its ACL LOG makes
@@ -35,7 +35,7 @@ const (
 )
 
 var (
-	abortedMulti = slices.Concat(multiFrame, resp.Frame("GET")) // which lacks its key
+	abortedMulti = slices.Concat(multiFrame, resp.Frame("GET")) // GET with no key is an error, which aborts the transaction
 	unwatchFrame = resp.Frame("UNWATCH")
 )
 
@@ -95,7 +95,7 @@ func (r *Redis) dryRunInMulti(identity Identity, shard *Shard, commands []resp.C
 	for _, cmd := range commands {
 		spec := command.Lookup(cmd.Args)
 		switch {
-		case spec == nil: // with no argument, it could be EXEC under another name
+		case spec == nil: // an unknown command with no argument could be a renamed EXEC
 			if len(cmd.Args) == 1 && len(commands) > 1 {
 				return Undecided, nil
 			}
@@ -195,14 +195,15 @@ func (s *dryRunConn) run(request *Request) Reply {
 	return attempt(s.conn, request, false)
 }
 
-// unwatched is the Watcher of a pinned connection whose failures show in its replies.
+// unwatched is a Watcher that does nothing. A pinned Conn needs one, but a dry run learns of a lost
+// connection from its reply.
 type unwatched struct{}
 
 func (unwatched) Connected(string) {}
 func (unwatched) Pushed([]byte)    {}
 func (unwatched) Disconnected()    {}
 
-// dryRunConns holds those that dry runs share.
+// dryRunConns holds the connections that dry runs share.
 type dryRunConns struct {
 	mu   sync.Mutex
 	byID map[dryRunConnID]*dryRunConn
@@ -214,7 +215,8 @@ func (r *Redis) runOnSharedConn(id dryRunConnID, request *Request) (reply Reply)
 		s := r.acquireDryRunConn(id)
 		reply = s.run(request)
 		s.users.Done()
-		// A dry-run connection that Redis refused is kept, to stand for that answer until rights change.
+		// If Redis refused MULTI or the credentials, keep the closed connection. It remembers the refusal,
+		// so that Redis isn't asked again until rights change.
 		refused := IsRefusal(reply.Frame) || reply.LockedOut()
 		if !reply.Failed || refused && !s.asked.Superseded() {
 			break

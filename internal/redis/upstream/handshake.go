@@ -92,7 +92,7 @@ func (c *Conn) handshake(socket *sock.Conn) error {
 		return c.learnID(socket)
 	case !c.private && !credentials.Given:
 		return checkAdmitted(socket)
-	case !c.shard.Reachable(): // a process that is frozen still takes connections
+	case !c.shard.Reachable(): // connecting proves nothing, since the kernel accepts for a frozen process
 		_, err := roundTrip(socket, "HELLO")
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-// serverErrors begin the errors that say something of the server, not of the command.
+// serverErrors are the prefixes of errors that are about the server's state, not about the command.
 var serverErrors = []string{"LOADING", "BUSY ", "OOM ", "READONLY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS"}
 
 // Stats returns the counts of each shard.
@@ -46,8 +46,9 @@ func (s *Shard) refuse(requests *queue, frame []byte) {
 	requests.refuse(frame)
 }
 
-// stopwatch times the replies of one read. Requests that were sent together have one
-// deadline, which also tells when that was, so a pipeline is counted in one step.
+// stopwatch measures the latency of the replies in one read. A request's deadline is its send time plus
+// redis.timeout, so it needs no timestamp of its own. Requests sent together share a deadline, and are
+// recorded in one step.
 type stopwatch struct {
 	deadline mono.Time
 	count    int

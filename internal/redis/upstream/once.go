@@ -40,7 +40,8 @@ type unretried struct{ *redis.Cmd }
 
 func (unretried) NoRetry() bool { return true }
 
-// notRunErrors begin the errors, other than serverErrors, that come in place of running a script.
+// notRunErrors are the prefixes of errors, besides serverErrors, that Redis gives instead of running a
+// script.
 var notRunErrors = []string{"MOVED", "ASK", "TRYAGAIN", "NOAUTH", "WRONGPASS"}
 
 // NeverRan reports whether err, from a script sent by Once, proves that it wrote nothing.

@@ -90,7 +90,8 @@ func (p *Pool) admitted(requests queue) (admitted queue) {
 	return admitted
 }
 
-// Identity changes only for a private pool, and while nothing is unanswered.
+// Identity returns the pool's identity. Only a private pool's can change, and only while nothing is
+// unanswered.
 func (p *Pool) Identity() Identity { return p.identity }
 
 // Do sends one command, once, and waits for its reply.
@@ -233,7 +234,7 @@ func (r *Redis) leave(pool *Pool) {
 // AdminPool returns the pool that has heatsink's own credentials, for writes to its
 // own keys that must be sent only once.
 func (r *Redis) AdminPool(db int) *Pool {
-	pool, _ := r.join(Identity{DB: db, own: true}) // can't fail, and is never left
+	pool, _ := r.join(Identity{DB: db, own: true}) // can't fail for heatsink's own identity; the pool is kept for good
 	return pool
 }
 
@@ -255,7 +256,7 @@ func (r *Redis) NewAdminPool(db int, watcher Watcher) *Pool {
 	return pool
 }
 
-// closeIdle needs the lock.
+// closeIdle closes the pools that have had no user for idleFor. The caller holds p.mu.
 func (p *pools) closeIdle(idleFor time.Duration) {
 	for identity, pool := range p.byIdentity {
 		idle := pool.users == 0 && mono.Now().Sub(pool.idleSince) >= idleFor

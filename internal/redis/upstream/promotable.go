@@ -13,9 +13,10 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/slot"
 )
 
-// countPromotable returns how many replicas must confirm a write before no failover can undo it.
-// The Cluster knows those whose link is down, which the primary's own count leaves out. The
-// primary knows those that the Cluster hasn't heard of yet. private must be unused so far.
+// countPromotable returns how many replicas must confirm a write before no failover can undo it. It takes
+// the larger of two counts: the Cluster's, which includes replicas that are disconnected, and the
+// primary's, which includes those that the Cluster hasn't heard of yet. Nothing may have been written on
+// private.
 func (r *Redis) countPromotable(shard *Shard, private *Pool) (int, error) {
 	listed, err := r.promotableInNodes(shard)
 	if refused, ok := errors.AsType[errorReply](err); ok && refused.forbidden() {
@@ -27,7 +28,7 @@ func (r *Redis) countPromotable(shard *Shard, private *Pool) (int, error) {
 	if info, err := r.replicationOf(shard); err == nil {
 		return max(listed, len(onlineReplicas(info))), nil
 	}
-	// Every connected replica has the writes of a connection that has made none.
+	// INFO is refused. On a connection that has written nothing, WAIT counts every connected replica.
 	reply := private.RunOn(shard, &Request{Frame: resp.Frame("WAIT", "0", "1"), Slot: slot.None})
 	connected, _ := resp.Int(reply.Frame) // 0 if that is refused too
 	return max(listed, int(connected)), nil

@@ -33,9 +33,9 @@ type Conn struct {
 	private  bool
 	watcher  Watcher
 	streams  bool         // for a Stream
-	tracks   bool         // for heatsink's cache
+	tracks   bool         // has CLIENT TRACKING on, for heatsink's cache
 	pinned   *atomic.Bool // while set, a lost connection is never replaced; may be nil
-	id       atomic.Int64 // Redis's, of a client's private connection
+	id       atomic.Int64 // Redis's CLIENT ID, for a client's private connection
 
 	mu      sync.Mutex
 	conn    *conn
@@ -89,7 +89,7 @@ func (c *Conn) send(requests queue) {
 	switch {
 	case mono.Now() >= c.retryAt:
 		c.conn = newConn(c, requests)
-	case c.shard.Reachable(): // and has refused the credentials
+	case c.shard.Reachable(): // the shard is up, so the last dial failed for its credentials
 		requests.refuse(c.failure)
 	default:
 		c.shard.refuse(&requests, c.failure)

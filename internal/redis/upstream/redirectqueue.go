@@ -22,16 +22,16 @@ const (
 
 var askingFrame = resp.Frame("ASKING")
 
-// redirectQueue carries a slot's requests while the slot is unsettled. If it has simply
-// moved, they all go on to the new owner at once. If it is migrating, any request
-// may bounce, so each client has only one in flight.
+// redirectQueue carries a slot's requests while it is unclear which shard has their keys. If the slot has
+// simply moved, they all go to the new owner at once. If it is migrating, any request may be redirected,
+// so each client has only one in flight.
 type redirectQueue struct {
 	router *router
 	slot   int
 	added  chan struct{}
 
 	// Guarded by the router's lock.
-	bounced        []*Request // sent before all that are waiting
+	bounced        []*Request // redirected; these are older than any in waiting
 	waiting        queue
 	migratingUntil mono.Time
 }
@@ -91,7 +91,8 @@ func (rq *redirectQueue) nextRound() (round []*Request, over bool) {
 	if !anyUnverified && (mono.Now() >= rq.migratingUntil || t.pool.redis.ctx.Err() != nil) {
 		delete(t.slotQueues, rq.slot)
 		for rq.oldest() != nil {
-			// A deadline spent elsewhere mustn't end the new owner's connection.
+			// Renew the deadline. An overdue request ends its connection, and the time spent here isn't
+			// the new owner's fault.
 			r := rq.take()
 			r.setDeadline(mono.Now().Add(t.pool.redis.timeout))
 			t.sendLocked(queueOf(r))
@@ -125,16 +126,17 @@ func (rq *redirectQueue) take() *Request {
 
 var replyStillMoving = resp.Error("TRYAGAIN heatsink: the slot was still moving after redis.timeout")
 
-// unverifiedRedirect is a script's reply that reads as a redirect. It may be the script's own
-// error, after it has written, so nothing is learned from it or sent again. The
-// same command without its script is sent instead, and follows the real redirects.
+// unverifiedRedirect is a script's reply that looks like a redirect. A script can return any error, even
+// after it has written, so running it again could repeat a write. To check, the same command is sent with
+// an empty script. Redis redirects that too if the redirect was real.
 type unverifiedRedirect struct {
 	from      *Shard
 	reply     []byte
 	overtaken bool
 }
 
-// In a transaction, a script's error is inside EXEC's reply.
+// couldFakeRedirect reports whether r's own script could have produced a top-level error. In a transaction
+// it can't, since its error is inside EXEC's reply.
 func (r *Request) couldFakeRedirect() bool { return r.Script && r.Extra == 0 }
 
 func newUnverifiedRedirect(from *Shard, reply Reply) *unverifiedRedirect {

@@ -22,7 +22,7 @@ const (
 	wantedFor                = 5 * time.Second
 	// silentFor is how long a replica may take over a check. Then its reads are sent to the primary.
 	silentFor = 250 * time.Millisecond
-	// keptSamples of the primary's are kept, which is enough to span max_stale.
+	// keptSamples is how many of the primary's offsets are remembered, which is enough to span max_stale.
 	keptSamples = 8
 )
 
@@ -82,7 +82,7 @@ func (r *Redis) Replica(keySlot int, since mono.Time, maxStale time.Duration) *R
 // SendTo sends a read to a replica. It follows no redirect.
 func (s *Session) SendTo(replica *Replica, r *Request) { s.pool.connTo(replica.shard).Send(r) }
 
-// offsetSample is where a primary's stream of writes had got to.
+// offsetSample is the primary's replication offset at one moment.
 type offsetSample struct {
 	at      mono.Time
 	history string // its replication ID

@@ -34,7 +34,7 @@ type Request struct {
 	redirects  int
 	unverified *unverifiedRedirect
 	unbundled  bool    // a bundle that held it was refused
-	abandoned  bool    // it only keeps the place of a reply that nobody waits for
+	abandoned  bool    // a placeholder for a reply that will come, but that nobody waits for
 	router     *router // sees the reply first, on a Cluster
 	next       *Request
 }
@@ -45,8 +45,8 @@ type Interceptor interface {
 	Admit(pool *Pool, r *Request) (pass bool)
 }
 
-// Clients has a bit for each client that the request may speak for. Two requests with none
-// in common needn't be kept in order.
+// Clients returns a 64-bit set of the clients that the request may be for, by ID modulo 64. Two requests
+// whose sets don't overlap needn't be kept in order.
 func (r *Request) Clients() uint64 {
 	if r.Origin == 0 {
 		return ^uint64(0)
@@ -107,15 +107,16 @@ func (r Reply) FlushSoon(f Flusher) {
 	*r.flushes = append(*r.flushes, f)
 }
 
-// Answers hands out replies that heatsink has put together, as a connection does its own.
+// Answers delivers replies that heatsink has built itself. Like a connection's reader, it batches the
+// writes to clients until Flush.
 type Answers struct{ flushes []Flusher }
 
-// Give hands out one, which may wait for Flush.
+// Give delivers one reply. It may not be written to the client until Flush.
 func (a *Answers) Give(to Receiver, frame []byte) {
 	to.Receive(Reply{Frame: frame, flushes: &a.flushes})
 }
 
-// Flush lets go of those given so far.
+// Flush has the replies given so far written to their clients.
 func (a *Answers) Flush() {
 	for _, f := range a.flushes {
 		f.Flush()
@@ -144,8 +145,8 @@ func (r *Request) answer(reply Reply) {
 	r.To.Receive(reply)
 }
 
-// refuse answers a request that was never sent. The sender may hold locks that
-// its Receiver needs, hence the goroutine, which ends at once.
+// refuse fails a request that was never sent. It answers on a new goroutine, because the sender may hold
+// locks that the Receiver needs.
 func (r *Request) refuse(frame []byte) { go r.answer(Reply{Frame: frame, Failed: true}) }
 
 // Await is a Receiver for a goroutine that waits for one reply.

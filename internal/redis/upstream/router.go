@@ -16,11 +16,11 @@ import (
 // router keeps a pool's requests for each slot of a Cluster in order, redirects
 // included.
 //
-//  1. A slot's unanswered requests are all on one connection, its slotQueue.
+//  1. A slot's unanswered requests are all on one connection. Its slotQueue counts them.
 //  2. Once one is redirected, or the slot has a new owner, later ones wait in a
-//     redirectQueue, which starts when the slotQueue has emptied.
-//  3. While a slot migrates, one key may bounce and another not. So a request waits
-//     for those in the slotQueue that it mustn't overtake; see slotqueue.go.
+//     redirectQueue, which starts when those in flight have been answered.
+//  3. While a slot migrates, one key may be redirected and another not. So a request waits
+//     for those in flight that it mustn't overtake; see slotqueue.go.
 //  4. If one is overtaken even so, it is failed, not run late.
 type router struct {
 	pool *Pool
@@ -98,7 +98,8 @@ func (t *router) ensureRedirectQueue(sq *slotQueue, keySlot int) {
 	}
 }
 
-// endInFlight notes that n of a slotQueue's requests are no longer in flight, and stores it.
+// endInFlight notes that n of a slot's requests have been answered, and stores sq in the router. After the
+// last of them, it starts whatever was waiting.
 func (t *router) endInFlight(sq slotQueue, keySlot, n int) {
 	sq.inFlight -= n
 	switch {
@@ -173,8 +174,8 @@ type redirect struct {
 	host, port string
 }
 
-// parseRedirect looks at every reply to r, since a transaction is redirected
-// command by command.
+// parseRedirect finds a MOVED, ASK or TRYAGAIN among the replies to r. It looks at all of them, since each
+// command of a transaction can be redirected.
 func parseRedirect(replies []byte, r *Request) (redirect, bool) {
 	if r.Extra == 0 && !resp.IsError(replies) {
 		return redirect{}, false

@@ -16,7 +16,8 @@ type Session struct {
 	// outdated says that some of private's connections would redial as an earlier identity.
 	outdated bool
 
-	// The client's latest commands, if they may not have left, are in one of these.
+	// Commands that may not have been sent yet are either in queued or in a batch that sender has joined,
+	// never in both.
 	queued queue
 	sender buffer.Sender
 
@@ -45,8 +46,8 @@ func (s *Session) Identity() Identity { return s.pool.identity }
 // DB returns the session's database.
 func (s *Session) DB() int { return s.pool.identity.DB }
 
-// Become changes the session's identity. Nothing may be unanswered. If it is
-// pinned, the caller has brought its private connections along.
+// Become changes the session's identity. No request may be unanswered. If the session is pinned, the
+// caller must already have changed the identity of its private connections.
 func (s *Session) Become(identity Identity) error {
 	pool, err := s.redis.join(identity)
 	if err != nil {
@@ -155,8 +156,8 @@ func (s *Session) Flush() {
 	s.sender.Flush()
 }
 
-// Pause says that the client has no more commands for now. Those that are queued leave, and
-// its batch can as soon as the one before has been answered.
+// Pause says that the client has no more commands for now. Queued ones are sent, and a batch that it has
+// joined may leave as soon as the previous batch has been answered.
 func (s *Session) Pause() {
 	s.sendQueued()
 	s.sender.Pause()

@@ -29,7 +29,7 @@ type Shard struct {
 	ip      atomic.Pointer[netip.Addr]
 
 	replicas  replicaSet
-	isReplica bool // and so is known only to its primary's replicas
+	isReplica bool // such a Shard is in its primary's replicaSet, and not in the layout
 
 	ctx context.Context // of its connections
 	end context.CancelCauseFunc

@@ -9,11 +9,11 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// A migration can begin at any moment, and then a client's command on a key that has
-// moved bounces, while its next, on one that hasn't, runs. So two such commands are
-// never in flight side by side. To spare a pipeline on one hash tag a round trip for
-// each command, those that have had to wait go on as a bundle: a transaction, which
-// either runs whole or not at all. In the second case they go one at a time.
+// A slot can start to migrate at any moment. Suppose a client sends SET {t}a and then SET {t}b, and only
+// {t}a has moved. The first is redirected while the second runs, so they take effect out of order. Two
+// such commands are therefore never in flight together: the second is held. That would cost a pipeline on
+// one hash tag a round trip for each command, so the held commands go on as a bundle, a transaction that
+// runs whole or not at all. If it doesn't run, they go one at a time.
 const (
 	maxBundle      = 1024
 	maxBundleBytes = 1 << 20
@@ -28,7 +28,7 @@ var multiFrame, execFrame = resp.Frame("MULTI"), resp.Frame("EXEC")
 type slotQueue struct {
 	shard         *Shard
 	inFlight      int
-	sent          requestSummary // of all that have been in flight since it was last empty
+	sent          requestSummary // the requests sent since inFlight was last 0
 	held          *held
 	redirectQueue *redirectQueue
 }
@@ -38,7 +38,7 @@ type held struct {
 	timer *time.Timer
 }
 
-// requestSummary sums up some requests.
+// requestSummary is as much of a set of requests as conflicts needs.
 type requestSummary struct {
 	origins uint64 // a bit for each; none if there are no requests
 	keys    uint64 // their common fingerprint, or 0
@@ -106,7 +106,7 @@ func (t *router) stopHolding(keySlot int, h *held) {
 	}
 }
 
-// release sends what it can of those that were held, now that the slotQueue is empty.
+// release sends as many held requests as may go together. Nothing may be in flight for the slot.
 func (t *router) release(sq *slotQueue) {
 	q := &sq.held.queue
 	deadline := mono.Now().Add(t.pool.redis.timeout)
@@ -174,7 +174,7 @@ func (b *bundle) Receive(reply Reply) {
 	switch {
 	case reply.Failed:
 		replies = slices.Repeat(replies, len(b.members))
-	case resp.IsError(first): // so they have run as a pipeline
+	case resp.IsError(first): // MULTI was refused, so the members have run as an ordinary pipeline
 		b.stopBundling()
 		replies = replies[1:]
 	case resp.IsError(last):
@@ -191,7 +191,7 @@ func (b *bundle) Receive(reply Reply) {
 	}
 }
 
-// stopBundling is for an identity that has no right to transactions.
+// stopBundling turns bundles off for the pool, once Redis has refused its user a transaction.
 func (b *bundle) stopBundling() {
 	b.router.mu.Lock()
 	defer b.router.mu.Unlock()

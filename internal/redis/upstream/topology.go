@@ -16,15 +16,15 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// The topology is read this often when all is well. While it isn't, the gap doubles
-// between the other two. All are jittered, since a whole fleet does the same.
+// The topology is read every refreshEvery. While something keeps asking for a refresh, the gap doubles
+// from minRefreshGap to maxRefreshGap. All are jittered, since a whole fleet does the same.
 const (
 	refreshEvery  = time.Minute
 	minRefreshGap = 125 * time.Millisecond
 	maxRefreshGap = time.Second
 )
 
-// shardAt needs r.topologyMu.
+// shardAt returns the Shard for an address, and creates it if need be. The caller holds r.topologyMu.
 func (r *Redis) shardAt(network, addr string) *Shard {
 	if r.shards[addr] == nil {
 		r.generations++

@@ -11,7 +11,7 @@ import (
 type writes struct {
 	everywhere  bool
 	slots       *[slot.Count / 64]uint64 // a bit for each; nil until the first write
-	unconfirmed []writtenShard           // since the last WAIT, and that one's own
+	unconfirmed []writtenShard           // shards written since the last WAIT, and those that it waited on
 }
 
 // writtenShard is a shard that took a write, and its count of outages then.

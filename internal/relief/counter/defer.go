@@ -54,7 +54,7 @@ func (d *deferral) commit() *journal.Group {
 		}
 		seen, folded := d.state.Progress(s.Source)
 		group := s.journaled.Reach(journal.Progress{Up: seen.Up, Down: seen.Down, FoldedUp: folded.Up, FoldedDown: folded.Down})
-		if d.source.Load() == s { // or else they may have just moved to a successor
+		if d.source.Load() == s { // if the source changed, the increments may have moved to its successor, so retry
 			return group
 		}
 	}
@@ -67,7 +67,7 @@ func (d *deferral) full(s *source) bool {
 
 func (d *deferral) add(inc Increment) (estimate int64, ok bool) {
 	source := d.source.Load()
-	if !d.wanted.Load() { // spare the cache line
+	if !d.wanted.Load() { // load first: a store on every increment would contend between cores
 		d.wanted.Store(true)
 		if source == nil {
 			d.state.Wake()
@@ -167,7 +167,7 @@ func (d *deferral) foldSource(ctx context.Context, s *source) (Snapshot, error) 
 func (d *deferral) Finish(ctx context.Context, err error) {
 	switch s := d.source.Load(); {
 	case s == nil:
-		_ = d.deleteLeftover(ctx) // or else a replay or unsalt will see to it
+		_ = d.deleteLeftover(ctx) // on failure, a replay or unsalt deletes it
 	case err == nil:
 		d.end(ctx, s)
 	case s.recordLost:
@@ -185,7 +185,7 @@ func (d *deferral) end(ctx context.Context, s *source) {
 	_ = d.commit().Wait()
 	d.forget(s)
 	d.leftover = s.record
-	_ = d.deleteLeftover(ctx) // it is tried again
+	_ = d.deleteLeftover(ctx) // on failure, the next tick tries again
 }
 
 // abandon forgets a source, and reports what it holds as lost.

@@ -40,9 +40,9 @@ type flushCount int64
 
 const unknownFlushes flushCount = -1
 
-// flushedBetween reports whether a flush is what took a record, and so the key too. The
-// server's counts tell, unless it won't give them or has reset them. The best sign then is
-// that the key's value has fallen, as that of a counter that begins again does.
+// flushedBetween reports whether a record was lost to a FLUSHDB or the like, which would have deleted the
+// key too. It compares the server's counts of flushes. If those are unavailable or have been reset, it
+// guesses yes when the key's value has fallen, as it does when a counter restarts from zero.
 func flushedBetween(before, after flushCount, valueFell bool) bool {
 	if before == unknownFlushes || after < before {
 		return valueFell
@@ -51,7 +51,7 @@ func flushedBetween(before, after flushCount, valueFell bool) bool {
 }
 
 func (d *deferral) createRecord(ctx context.Context) (*record, error) {
-	// First, so that there is never more than one leftover.
+	// Delete any earlier leftover first, since there is room to remember only one.
 	if err := d.deleteLeftover(ctx); err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func (d *deferral) createRecord(ctx context.Context) (*record, error) {
 	server := state.Redis.Once(state.DB)
 	flushes, err := recordScript.Run(ctx, server, []string{state.Key, r.key}, Field(name), RecordLife.Milliseconds()).Int64()
 	if err != nil {
-		d.leftover = r // it may exist even so
+		d.leftover = r // the script may have run although it gave an error
 		return nil, fmt.Errorf("creating a record: %w", err)
 	}
 	r.flushes = flushCount(flushes)

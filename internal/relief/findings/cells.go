@@ -12,7 +12,8 @@ import (
 
 const (
 	geohashDigits = "0123456789bcdefghjkmnpqrstuvwxyz"
-	// manyCells is the fewest to tell cells from other IDs by, and dense how many times their mean the busiest must have.
+	// manyCells is the fewest values from which geographic cells can be told from other IDs. The busiest
+	// cell must have dense times the mean load.
 	manyCells, dense = 20, 10
 	kmPerDegree      = 111.2
 )

@@ -11,12 +11,14 @@ const (
 	separators = ":/|{}#=,._ "
 	// maxWords is how many words a key is cut into. The last takes the rest.
 	maxWords = 8
-	// This many different words in one place are names, not kinds of key. The first place needs more.
+	// A place with this many different words holds names, such as alice and bob, rather than kinds of key,
+	// such as user and post. The first place usually is the kind, so it needs more.
 	manyWords, manyFirstWords = 16, 64
 	wildcard                  = "\x00" // stands for any word, in a shape
 )
 
-// wordsOf cuts a key into words and the separators between them: words at even places.
+// wordsOf cuts a key into words and the separators between them. A "place" is an index in the result, so
+// words are at even places.
 func wordsOf(key string) (pieces []string) {
 	start := 0
 	for i := 0; i < len(key) && len(pieces) < 2*(maxWords-1); i++ {
@@ -114,7 +116,8 @@ func (f *family) places() (places []int) {
 	return places
 }
 
-// fits allows for a key that has the wildcard's own byte in it, and so another number of words.
+// fits reports whether every key of the family has a word at place. One may not, if its name contains the
+// wildcard's own byte.
 func (f *family) fits(place int) bool {
 	return !slices.ContainsFunc(f.words, func(words []string) bool { return place >= len(words) })
 }

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// A hot key has hotShare of its shard, and is farAbove the other keys unless it has dominant of everything.
+	// A key is hot if it has hotShare of its shard's load, and either is farAbove times the other keys or
+	// has the share dominant of all load.
 	hotShare, dominant = 0.1, 0.2
 	farAbove           = 5
 

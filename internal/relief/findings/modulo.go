@@ -13,15 +13,15 @@ import (
 const (
 	// maxModulus bounds the numbers that are taken for buckets.
 	maxModulus = 1024
-	// More than fewestIDs numbers may as well be IDs as buckets.
+	// A place with more than fewestIDs different numbers may hold small IDs rather than buckets.
 	fewestIDs = 32
 )
 
 // buckets is a place in a family's keys that holds small numbers.
 type buckets struct {
 	place   int
-	of      []uint64 // each sample's
-	reached []uint64 // in order
+	of      []uint64 // the bucket of each sample
+	reached []uint64 // the buckets that occur, in order
 	loads   map[uint64]float64
 }
 
@@ -119,7 +119,8 @@ func (f *family) modulusFromIDs(b buckets) (n, stride uint64, cause string) {
 		if len(b.reached) == 1 && isLabel(b.highest(), firstID, h3, bits.TrailingZeros64(varying)) {
 			continue
 		}
-		// n divides every ID less its bucket. Any larger such number would have shown larger buckets.
+		// The modulus must divide every ID minus its bucket. Take the smallest that does, since a larger
+		// one would have produced larger buckets.
 		for n := b.highest() + 1; n <= min(divisor, maxModulus); n++ {
 			if n < 2 || divisor%n != 0 || len(distinct) < max(manyKeys, 5*int(n)) {
 				continue
@@ -135,8 +136,9 @@ func (f *family) modulusFromIDs(b buckets) (n, stride uint64, cause string) {
 	return 0, 0, ""
 }
 
-// isLabel reports whether a number that never changes is likelier a version, a database or an H3
-// resolution than a remainder. Any odd ID is 1 modulo 2, and any time in whole minutes is 0.
+// isLabel reports whether a number that is the same in every key is more likely a version, a database or
+// an H3 resolution than a remainder. A constant 0 or 1 proves little: every odd ID is 1 modulo 2, and
+// every timestamp in whole minutes is 0 modulo many numbers.
 func isLabel(number, id uint64, h3 bool, fixedBits int) bool {
 	const beyondRoundTimes = 11 // a day in milliseconds ends in ten zeros
 	return number == 0 && fixedBits < beyondRoundTimes || number == 1 || h3 && number == id>>52&15

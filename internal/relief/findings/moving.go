@@ -22,7 +22,8 @@ func (d *diagnosis) movingHotspots() (found []report.Finding) {
 				moving = append(moving, place)
 			}
 		}
-		// A date beside a user's ID makes no hotspot.
+		// Keys such as visits:<date>:<user> hold the time but are no hotspot. Require that most commands
+		// go to the same key as the one before.
 		keys := keysOf(f.samples)
 		if moving == nil || f.repeats(func(i int) string { return f.samples[i].name }) < 0.5 {
 			continue
@@ -35,7 +36,8 @@ func (d *diagnosis) movingHotspots() (found []report.Finding) {
 			Evidence: evidence{"commands_per_second": d.rate(f.load), "share_of_shard": share, "keys_seen": float64(len(keys))},
 			Fix:      report.Fix{Advice: "A compound key cures it for good: add something that varies among writers, such as a user's ID modulo 16, and combine them when reading."},
 		}
-		// A mechanism needs a moment to start on each new key.
+		// Suggest a rule only if each key lasts long enough for heatsink to detect it and start relieving
+		// it.
 		if d.To.Sub(d.From)/time.Duration(len(keys)) >= time.Second/2 {
 			finding = d.advised(finding, f.tally, f.glob(moving...))
 		}

@@ -78,7 +78,7 @@ type sample struct {
 // Sampler takes fixed memory, and is safe for concurrent use.
 type Sampler struct {
 	capacity int
-	skipMask atomic.Uint32 // one command in thinning+1 is wanted
+	skipMask atomic.Uint32 // one command in skipMask+1 is sampled
 
 	mu      sync.Mutex
 	samples []sample // oldest first

@@ -110,7 +110,7 @@ func (d *diagnosis) hotTags() (found []report.Finding) {
 		}
 		keys := keysOf(g.samples)
 		share := g.load / d.shardOf(&g.tally).load
-		// A redacted key's tag may be only its glob's.
+		// For a redacted key, the tag may come from the rule's glob and not from the real name.
 		if len(keys) < manyKeys || keys[0].load >= g.load/2 || g.samples[0].isRedacted() && g.samples[0].slot != slot.Of([]byte(g.by)) {
 			continue
 		}
@@ -142,7 +142,7 @@ type Storage struct {
 	Picked []Stored
 
 	lopsided bool
-	doubted  bool // until a second survey agrees
+	doubted  bool // it looked lopsided once, and isn't reported until a second survey agrees
 }
 
 // weigh returns the bytes that a picked key stands for.

@@ -24,11 +24,12 @@ type burstTracker struct {
 	value                   uint64 // a hash
 	run                     int
 	began, last             time.Time
-	bursts, burstWritesSeen int // and the writes in them
+	bursts, burstWritesSeen int // how many bursts, and how many writes in all of them
 	lastBurst               time.Time
 }
 
-// NoteWrite is told of every write to a key that the detector is counting. A sample would miss a burst.
+// NoteWrite must be called for every write to a key that the detector is counting, since sampling would
+// miss a burst.
 func (s *Sampler) NoteWrite(c Command) {
 	value := c.Spec.Value(c.Args)
 	if value == nil {
@@ -60,7 +61,7 @@ func (s *Sampler) NoteWrite(c Command) {
 	w.last = c.At
 }
 
-// closed counts the latest run, if it was a burst.
+// closed returns w with its latest run of writes counted, if that was a burst.
 func (w burstTracker) closed() burstTracker {
 	if w.last.Sub(w.lastBurst) > burstMemory {
 		w.bursts = 0

@@ -75,7 +75,8 @@ func (d *diagnosis) noisyTenants() (found []report.Finding) {
 	return found
 }
 
-// withRateLimit hands over a limit of twice the next tenant's rate, which is short of this one's.
+// withRateLimit adds a rule to the finding that limits the tenant to twice the next tenant's rate. A noisy
+// tenant has at least noisyFactor times that rate, so the limit takes effect.
 func withRateLimit(f report.Finding, glob string) report.Finding {
 	rate := math.Ceil(rounded(2 * f.Evidence["next_per_second"]))
 	f.Fix.Advice += " The rate below is for each sidecar: divide it among them, or with a fleet name say per: fleet."
@@ -85,8 +86,9 @@ func withRateLimit(f report.Finding, glob string) report.Finding {
 	return f
 }
 
-// similarPrefixes keeps the prefixes whose keys go on as the first one's do. If those could as well be
-// kinds of key, such as user:* and post:*, it keeps none.
+// similarPrefixes keeps the prefixes whose keys continue with the same shape as the first prefix's, as
+// tenants' keys do. It keeps none if the prefixes could just as well be kinds of key, such as user:* and
+// post:*.
 func similarPrefixes(prefixes []*group[string], place int, before []string) []*group[string] {
 	restOf := func(s *sample) (string, bool) { return strings.Join(shapeOf(wordsOf(s.name))[place+1:], ""), true }
 	rest := groupBy(prefixes[0].samples, restOf)[0].by

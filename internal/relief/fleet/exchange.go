@@ -22,7 +22,8 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-// What the whole fleet does each second has a bound. Past it, each sidecar does less.
+// These bound the whole fleet's load on Redis. In a fleet large enough to reach one, each sidecar acts
+// less often.
 const (
 	pollEvery     = time.Second
 	pollsPerShard = 240
@@ -108,7 +109,8 @@ func (e *Exchange) Run(ctx context.Context) {
 	defer applier.Wait()
 	applier.Go(func() { e.applyOverrides(ctx) })
 	defer e.leave()
-	// The first poll is at once, so that a new sidecar has the overrides. The second spreads a fleet that started together.
+	// Poll at once, so that a new sidecar gets the overrides. The first wait is random, so that sidecars
+	// that started together don't stay in step.
 	last := mono.Now().Add(-pollEvery)
 	wait := random.N(pollEvery)
 	var failure error
@@ -260,5 +262,5 @@ func (e *Exchange) report(ctx context.Context, seen []summaryEntry) error {
 func (e *Exchange) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), pollEvery/4)
 	defer cancel()
-	e.client().ZRem(ctx, e.key(maxCopies-1, "members"), e.memberEntry) // or else it lapses
+	e.client().ZRem(ctx, e.key(maxCopies-1, "members"), e.memberEntry) // on failure, the entry expires by itself
 }

@@ -43,7 +43,7 @@ type Board struct {
 	settings *config.Config // as they were when it was made
 }
 
-// NewBoard returns that of the fleet which settings name.
+// NewBoard returns the Board of the fleet that settings name.
 func NewBoard(redis *upstream.Redis, settings *config.Config) Board {
 	return Board{redis, settings.Fleet, settings}
 }

@@ -31,7 +31,8 @@ type Override struct {
 	Fields []string `json:"fields"`
 	SetAt  int64    `json:"set_at"`
 	Until  int64    `json:"until"`
-	// Masks is when the last of those that it replaced would have lapsed.
+	// Masks is when the last override that this one replaced would have expired. This one is kept until
+	// then, so that a stale copy can't bring the old one back.
 	Masks int64 `json:"masks,omitempty"`
 }
 

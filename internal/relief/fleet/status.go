@@ -18,7 +18,7 @@ type Status struct {
 	HotKeys   []HotKey
 }
 
-// Status reads it.
+// Status reads the fleet's members, overrides and hot keys.
 func (b Board) Status(ctx context.Context, threshold int) (s Status, err error) {
 	list, now, err := b.readAllCopies(ctx)
 	if err != nil {

@@ -17,8 +17,8 @@ type overrideUpdate struct {
 	at   mono.Time
 }
 
-// takeOverrides also puts back any that the copy lacks, as after a flush. Otherwise they
-// would be in force here, and nobody could see or clear them.
+// takeOverrides puts a copy's overrides in force. It also writes back any that this sidecar has and the
+// copy lacks, as after a flush. Otherwise they would be in force here, and nobody could see or clear them.
 func (e *Exchange) takeOverrides(ctx context.Context, copyNumber int, text string) error {
 	found, err := decode[overrides](cmp.Or(text, encode(overrides{versioned: versioned{format}})))
 	if err != nil {
@@ -43,7 +43,8 @@ func (e *Exchange) takeOverrides(ctx context.Context, copyNumber int, text strin
 	return e.mergeInto(ctx, copyNumber, now, e.overrides)
 }
 
-// applyOverrides has a goroutine to itself, so that an override lapses on time whatever Redis is doing.
+// applyOverrides calls Steer whenever the overrides change or one expires. It has its own goroutine, so
+// that they expire on time even while Redis is slow.
 func (e *Exchange) applyOverrides(ctx context.Context) {
 	var s overrideUpdate
 	var lapse <-chan time.Time

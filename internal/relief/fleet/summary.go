@@ -18,14 +18,14 @@ const (
 	summaryLife = 15 * time.Second
 	maxListed   = 48
 	maxReported = 24
-	// weight is what one report counts for, against all before it.
+	// weight is a new report's share in the moving average.
 	weight = 0.25
 	// maxSampled is about how many commands are sampled between two reads of the summary.
 	maxSampled = 2048
 	maxName    = 4096
 )
 
-// hotKeySummary is what the fleet knows.
+// hotKeySummary is the fleet's shared list of its busiest keys. It is stored under the name "bulletin".
 type hotKeySummary struct {
 	versioned
 	// Sidecars is how many there were at CountedAt, in ms by Redis's clock.
@@ -39,7 +39,8 @@ type summaryEntry struct {
 	DB   int     `json:"db"`
 	Name string  `json:"name"` // as shown, and so redacted
 	Mean float64 `json:"mean"` // commands a second, in one sidecar
-	// By is the last sidecar to report it. Until a second has, it may be that one's alone.
+	// By is the last sidecar to report the key. Confirmed is set once a second one has; until then the key
+	// may be busy in that sidecar alone.
 	By        string `json:"by"`
 	Confirmed bool   `json:"confirmed"`
 }
@@ -105,7 +106,7 @@ func (b *hotKeySummary) hot(threshold int) (keys []HotKey) {
 
 // sampler samples one sidecar's keys, down to rates that its detector ignores.
 type sampler struct {
-	skipMask atomic.Uint32 // one command in thinning+1 is sampled
+	skipMask atomic.Uint32 // one command in skipMask+1 is sampled
 
 	mu      sync.Mutex
 	counts  map[uint64]sampleCount

@@ -30,7 +30,7 @@ func Inspect(dir string) (Inspection, error) {
 	found := Inspection{Exists: nearest == dir}
 
 	var disk unix.Statfs_t
-	// Only a directory has a ".".
+	// Appending "/." makes Access fail unless the path is a directory.
 	if err := cmp.Or(unix.Access(nearest+"/.", unix.W_OK|unix.X_OK), unix.Statfs(nearest, &disk)); err != nil {
 		return found, fmt.Errorf("can't write in %s: %w", nearest, err)
 	}

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// slack is how far the file may outgrow twice its live records.
+	// slack delays a rewrite: the file is rewritten once it exceeds twice its last fresh size, plus slack.
 	slack = 4 << 20
 	// stallLimit is how long anyone waits for the disk.
 	stallLimit = time.Second
@@ -36,7 +36,7 @@ var errStalled = fmt.Errorf("the disk hasn't finished a write in %v", stallLimit
 // Journal is an open journal.
 type Journal struct {
 	dir       directory
-	syncEvery time.Duration // or 0, for before each group is done
+	syncEvery time.Duration // 0 means sync every group before it is done
 	log       *slog.Logger
 	recovered []*Source
 
@@ -57,7 +57,7 @@ type Journal struct {
 	buffer    []byte
 }
 
-// Source is one that the journal is keeping. The journal's lock guards it.
+// Source is a source of deferred increments that the journal is keeping. The journal's lock guards it.
 type Source struct {
 	journal      *Journal
 	entry        Entry
@@ -232,7 +232,7 @@ func (j *Journal) run() {
 		case <-j.stop:
 			<-j.syncing
 			j.triedAt = time.Time{}
-			j.max = 0 // leave only what is live
+			j.max = 0 // forces a rewrite, which drops the sources that have ended
 			j.write()
 			j.dropFile()
 			return
@@ -301,7 +301,7 @@ func (j *Journal) append() error {
 func (j *Journal) syncInBackground() {
 	select {
 	case err := <-j.syncing:
-		if err != nil && !errors.Is(err, os.ErrClosed) { // which a new file has made up for
+		if err != nil && !errors.Is(err, os.ErrClosed) { // a closed file has been replaced by one that is synced
 			j.dropFile()
 			j.setFailure(err)
 		}

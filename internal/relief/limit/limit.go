@@ -13,15 +13,15 @@ import (
 // burst is how much of its rate a cap lets through at once, after a pause.
 const burst = 200 * time.Millisecond
 
-// Cap is one rule's limit, in one process. It takes no lock.
+// Cap is one rule's limit, in one process. It is a leaky bucket (GCRA), and takes no lock.
 type Cap struct {
 	Glob     string
 	Rate     int
 	PerFleet bool
 	Refusal  []byte
 
-	gap     atomic.Int64 // a time.Duration: what each command uses up
-	nextDue atomic.Int64 // a mono.Time: when those so far would have ended, evenly spaced
+	gap     atomic.Int64 // a time.Duration: the interval between commands at the allowed rate
+	nextDue atomic.Int64 // a mono.Time: when the next command is due, had those so far been evenly spaced
 	demand  atomic.Int64
 }
 

@@ -24,7 +24,7 @@ type flusher struct {
 	failure  error // of the last review
 	refused  bool  // the last review couldn't salt the key, so the next needn't hurry
 	counts   foldCounts
-	turn     uint64    // the key's, at the last review
+	turn     uint64    // Key.turn at the last review
 	rate     float64   // the fleet's writes a second
 	busyAt   mono.Time // when the rate last called for parts
 	cooled   bool
@@ -40,8 +40,8 @@ func newFlusher(k *Key, settings config.Salt, width int) *flusher {
 
 func (f *flusher) explain(because string) { f.because.Store(&because) }
 
-// setRefused also says how many writes should wake the flusher before its period is
-// over: as many as prove that the key needs its full width.
+// setRefused records whether the last review failed to salt the key. It also sets how many writes wake the
+// flusher early: enough to show that the key needs its full width, or 0 for never.
 func (f *flusher) setRefused(refused bool) {
 	wakeAt := max(int64(float64(f.settings.RatePerPart*f.widest())*ratePeriod.Seconds()), fewestWrites)
 	f.refused = refused
@@ -110,13 +110,13 @@ func (f *flusher) review(ctx context.Context, now mono.Time) error {
 		f.busyAt = now
 	}
 	if f.key.Width() == 0 {
-		if wasSalted { // by another sidecar's hand, so the rate is out of date
+		if wasSalted { // another sidecar has retired it, so the rate is out of date
 			f.rate = 0
 		}
 		return f.begin(ctx)
 	}
 
-	if l.records.Now.Sub(l.records.FoldedAt) >= f.settings.FoldInterval*2/3 { // or else another sidecar just has
+	if l.records.Now.Sub(l.records.FoldedAt) >= f.settings.FoldInterval*2/3 { // skip the fold if another sidecar has just made one
 		if err := l.fold(ctx); err != nil {
 			return err
 		}
@@ -145,7 +145,8 @@ func (f *flusher) review(ctx context.Context, now mono.Time) error {
 	return nil
 }
 
-// retire may take several reviews. One that only waits changes nothing, not even the last failure.
+// retire takes a retirement one step further. While it is only waiting for replicas, it returns the
+// previous review's error, so that the status doesn't change.
 func (f *flusher) retire(ctx context.Context) error {
 	err := f.layout.retireWithin(ctx, f.settings.Cooldown, replicaWait)
 	if errors.Is(err, errPostponed) {
@@ -195,7 +196,9 @@ func (f *flusher) busy() bool {
 	if f.fixed == 0 {
 		return 2*f.rate >= float64(f.settings.RatePerPart)
 	}
-	previous := f.turn // a trickle of our own may be too little for the count
+	// The fleet's count moves only every countEvery writes, so also check whether this process has written
+	// at all.
+	previous := f.turn
 	f.turn = f.key.turn.Load()
 	return f.rate > 0 || f.turn != previous
 }

@@ -83,7 +83,9 @@ func (k *Key) Reached(sum, value int64) {
 // Add sends sum to the next part, unless it returns false. The reply is the
 // counter's estimated value, a null if the part didn't take the sum, or an error.
 func (k *Key) Add(sum int64, to upstream.Receiver) bool {
-	// In this order: a write to the key first ends readiness, then waits for writing.
+	// Acquire writing before checking Open. An overwrite such as SET does the reverse: it makes Open
+	// false, and then waits for writing. So either this sees the overwrite, or the overwrite waits for
+	// this.
 	acquired := k.writing.TryAcquire(1)
 	if !acquired {
 		return false
@@ -105,7 +107,8 @@ func (k *Key) Add(sum int64, to upstream.Receiver) bool {
 		k.writing.Release(1)
 		to.Receive(reply.With(frame))
 	})
-	// A command of its own: were the two sent as one, a redirect could repeat the first.
+	// Count the writes in a separate request. If both commands shared one, a redirect of the second would
+	// repeat the first.
 	if turn%countEvery == 0 {
 		k.addTo(p, "writes", countEvery, func(upstream.Reply) {})
 	}

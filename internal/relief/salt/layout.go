@@ -1,6 +1,6 @@
 // Package salt spreads a counter's increments over parts on several shards.
 //
-//  1. A part is a source in the ledger's sense, and the counter's layout is the
+//  1. A part is a source, as package counter defines it, and the counter's layout is the
 //     hash of their records. The width is what the layout lists, and nothing else.
 //  2. A part is created before it is listed, and written only once it is listed.
 //  3. It is closed, then folded, then unlisted, then deleted. Each step may be
@@ -10,7 +10,7 @@
 //
 // The keys, in format 1:
 //
-//	<prefix>{<tag of the counter's slot>}:layout:<counter>   hash; see package ledger
+//	<prefix>{<tag of the counter's slot>}:layout:<counter>   hash; see package counter
 //	<prefix>{<tag>}:part:<id>:<counter>                      sorted set; its source is <tag>:<id>
 //
 // A part's scores are its totals. An open one has the members up, down and

@@ -16,9 +16,9 @@ const (
 	fewestWrites = 8
 )
 
-// gapEstimator estimates the whole fleet's writes to a plain key. Whatever the value
-// moved between two of this process's own writes, others added; and their
-// batches are taken to be as large as ours.
+// gapEstimator estimates the whole fleet's writes to a plain key. If the value moved by more than our own
+// sum between two of our writes, other sidecars added the difference. Their batches are assumed to be as
+// large as ours.
 type gapEstimator struct {
 	wakeAt atomic.Int64
 
@@ -28,10 +28,11 @@ type gapEstimator struct {
 	known bool
 
 	writes, ours, theirs float64
-	widest               float64 // left out, since it may be a SET or a fold
+	widest               float64 // the largest gap, which is left out because it may be a SET or a fold
 }
 
-// note reports whether there are now so many writes that take needn't wait.
+// note records a write of ours and the value that it gave. It reports whether the count of writes has just
+// reached wakeAt.
 func (g *gapEstimator) note(sum, value int64) (wake bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -80,8 +81,8 @@ type foldCounts struct {
 	foldedAt time.Time
 }
 
-// take returns the writes a second since it last returned any, if the folds are
-// at least apart in time.
+// take returns the writes a second since its previous result. It has none until the folds at each end are
+// at least apart from each other.
 func (c *foldCounts) take(records counter.Snapshot, apart time.Duration) (perSecond float64, ok bool) {
 	current := foldCounts{foldedAt: records.FoldedAt}
 	for _, totals := range records.Records {

@@ -9,18 +9,18 @@ import (
 )
 
 const (
-	// abandonAfter lets a sidecar that has deleted a marker delete its parts too. While replicas
-	// lack the deletion, the pause doubles up to lastAbandon, which outlasts a dead one's claim
-	// to be promoted. What is still left then is for unsalt --all.
+	// abandonAfter gives the sidecar that deleted a marker time to delete its parts too. While replicas
+	// lack the deletion, the pause doubles up to lastAbandon, by when a dead replica is too stale to be
+	// promoted. Anything left after that is for unsalt --all.
 	abandonAfter = time.Second
 	lastAbandon  = 256 * abandonAfter
 	// abandonedLife is how long someone has to rescue parts whose marker is gone.
 	abandonedLife = 24 * time.Hour
 )
 
-// dropDeleted follows the DEL of a marker that m had claimed. A failover may bring that back,
-// so the parts are only frozen at first, which sends every sidecar to look at the key. If
-// the replicas are late, they are left to abandonSoon.
+// dropDeleted deletes the parts after a client's DEL has removed the marker. A failover could bring the
+// marker back, so the parts are first only frozen, which makes every sidecar look at the key again. If the
+// replicas are late, deleting the parts is left to abandonSoon.
 func (m *mover) dropDeleted() error {
 	_ = m.eachPart(m.seen.Parts, func(p part) error { // or else sidecars notice when their grants lapse
 		for _, state := range []string{recording, frozen} {
@@ -60,7 +60,8 @@ func (ks *Keys) abandonWithRetries(id keyID, old layout) {
 
 // abandon returns how many of the parts had members.
 func (s *store) abandon(old layout) (kept int64, err error) {
-	// Every sidecar comes here after every release, and nearly always finds nothing to wait for.
+	// Every sidecar gets here after every release, and the parts are nearly always gone already. Check
+	// that before waiting for replicas.
 	if !s.anyGuard(old) {
 		return 0, nil
 	}

@@ -45,7 +45,8 @@ func (g gather) reply() ([]byte, error) {
 	}
 }
 
-// askForError has Redis say what is wrong with the command, in a part with members if there is one.
+// askForError handles a command that heatsink can't parse. It sends it to the largest part, so that the
+// client gets Redis's own error.
 func (g gather) askForError() ([]byte, error) {
 	sizes, total, err := g.sizes()
 	if err != nil {
@@ -120,7 +121,8 @@ func (g gather) random() ([]byte, error) {
 	return picked[0].member, nil
 }
 
-// distribute shares a count among parts as that many draws would. A negative one puts each back.
+// distribute decides how many random members to take from each part, by drawing count times from all of
+// them. As in SRANDMEMBER, a negative count allows repeats.
 func distribute(count int64, sizes []int64, total int64) (counts []int64) {
 	if count >= total {
 		return sizes

@@ -47,15 +47,15 @@ type keeper struct {
 	*key
 	store     *store
 	parts     group     // as last seen
-	usedAt    mono.Time // by this process
+	usedAt    mono.Time // when this process last sent the key a command
 	busyAt    mono.Time // when the rate last called for more than one part
-	fullAt    mono.Time // and for all of its width
+	fullAt    mono.Time // when it last called for the whole current width
 	failedAt  mono.Time // of the last move that failed, or 0
 	cleanUpAt mono.Time // after replicas have failed to confirm, cleanUpMove doesn't ask them before this
 	failing   bool      // the last tick failed, and that has been logged
 }
 
-// startKeeper needs the lock.
+// startKeeper starts the key's keeper, unless it has one or there are too many. The caller holds the lock.
 func (k *key) startKeeper() {
 	ks := k.keys
 	if k.hasKeeper || ks.keepers >= ks.rules.Load().Hotkey.MaxKeys || ks.ctx.Err() != nil {
@@ -125,7 +125,7 @@ func (kp *keeper) look() (snapshot, error) {
 	kp.keys.mu.Lock()
 	defer kp.keys.mu.Unlock()
 	kp.publish(seen)
-	if kp.parts.ID != seen.Parts.ID { // each width gets its cooldown
+	if kp.parts.ID != seen.Parts.ID { // the width has changed, so its cooldown starts now
 		kp.parts = seen.Parts
 		kp.fullAt = now
 	}
@@ -145,16 +145,17 @@ func (kp *keeper) fitWidth(ctx context.Context) (withheld string, done bool, err
 	wasSplit := kp.latest.split()
 	kp.traffic = traffic{}
 	kp.keys.mu.Unlock()
-	// Until its own count has left the fleet's rate, it can't tell whether others use the key.
+	// This process's own commands stay in the fleet's rate for a while. Only after that does a rate above
+	// zero show that other sidecars use the key.
 	unused := now.Sub(kp.usedAt) > max(settings.Salt.Cooldown+2*settings.Salt.FoldInterval, rateLife*settings.Salt.FoldInterval)
 	if sent != (traffic{}) {
 		unused = false
-		defer func() { kp.usedAt = kp.keys.now() }() // once Redis has the count
+		defer func() { kp.usedAt = kp.keys.now() }() // deferred, so that it is after widths has reported the commands
 	}
 
 	seen, err := kp.look()
 	switch {
-	case err != nil: // no other sidecar may be left to release a split key
+	case err != nil: // keep trying for a split key: this may be the last sidecar that can release it
 		return "", unused && (!wasSplit || errors.Is(err, errFormat)), err
 	case !seen.split() && (!sent.hot || policy.Split == 0):
 		return "", true, nil
@@ -177,7 +178,7 @@ func (kp *keeper) fitWidth(ctx context.Context) (withheld string, done bool, err
 		kp.fullAt = now
 	}
 	switch cooled := now.Sub(kp.fullAt) >= settings.Salt.Cooldown; {
-	case err != nil: // only a hot or split key gets here, and either needs its keeper
+	case err != nil: // the key is hot or split, so the keeper stays and tries again
 	case !seen.split():
 		withheld, err = kp.begin(ctx, seen, policy, wanted)
 	case cooled && enough < 2:
@@ -200,8 +201,8 @@ func (kp *keeper) backingOff() bool {
 	return kp.failedAt != 0 && kp.keys.now().Sub(kp.failedAt) < kp.keys.rules.Load().Salt.Cooldown
 }
 
-// cleanUpMove ends a move whose mover hasn't. Every keeper of the key may be here, so while
-// replicas keep failing to confirm, each asks them only now and then.
+// cleanUpMove ends a move that its mover has abandoned. Every keeper of the key may do this at once, so
+// after the replicas fail to confirm, each waits a while before it asks them again.
 func (kp *keeper) cleanUpMove(seen snapshot) error {
 	if kp.keys.now() < kp.cleanUpAt {
 		_, err := kp.store.reopen(seen)
@@ -286,13 +287,16 @@ func (kp *keeper) whyUnsplittable(ctx context.Context, seen snapshot) (because s
 	seen.Type = seen.kind
 	seen.Parts = group{"trial", []int{kp.store.slot}}
 	_, _, err = kp.store.view(seen).sizes()
-	if errors.Is(err, wrongState("")) { // as far as a guard
+	// The trial part doesn't exist. Finding that its guard is missing shows that heatsink's user may run
+	// the commands.
+	if errors.Is(err, wrongState("")) {
 		err = nil
 	}
 	return "", err
 }
 
-// widen finishes a release instead, if one was begun.
+// widen resizes the key. If the key is held, someone has begun to release it, and widen finishes that
+// instead.
 func (kp *keeper) widen(ctx context.Context, seen snapshot, width int) error {
 	held, err := kp.store.held()
 	switch {
@@ -319,7 +323,7 @@ func (kp *keeper) resize(ctx context.Context, seen snapshot, width int) error {
 	} else if unlessOverruled(err) != nil {
 		kp.failedAt = kp.fullAt
 	}
-	_, _ = kp.look() // only to show it sooner
+	_, _ = kp.look() // only so that the status shows the new width sooner
 	return err
 }
 

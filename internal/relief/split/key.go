@@ -31,7 +31,7 @@ type key struct {
 
 	// Guarded by the lock of keys.
 	view               *view    // nil unless it is known to be split
-	latest             snapshot // by the keeper, too
+	latest             snapshot // the newest that either serve or the keeper has seen
 	status             Status
 	passed             int
 	bounced, queue     []*op
@@ -54,11 +54,11 @@ type op struct {
 	args     [][]byte
 	request  *upstream.Request
 	to       upstream.Receiver
-	members  *memberCommand // if it is ByMember, once the key has been found split
+	members  *memberCommand // nil unless it is ByMember and the key has been found split
 	sent     acl.Grant
 	deadline mono.Time
 	bounced  bool // the last that Redis said to it was WRONGTYPE
-	hot      bool // its key was, when it came
+	hot      bool // the key was hot when the command arrived
 	counted  bool // in its key's traffic
 	answered bool // so that the cleanup after a panic doesn't answer it twice
 }
@@ -102,7 +102,7 @@ func (o *op) way() command.Way { return o.spec.Collection.Way }
 
 func (o *op) resp3() bool { return o.pool.Identity().RESP3 }
 
-// pass readies a command for the key itself.
+// pass prepares a command to be sent to the key itself, and counts it as in flight.
 func (k *key) pass(o *op) {
 	o.readyForKey()
 	k.passed++
@@ -175,8 +175,8 @@ func (o *op) finish(reply upstream.Reply) {
 	o.answer(reply)
 }
 
-// note takes in what Redis said to a command. It reports whether that has bounced, which
-// proves its client's right to it.
+// note records Redis's reply to a command that was sent to the key itself, and reports whether it bounced.
+// Redis checks the ACL before the type, so WRONGTYPE shows that the client may run the command.
 func (k *key) note(o *op, reply []byte) (bounced bool) {
 	if upstream.IsRefusal(reply) {
 		k.keys.noteRefusalLocked(k.keyID)
@@ -234,7 +234,8 @@ func (k *key) setStray(stray bool) {
 	k.stray = stray
 }
 
-// publish notes a snapshot for those who watch, and sees to the parts of a layout that has gone.
+// publish records a snapshot in the key's status, unless a newer one is there. If the layout has been
+// replaced or deleted, it schedules the cleanup of the old parts.
 func (k *key) publish(seen snapshot) {
 	if seen.at < k.latest.at {
 		return

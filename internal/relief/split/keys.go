@@ -18,7 +18,7 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-// maxHolds bounds the keys that are remembered to be held. Any other is held again.
+// maxHolds bounds the holds that are remembered. Forgetting one only costs setting it again.
 const maxHolds = 1 << 14
 
 // Keys serves the keys that a rule lets be split, whether they are or not.
@@ -92,8 +92,8 @@ func (ks *Keys) Close() {
 // InPlay reports whether Covers can be true of any key.
 func (ks *Keys) InPlay() bool { return ks.rules.Load().cover != nil || ks.strays.Load() > 0 }
 
-// Covers reports whether a key may be split. A command on such a key must either have
-// Keys as its gate, if it is Servable, or else come after MakePlain.
+// Covers reports whether a key may be split. A command on such a key must either have Keys as its
+// Interceptor, if it is Servable, or else come after MakePlain.
 func (ks *Keys) Covers(db int, name []byte) bool {
 	if ks.rules.Load().covers(name) {
 		return true

@@ -6,7 +6,7 @@
 //  2. A member lives in part xxHash64(member) mod width of the layout's group.
 //  3. A part's data is named after the state in its guard. A command goes to one of those
 //     names, in a transaction that also reads the guard, and counts only if the two agree.
-//     If they don't, it has touched nothing but litter.
+//     If they don't, it has touched only a key that nobody reads, which is then deleted.
 //  4. The layout changes only by compare-and-set, and each change of plan takes the next
 //     claim number. A guard never goes back to a lower one.
 //  5. A shard may fail over, and lose its latest writes. So the layout switches to new parts
@@ -21,6 +21,9 @@
 //	<prefix>{<tag>}:split:<group>:<n>:written:<key>  set: those written while recording
 //	<prefix>{<tag of the key>}:hold:<key>          expires; until then the key isn't split
 //	<prefix>{<tag of the key>}:rate:<key>          hash, expires: the fleet's commands a second
+//
+// A hold keeps a key plain for a while. A claim numbers the moves of a layout, as a fencing
+// token does. A gather is a read that needs every part, such as SCARD or ZRANGE.
 //
 // key.go follows a command, move.go a change of width, and replicas.go the waits for replicas.
 package split

@@ -12,8 +12,8 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// memberCommand is a command on members, cut into an item for each. Items that a part refuses
-// are dealt again, perhaps under another layout.
+// memberCommand is a command on members, such as SADD, cut into an item for each member. Items whose part
+// was in the wrong state stay pending and are sent again, perhaps under another layout.
 type memberCommand struct {
 	way     *command.Collection
 	writes  bool
@@ -46,8 +46,9 @@ func newMemberCommand(spec *command.Spec, args [][]byte) *memberCommand {
 	return s
 }
 
-// mayBeRejected reports whether Redis might refuse the command for one of its items, when
-// each part would take its own share.
+// mayBeRejected reports whether Redis might reject the whole command because of one item, such as a bad
+// score. The other parts would still apply their items, so such a command is first tried on the key
+// itself.
 func (s *memberCommand) mayBeRejected() bool {
 	return len(s.items) > 1 && (slices.ContainsFunc(s.head[2:], func(flag []byte) bool { return resp.Is(flag, "incr") }) ||
 		slices.ContainsFunc(s.items, func(item [][]byte) bool {
@@ -57,7 +58,7 @@ func (s *memberCommand) mayBeRejected() bool {
 
 // within reports whether text is a plain decimal number, of at most that magnitude.
 func within(text []byte, limit float64) bool {
-	const longest = 64 // and so never too small
+	const longest = 64 // so short a number can't underflow, which Redis would reject
 	x, err := strconv.ParseFloat(string(text), 64)
 	return err == nil && math.Abs(x) <= limit && len(text) <= longest && len(bytes.Trim(text, "-.0123456789")) == 0
 }

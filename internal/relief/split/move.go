@@ -84,8 +84,9 @@ func (s *store) move(ctx context.Context, seen snapshot, slots []int) error {
 	return s.finish(switched)
 }
 
-// giveUp follows a failure before the switch was sent. No failover can make a layout use
-// parts that were never switched to, so it doesn't wait for replicas, which may be what failed.
+// giveUp undoes a move that failed before its switch was sent. No layout has ever used the new parts, so
+// no failover can need them, and they are deleted without waiting for replicas. That matters because the
+// replicas may be what failed.
 func (s *store) giveUp(mine group) error {
 	seen, err := s.look()
 	if err != nil {
@@ -98,10 +99,13 @@ func (s *store) giveUp(mine group) error {
 		}
 		return s.clearStale(seen)
 	}
-	return s.unlink(mine) // whoever withdrew it may have been here before its guards were
+	// Another sidecar has withdrawn the move. It may have deleted the new parts before this mover created
+	// their guards, so delete them again.
+	return s.unlink(mine)
 }
 
-// giveUpSwitch follows a failure of the switch, which may have been no more than a lost reply.
+// giveUpSwitch handles an error from the switch. The switch may have happened with only its reply lost, so
+// it looks at the layout to find out.
 func (s *store) giveUpSwitch(mine group) error {
 	seen, err := s.look()
 	switch {
@@ -115,9 +119,10 @@ func (s *store) giveUpSwitch(mine group) error {
 	return s.drop(mine)
 }
 
-// finish follows the switch. A failover that undid it would orphan what the new parts had
-// taken, so writers wait for the replicas too. If those are late the parts open even so, and
-// risk what a plain key would: the writes since its replica's last. The old parts then stay.
+// finish opens the new parts after the switch, and deletes the old. It first waits for the replicas to
+// have the switch, since a failover that undid it would lose what had been written to the new parts. If
+// they are late, the parts open anyway, with the same risk as any write to a plain key, and the old parts
+// are kept.
 func (s *store) finish(switched snapshot) error {
 	confirmed, unconfirmed := s.afterUnused(*switched.Stale)
 	_, err := s.reopen(switched)
@@ -141,8 +146,8 @@ func (s *store) withdraw(seen snapshot) error {
 	return confirmed.clearStale(seen)
 }
 
-// reopen is as much of withdraw as writers need. It opens the parts under the latest claim,
-// which ends all earlier ones.
+// reopen is the part of withdraw that unblocks writers. It opens the parts under the latest claim, which
+// ends all earlier claims.
 func (s *store) reopen(seen snapshot) (_ snapshot, err error) {
 	if seen.Next != nil {
 		next := seen.layout
@@ -190,8 +195,8 @@ func unlessOverruled(err error) error {
 	return err
 }
 
-// release makes a key plain, and keeps it so for hold. It gives way to another release,
-// and to no other move that has yet to switch.
+// release makes a key plain, and keeps it so for hold. It waits for a move that is itself a release or has
+// already switched, and withdraws any other.
 func (s *store) release(ctx context.Context, hold time.Duration) error {
 	home := []int{s.slot}
 	for ctx.Err() == nil {
@@ -226,7 +231,7 @@ type mover struct {
 	seen      snapshot // as this mover last left the layout
 	renewedAt mono.Time
 	batch     int
-	fits      int // in batchBytes
+	fits      int // how many members fit in batchBytes
 }
 
 func (m *mover) claim(seen snapshot, to group) (err error) {
@@ -255,7 +260,8 @@ func (m *mover) prepare(ctx context.Context) (confirmed *store, err error) {
 	if err := m.renew(); err != nil {
 		return nil, err
 	}
-	// The old parts count too: one that a failover thawed would take writes that nobody reads.
+	// Wait for the old parts' replicas too. If a failover undid the freeze, an old part would take writes
+	// that nobody reads.
 	return m.afterReplicated(m.verify, m.seen.groups()...)
 }
 

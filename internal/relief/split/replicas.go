@@ -9,7 +9,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
-// maxCustodies bounds how often a check is begun again because a primary has changed.
+// maxCustodies bounds how often a check starts again because a primary has changed.
 const maxCustodies = 3
 
 // precondition is what a step needs other shards to keep, whichever of their replicas is promoted.
@@ -33,9 +33,9 @@ func (w liveEnvironment) confirmReplicated(on precondition) (confirmed environme
 	return w, err
 }
 
-// afterReplicated returns a store for the steps that rely on what check finds in the key's own slot and
-// in those of groups, once no failover can undo that. It waits for half a lease at most, so
-// that a mover can do it twice before a writer that it holds up has run out of time.
+// afterReplicated runs check, and waits until the replicas of the key's slot and of groups have what it
+// read. It returns the store for the steps that rely on that. It waits for half a lease at most, so that a
+// mover can wait twice before a writer that it has blocked times out.
 func (s *store) afterReplicated(check func() error, groups ...group) (*store, error) {
 	slots := []int{s.slot}
 	for _, g := range groups {

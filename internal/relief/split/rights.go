@@ -105,7 +105,7 @@ func (t trial) commandRefusal(name []byte) []byte {
 	if reply.Failed || deniesCommand(reply.Frame) {
 		return reply.Frame
 	}
-	if t.Spec != command.Unknown { // which stands for many
+	if t.Spec != command.Unknown { // Unknown is shared by all unknown commands, so a grant for it would be too wide
 		ks.allowed.Add(id, asked)
 	}
 	return nil
@@ -160,8 +160,9 @@ func deniesCommand(reply []byte) bool {
 	return resp.HasError(reply, "NOPERM") && strings.Contains(string(reply), "permissions to run")
 }
 
-// recentRefusal is kept for a key that has lately had a command refused. The detector counts
-// those too, so its word that the key is hot isn't enough to split it.
+// recentRefusal is kept for a key on which Redis has lately refused a command. The detector counts refused
+// commands too, so a client with no rights could make a key look hot. Such a key is split only if its
+// accepted commands alone make it hot.
 type recentRefusal struct {
 	until mono.Time
 	// The commands that Redis has accepted in the second that began at since.
@@ -175,9 +176,9 @@ func (ks *Keys) noteRefusal(id keyID) {
 	ks.noteRefusalLocked(id)
 }
 
-// noteRefusalLocked needs the lock.
+// noteRefusalLocked is noteRefusal for a caller that holds the lock.
 func (ks *Keys) noteRefusalLocked(id keyID) {
-	const fading = 10 * time.Second // for the detector's counts, which halve each second
+	const fading = 10 * time.Second // long enough for the detector's counts, which halve each second, to fade
 	s, ok := ks.refusals.Get(id)
 	if !ok {
 		s = new(recentRefusal)

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// What one round may hold. A part's share of it is a transaction, which nothing interrupts.
+	// Limits on one round. Each part gets its commands as one transaction, which blocks its shard
+	// meanwhile.
 	maxRound      = 512
 	maxRoundBytes = 1 << 20
 	maxGathers    = 8
@@ -93,7 +94,8 @@ func (k *key) failUnanswered(ops []*op) {
 	}
 }
 
-// step answers some commands, and returns the rest. They fail if there is an error.
+// step answers some of ops, and returns the rest to be tried again. If it returns an error, those fail
+// instead.
 type step func(k *key, v *view, ops []*op, answers *upstream.Answers) (again []*op, err error)
 
 // next takes the commands for the next step, or else stops serving.
@@ -159,8 +161,9 @@ func (k *key) authorized(o *op, now mono.Time) bool {
 	return granted && (o.members == nil || !o.members.mayBeRejected())
 }
 
-// arrangeRound moves the commands that can go together to the front of the queue, and returns
-// how many. Those on members run first, so one can't follow a gather of the same client's.
+// arrangeRound moves the commands that can run together to the front of the queue, and returns how many. A
+// round runs commands on members before gathers, which read the whole collection. So a command on members
+// that follows a gather from the same client must wait for the next round.
 func (k *key) arrangeRound(now mono.Time) (n int) {
 	var gathering, waiting uint64 // clients
 	var chosen, later []*op
@@ -238,7 +241,8 @@ func (k *key) round(v *view, ops []*op, answers *upstream.Answers) (again []*op,
 	return again, k.recoverFrom(v, refused)
 }
 
-// recoverFrom returns an error as it is, unless it is a wrongState, which may be tried again.
+// recoverFrom handles a wrongState by bringing the view up to date, so that the command can be tried
+// again. It returns any other error as it is.
 func (k *key) recoverFrom(v *view, err error) error {
 	found, refused := errors.AsType[wrongState](err)
 	if !refused {
@@ -251,7 +255,7 @@ func (k *key) recoverFrom(v *view, err error) error {
 	return err
 }
 
-// updateView takes a snapshot as the view. Only the goroutine that serves may call it.
+// updateView makes a snapshot the key's view. Only the goroutine that serves may call it.
 func (k *key) updateView(s *store, seen snapshot) *view {
 	k.keys.mu.Lock()
 	defer k.keys.mu.Unlock()
@@ -291,8 +295,8 @@ func (k *key) identify(_ *view, ops []*op, answers *upstream.Answers) (again []*
 	return again, nil
 }
 
-// authorize sends a command to the key itself, on its client's connection. That also shows
-// whether the marker is still there.
+// authorize sends a command to the key itself, as its client, to renew its grant. WRONGTYPE shows both
+// that the client may run it and that the marker is still there.
 func (k *key) authorize(_ *view, ops []*op, _ *upstream.Answers) (again []*op, err error) {
 	o := ops[0]
 	o.sent = k.keys.redis.NewGrant()
@@ -315,7 +319,9 @@ func (k *key) lockAndNote(o *op, reply []byte) (bounced bool) {
 	return k.note(o, reply)
 }
 
-// mismatch is for a command on another type. To that, an empty collection is no key at all.
+// mismatch handles a command for another type, such as HSET on a split set. That is WRONGTYPE, unless the
+// collection is empty. Redis would have deleted an empty one, so the key is released and the command tried
+// again.
 func (k *key) mismatch(v *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
 	_, size, err := v.sizes()
 	if err != nil {

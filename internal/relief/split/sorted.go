@@ -198,8 +198,9 @@ func (g gather) windows(s span, offsets []int64, ahead, count int64) (merged []s
 
 // fetch asks each part for no more than could be in the span.
 //
-// A deep offset is first worn down. Each part shows the member that is offset/width
-// further on; all up to the earliest of those must come before the span, and are skipped.
+// A large offset is first reduced. Each part is asked for the member that is offset/width further on. In
+// the part whose member sorts first, everything up to that member must come before the span, and is
+// skipped.
 func (g gather) fetch(s span) (found []pair, err error) {
 	width := int64(len(g.parts))
 	skipped := make([]int64, width)

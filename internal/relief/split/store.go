@@ -60,7 +60,8 @@ type environment interface {
 	run(keySlot int, frames []byte, commands int) []byte
 	// each calls do for every i below n, side by side. A panic in do counts as its error.
 	each(n int, do func(i int) error) error
-	// confirmReplicated returns a environment for the steps that rely on something, once no failover can undo it.
+	// confirmReplicated checks a precondition, waits until no failover can undo it, and returns the
+	// environment in which to take the steps that rely on it.
 	confirmReplicated(on precondition) (environment, error)
 	newID() string
 	now() mono.Time
@@ -76,7 +77,8 @@ type liveEnvironment struct {
 }
 
 func (w liveEnvironment) run(keySlot int, frames []byte, commands int) []byte {
-	// With one fingerprint for all, none waits for another: each is answered before any that depends on it is sent.
+	// Give every request the same fingerprint, so that the router holds none back behind another. That is
+	// safe because a step is sent only after those that it depends on have been answered.
 	request := &upstream.Request{Frame: frames, Extra: commands - 1, Slot: keySlot, Keys: 1}
 	if w.custody != nil {
 		return w.custody.Run(w.own, request).Frame
@@ -141,7 +143,7 @@ func errorIn(reply []byte) error {
 	switch {
 	case !resp.IsError(reply):
 		return nil
-	case resp.HasError(reply, "NOPERM", "NOAUTH", "WRONGPASS"): // which a client would take for its own
+	case resp.HasError(reply, "NOPERM", "NOAUTH", "WRONGPASS"): // reworded, or the client would think that its own rights were at fault
 		return fmt.Errorf("heatsink's own user can't work on the key's parts: %s", resp.Text(reply))
 	}
 	return redisError(reply)
@@ -164,7 +166,8 @@ func (s *store) eval(keySlot int, script string, keys []string, args ...string) 
 	return s.do(keySlot, slices.Concat([]string{"EVAL", script, strconv.Itoa(len(keys))}, keys, args)...)
 }
 
-// step is eval for a script that gives 0 if it is too late, and -1 for a missing guard.
+// step runs a script that changes a layout or a part. Such a script returns 0 if another sidecar has
+// changed the layout first, and -1 if the part's guard is missing.
 func (s *store) step(keySlot int, script string, keys []string, args ...string) ([]byte, error) {
 	reply, err := s.eval(keySlot, script, keys, args...)
 	switch string(reply) {
@@ -236,7 +239,7 @@ func (s *store) eachPart(g group, do func(part) error) error {
 	return s.each(len(parts), func(i int) error { return do(parts[i]) })
 }
 
-// unlink deletes parts at once. See drop.
+// unlink deletes parts without waiting for replicas, unlike drop.
 func (s *store) unlink(g group) error {
 	return s.eachPart(g, func(p part) error {
 		_, err := s.do(p.slot, append([]string{"UNLINK"}, p.keys()...)...)

@@ -63,7 +63,8 @@ func (r Releaser) All(ctx context.Context) error {
 	return failure
 }
 
-// release also deletes those of the keys found that are left once the key is plain.
+// release makes one key plain. found has the names of its parts' keys from a scan, and any of those that
+// the layout doesn't use are deleted too.
 func (r Releaser) release(ctx context.Context, id keyID, found []string) (err error) {
 	defer func() {
 		if err != nil {

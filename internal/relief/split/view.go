@@ -41,8 +41,8 @@ func (s *store) view(seen snapshot) *view {
 	return v
 }
 
-// wrongState says that a part wasn't in the state expected, so that nothing was done to it.
-// It is the state found, or empty if the guard is missing.
+// wrongState is the error for a part that wasn't in the state expected, so that nothing was done to it.
+// Its value is the state found, or empty if the guard is missing.
 type wrongState string
 
 func (r wrongState) Error() string { return "a part is " + string(r) }
@@ -99,7 +99,7 @@ func (v *view) transact(i int, queries []query, written [][]byte) (replies [][]b
 	}
 	v.recording[i].Store(string(state) == recording)
 	if len(written) > 0 {
-		_, _ = v.eval(p.slot, sweepLua, p.keys()) // or else it goes with the part
+		_, _ = v.eval(p.slot, sweepLua, p.keys()) // deletes what was written under the wrong name; on failure, that goes when the part does
 	}
 	return nil, wrongState(state)
 }
@@ -116,8 +116,9 @@ func outcome(frames []byte) (replies [][]byte, err error) {
 	return replies, errorIn(replies[0])
 }
 
-// readWithoutTransaction is for a full Redis, which queues nothing. The commands begin and end
-// by reading the guard, which never has the same text twice.
+// readWithoutTransaction is for a Redis that is out of memory, and so refuses to queue even reads. The
+// commands begin and end by reading the guard. A guard never returns to an earlier text, so if the two
+// agree, the part didn't change between them.
 func (v *view) readWithoutTransaction(p part, frames []byte, count int) (replies [][]byte, err error) {
 	replies = slices.Collect(resp.All(v.run(p.slot, frames, count)))
 	if !bytes.Equal(replies[0], replies[len(replies)-1]) {
@@ -165,7 +166,8 @@ func (v *view) sizes() (each []int64, total int64, err error) {
 	return v.count(ask(types[v.Type].size))
 }
 
-// after does what a wrongState calls for, and returns the key as it then is.
+// after reacts to a part that was in the wrong state: it waits for the mover, or repairs the part if the
+// mover has gone. It returns a fresh snapshot.
 func (v *view) after(ctx context.Context, found wrongState) (snapshot, error) {
 	seen, err := v.look()
 	switch {

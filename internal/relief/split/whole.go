@@ -13,8 +13,9 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
-// describe runs TYPE, EXISTS or TTL. The marker gives the right reply, but for its own type
-// and an empty collection. Only a key with members is adopted, so looking first is safe.
+// describe runs TYPE, EXISTS or TTL. The marker gives the right reply except in two cases: TYPE says
+// "string", and an empty collection should look like a missing key. It is safe to look at the layout
+// before running the command, because a key is only ever split while it has members.
 func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
 	o := ops[0]
 	s := k.keys.store(k.keyID)
@@ -51,8 +52,8 @@ func (k *key) describe(_ *view, ops []*op, answers *upstream.Answers) (again []*
 	return nil, nil
 }
 
-// delete lets the client's own DEL remove the marker, so that Redis checks its rights, and
-// then deletes the parts. A hold and a claim keep there from being any that it doesn't know of.
+// delete runs the client's own DEL on the marker, so that Redis checks its rights, and then deletes the
+// parts. It first sets a hold and claims the layout, so that no other sidecar creates parts meanwhile.
 func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op, err error) {
 	o := ops[0]
 	s := k.keys.store(k.keyID)
@@ -82,7 +83,7 @@ func (k *key) delete(_ *view, ops []*op, answers *upstream.Answers) (again []*op
 	}
 	reply := o.pool.Run(o.request)
 	if resp.IsError(reply.Frame) {
-		_ = s.withdraw(m.seen) // or else it lapses
+		_ = s.withdraw(m.seen) // on failure, the claim expires by itself
 		o.answer(reply)
 		return nil, nil
 	}
@@ -128,13 +129,15 @@ func (ks *Keys) MakePlain(db int, name string) (failure []byte) {
 	return nil
 }
 
-// holdFor outlasts what MakePlain remembers, and then the command's way to Redis.
+// holdFor is how long a hold lasts in Redis. It must cover the time for which MakePlain remembers the
+// hold, plus the time that a command may take to reach Redis.
 func (ks *Keys) holdFor() time.Duration {
 	settings := ks.rules.Load()
 	return max(settings.Salt.Cooldown, settings.Cache.MaxAge+ks.redis.Timeout())
 }
 
-// release waits for redis.timeout at most. The release itself goes on.
+// release makes a key plain. It returns after redis.timeout at most, while the release goes on in the
+// background.
 func (ks *Keys) release(id keyID) error {
 	done := make(chan error, 1)
 	ks.goroutines.Go(func() {

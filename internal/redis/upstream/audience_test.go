@@ -22,7 +22,11 @@ func TestAClassIsUnheardExactlyWhenRedisEmitsNoEventForIt(t *testing.T) {
 	for _, flags := range []string{"Am", "KA", "Em", "K$", "Eh", "Kglz", "Est"} {
 		conn.Pipeline("CONFIG SET notify-keyspace-events x", "FLUSHALL", "SET old 1", "CONFIG SET notify-keyspace-events "+flags)
 		r.Everything.Bump()
-		redistest.Eventually(t, "an answer", func() bool { return r.Unheard(slot.None, 0, mono.Now(), time.Hour) })
+		redistest.Eventually(t, "an answer that covers writes", func() bool {
+			r.Unheard(slot.None, StringEvents, mono.Now(), time.Hour) // asks for one
+			a := r.AnyShard().audience.latest.Load()
+			return a != nil && a.ofReplicas && r.stillValid(a)
+		})
 		for class, command := range commands {
 			conn.Pipeline(command, "PUBLISH end end")
 			silent := true

@@ -12,6 +12,9 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // bufferSize is also the most that is looked at to decide the format.
@@ -68,19 +71,21 @@ type Reader struct {
 
 // NewReader reads enough of in to know its format, or says why it isn't a capture.
 func NewReader(in io.Reader) (*Reader, error) {
-	r, text := new(Reader), bufio.NewReaderSize(&sticky{in: in}, bufferSize)
-	if magic, _ := text.Peek(2); string(magic) == "\x1f\x8b" {
-		unzipped, err := gzip.NewReader(text)
+	r := new(Reader)
+	buffered := bufio.NewReaderSize(&sticky{in: in}, bufferSize)
+	var raw io.Reader = buffered
+	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
+		unzipped, err := gzip.NewReader(buffered)
 		if err != nil {
 			return nil, fmt.Errorf("unpacking it: %w", err)
 		}
-		r.gzipped, text = true, bufio.NewReaderSize(&sticky{in: unzipped}, bufferSize)
+		r.gzipped = true
+		raw = unzipped
 	}
-	if start, _ := text.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
-		_, _ = text.Discard(len(start)) // they are in the buffer
-	}
+	// A byte order mark selects UTF-8 or UTF-16. Without one the bytes pass unchanged, since keys are binary.
+	text := bufio.NewReaderSize(transform.NewReader(raw, unicode.BOMOverride(transform.Nop)), bufferSize)
 	var err error
-	if r.Format, err = sniff(text); err != nil {
+	if r.Format, err = sniff(text, buffered); err != nil {
 		return nil, err
 	}
 	r.line.in = text

@@ -3,6 +3,7 @@ package capture
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"unicode/utf16"
 )
 
 const (
@@ -41,6 +43,15 @@ func zipped(text string) string {
 	return packed.String()
 }
 
+// inUTF16 encodes text behind a byte order mark.
+func inUTF16(order binary.AppendByteOrder, text string) string {
+	var encoded []byte
+	for _, unit := range utf16.Encode([]rune("\uFEFF" + text)) {
+		encoded = order.AppendUint16(encoded, unit)
+	}
+	return string(encoded)
+}
+
 func TestEveryFormOfCaptureIsRead(t *testing.T) {
 	listed := func(keys ...string) (want []string) {
 		for _, key := range keys {
@@ -53,11 +64,15 @@ func TestEveryFormOfCaptureIsRead(t *testing.T) {
 		want       []string
 		bad, first int
 	}{
-		"chatter":       {text: "Warning: Using a password may not be safe.\nOK\n\n" + get, want: []string{got}},
-		"from a socket": {text: "+OK\r\n+" + get, want: []string{got}},
-		"from Windows":  {text: byteOrderMark + strings.ReplaceAll(get+get, "\n", "\r\n"), want: []string{got, got}},
-		"gzipped twice": {text: zipped(get) + zipped(get), want: []string{got, got}},
-		"no last end":   {text: strings.TrimSpace(get), want: []string{got}},
+		"chatter":            {text: "Warning: Using a password may not be safe.\nOK\n\n" + get, want: []string{got}},
+		"from a socket":      {text: "+OK\r\n+" + get, want: []string{got}},
+		"from Windows":       {text: "\uFEFF" + strings.ReplaceAll(get+get, "\n", "\r\n"), want: []string{got, got}},
+		"gzipped twice":      {text: zipped(get) + zipped(get), want: []string{got, got}},
+		"from PowerShell":    {text: inUTF16(binary.LittleEndian, "OK\r\n"+strings.ReplaceAll(get, "\n", "\r\n")), want: []string{got}},
+		"UTF-16, gzipped":    {text: zipped(inUTF16(binary.BigEndian, "é\n😀\n")), want: listed("é", "😀")},
+		"binary keys":        {text: "caf\xe9\n\xff\xfe\x80\n", want: listed("caf\xe9", "\xff\xfe\x80")},
+		"shorter than a BOM": {text: "\xef", want: listed("\xef")},
+		"no last end":        {text: strings.TrimSpace(get), want: []string{got}},
 		"escapes": {
 			text: stamp + `[12 [::1]:6] "set" "\x00\xFf \"\\\n\r\t\a\b] " ""`,
 			want: []string{`12 ::1 ["set" "\x00\xff \"\\\n\r\t\a\b] " ""]`},
@@ -98,7 +113,8 @@ func TestWhatIsNotACaptureIsRefusedWithoutRepeatingIt(t *testing.T) {
 		"*2\r\n$3\r\nGET\r\n$6\r\nsecret\r\n":    "append-only",
 		"\x7fELF\x02\x01\x00\x00secret":          "binary",
 		"\x28\xb5\x2f\xfd\x00secret":             "not by gzip",
-		"\xff\xfeO\x00K\x00":                     "UTF-16",
+		"\xff\xfeO\x00K\x00":                     "empty",
+		"s\x00e\x00c\x00\n\x00":                  "binary", // UTF-16 without a byte order mark
 		"1:M 26 Dec 2026 * Ready, secret\n":      "prose or a log",
 		"SET a secret\nSET b secret\n":           "prose or a log",
 		`{"a":"secret"}`:                         "prose or a log",
@@ -111,6 +127,14 @@ func TestWhatIsNotACaptureIsRefusedWithoutRepeatingIt(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), reason) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%.40q: got %v, want %q", text, err, reason)
 		}
+	}
+}
+
+func TestMonitorIsFoundBehindALongPreamble(t *testing.T) {
+	const lines = 1000
+	tally := each(t, strings.NewReader(strings.Repeat("a line of a login banner\n", lines)+get), func(*Command) {})
+	if tally.Format != Monitor || tally.Unreadable != lines {
+		t.Errorf("%+v", tally)
 	}
 }
 

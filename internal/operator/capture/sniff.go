@@ -9,26 +9,20 @@ import (
 	"regexp"
 )
 
-const (
-	byteOrderMark = "\xef\xbb\xbf"
-	// enoughLines without one from MONITOR show that none will come.
-	enoughLines = 50
-)
+// enoughLines is how many lines to read, none of them from MONITOR, before deciding that none will be.
+const enoughLines = 50
 
-// strangers are known by how they begin.
-var strangers = []struct {
-	start  *regexp.Regexp
-	reason string
-}{
-	{regexp.MustCompile(`^(REDIS\d{4}|VALKEY\d{3})`), "it is an RDB snapshot, which has data but no traffic"},
-	{regexp.MustCompile(`^(#TS:\d+\r?\n)?\*\d+\r?\n\$\d+\r?\n`), "it is an append-only file or raw RESP, which has no times or clients"},
-	{regexp.MustCompile(`^(PK\x03\x04|BZh\d1AY|.7zXZ\x00|\(./.)[\s\S]*\x00`), "it is compressed, but not by gzip; unpack it into a pipe"},
-}
+// Snapshots, append-only files and tables can pass for lists of keys, and the report would then
+// print their values as keys. So they are recognised and refused.
+var (
+	snapshot    = regexp.MustCompile(`^(REDIS\d{4}|VALKEY\d{3})`)
+	rawRESP     = regexp.MustCompile(`^(#TS:\d+\r?\n)?\*\d+\r?\n\$\d+\r?\n`)
+	tableHeader = regexp.MustCompile(`^[A-Za-z_ ]+([,;][A-Za-z_ ]+)+$`)
+)
 
 var (
 	cliError  = regexp.MustCompile(`^(?:\(error\) |-)?(ERR|NOAUTH|NOPERM|WRONGPASS|DENIED|LOADING|BUSY|Could not connect|Error):? `)
 	quotedKey = regexp.MustCompile(`^"(?:[^"\\]|\\.)*"$`)
-	columns   = regexp.MustCompile(`^[A-Za-z_ ]+([,;][A-Za-z_ ]+)+$`)
 )
 
 // isChatter reports whether redis-cli says a line on its own account.
@@ -37,10 +31,14 @@ func isChatter(text []byte) bool {
 		bytes.HasPrefix(text, []byte("Warning: ")) || bytes.HasPrefix(text, []byte("AUTH failed: "))
 }
 
-// sniff waits for no more than it needs, since a pipe may be slow.
-func sniff(in *bufio.Reader) (Format, error) {
-	for wanted := 1; ; wanted = in.Buffered() + 1 {
-		_, err := in.Peek(wanted)
+// sniff decides the format of in, which is decoded from source. It looks at all that has
+// already arrived, but waits for no more than it needs, since a pipe may be slow.
+func sniff(in, source *bufio.Reader) (Format, error) {
+	for {
+		_, err := in.Peek(in.Buffered() + 1)
+		if err == nil && source.Buffered() > 0 {
+			continue
+		}
 		head, _ := in.Peek(in.Buffered())
 		ended := err != nil && !errors.Is(err, bufio.ErrBufferFull)
 		if ended && !errors.Is(err, io.EOF) && len(head) == 0 {
@@ -54,13 +52,11 @@ func sniff(in *bufio.Reader) (Format, error) {
 
 // decide returns neither a format nor a refusal if it needs to see more.
 func decide(head []byte, ended bool) (Format, error) {
-	if bytes.HasPrefix(head, []byte("\xff\xfe")) || bytes.HasPrefix(head, []byte("\xfe\xff")) {
-		return "", errors.New("it is in UTF-16; pipe it through iconv -f UTF-16 -t UTF-8")
+	if snapshot.Match(head) {
+		return "", notCapture("it is an RDB snapshot, which has data but no traffic")
 	}
-	for _, stranger := range strangers {
-		if stranger.start.Match(head[:min(len(head), 256)]) {
-			return "", notCapture(stranger.reason)
-		}
+	if rawRESP.Match(head) {
+		return "", notCapture("it is an append-only file or raw RESP, which has no times or clients")
 	}
 	var lines [][]byte
 	for raw := range bytes.Lines(head) {
@@ -81,14 +77,14 @@ func decide(head []byte, ended bool) (Format, error) {
 	case !ended && len(head) < bufferSize && len(lines) < enoughLines:
 		return "", nil
 	case isBinary(head):
-		return "", notCapture("it is binary")
+		return "", notCapture("it is binary; if it is compressed, but not by gzip, unpack it into a pipe")
 	case bytes.Count(head, []byte("\r")) > 1 && !bytes.Contains(head, []byte("\n")):
 		return "", errors.New(`its lines end in CR alone; pipe it through tr '\r' '\n'`)
 	case len(lines) == 0 && ended:
 		return "", errors.New("it is empty: it has no commands and no keys")
 	case len(lines) == 0:
 		return "", notCapture("no line ends in its first megabyte")
-	case columns.Match(lines[0]):
+	case tableHeader.Match(lines[0]):
 		return "", notCapture("it is a table with a header; cut out the column of keys")
 	case !areKeys(lines):
 		return "", notCapture("its lines have several words or fields, like prose or a log; if they are keys, put each in double quotes")

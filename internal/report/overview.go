@@ -12,6 +12,8 @@ type Overview struct {
 	Pending  uint64  `json:"pending_increments"`
 	Lost     uint64  `json:"lost_increments"`
 	Journal  Journal `json:"journal"`
+	// Verdict is the result of the function Verdict on the other fields. Older sidecars don't send it.
+	Verdict []Notice `json:"verdict"`
 	// Keys are the hottest 20, hottest first. Some may be only candidates.
 	Keys     []TrackedKey `json:"keys"`
 	Shards   []ShardLoad  `json:"shards"`

@@ -63,6 +63,7 @@ func New(source Source) *Admin {
 	mux.HandleFunc("GET /api/v1/overview", func(w http.ResponseWriter, _ *http.Request) {
 		overview := a.recorder.latest()
 		overview.Findings = a.recorder.findings()
+		overview.Verdict = report.Verdict(overview)
 		serveJSON(w, overview)
 	})
 	return a

@@ -164,6 +164,8 @@ func TestRoutes(t *testing.T) {
 			`"evidence":{"share":0.5},"blame":[{"name":"dr5ru","share":0.5,"place":{"latitude":41,"longitude":-74}}],` +
 			`"fix":{"advice":"Split it.","rule":"rules: []","saves_per_second":9,"price":"Dear."}}]}`},
 		{"/api/v1/overview", true, 200, `"findings":[{"code":"dense_cell"`},
+		{"/api/v1/overview", false, 200, `"verdict":[{"tone":"warn","spans":[{"text":"The sidecar is draining, and will stop."}]},`},
+		{"/api/v1/overview", true, 200, `"spans":[{"text":"likes:42","name":true},{"text":" on "},`},
 		{"/api/v1/nothing", true, 404, "not found"},
 	} {
 		response := httptest.NewRecorder()

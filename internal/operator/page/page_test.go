@@ -41,7 +41,7 @@ func watch(t *testing.T, answers ...*report.Overview) (notes []note) {
 	mux.HandleFunc("/api/v1/overview", func(w http.ResponseWriter, _ *http.Request) {
 		if answer := answers[min(int(polls.Add(1)), len(answers))-1]; answer == nil {
 			w.WriteHeader(http.StatusBadGateway)
-		} else if err := json.NewEncoder(w).Encode(answer); err != nil {
+		} else if err := json.NewEncoder(w).Encode(withVerdict(*answer)); err != nil {
 			t.Log(err)
 		}
 	})
@@ -55,6 +55,12 @@ func watch(t *testing.T, answers ...*report.Overview) (notes []note) {
 		t.Fatalf("got %d notes and %v from\n%s", len(notes), err, document)
 	}
 	return notes
+}
+
+// withVerdict completes an overview as the admin port does.
+func withVerdict(o report.Overview) report.Overview {
+	o.Verdict = report.Verdict(o)
+	return o
 }
 
 // One visit serves every part, since a browser is slow to start.

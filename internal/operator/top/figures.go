@@ -40,18 +40,6 @@ func bar(share float64, width int) line {
 	return line{{strings.Repeat("━", filled), accent}, {strings.Repeat("·", width-filled), faint}}
 }
 
-func count[N int | uint64 | float64](number N) string {
-	n := float64(number)
-	if n < 1 {
-		return strconv.FormatFloat(math.Round(10*n)/10, 'f', -1, 64)
-	}
-	text := strconv.FormatFloat(math.Round(n), 'f', 0, 64)
-	for i := len(text) - 3; i > 0; i -= 3 {
-		text = text[:i] + "," + text[i:]
-	}
-	return text
-}
-
 func percent(share float64) string { return strconv.Itoa(scale(share, 100)) + "%" }
 
 func byteSize(n float64) string {

@@ -61,7 +61,7 @@ func fullFinding(f report.Finding, width int) []line {
 	}
 	add("Fix:   ", f.Fix.Advice)
 	if f.Fix.SavesPerSecond > 0 {
-		add("Saves: ", "about "+count(f.Fix.SavesPerSecond)+" commands a second at the shard.")
+		add("Saves: ", "about "+report.Count(f.Fix.SavesPerSecond)+" commands a second at the shard.")
 	}
 	if f.Fix.Price != "" {
 		add("Price: ", f.Fix.Price)

@@ -12,7 +12,7 @@ func fleetTable(fleet *report.Fleet, width int) table {
 	if fleet == nil {
 		return table{}
 	}
-	sidecars := count(fleet.Sidecars) + " sidecars"
+	sidecars := report.Count(fleet.Sidecars) + " sidecars"
 	if fleet.Sidecars == 1 {
 		sidecars = "1 sidecar"
 	}
@@ -35,7 +35,7 @@ func fleetTable(fleet *report.Fleet, width int) table {
 		if key.DB != 0 {
 			name = append(name, span{fmt.Sprintf(" db %d", key.DB), faint})
 		}
-		add(append(name, span{text: " is hot in sum at " + count(key.PerSecond) + "/s"}), "withheld", key.Withheld)
+		add(append(name, span{text: " is hot in sum at " + report.Count(key.PerSecond) + "/s"}), "withheld", key.Withheld)
 	}
 	if len(fleet.HotKeys) == 0 {
 		t.rows = append(t.rows, []line{{{"No key is known to be hot in sum.", faint}}})

@@ -50,13 +50,13 @@ func (v view) inFull(width int) []line {
 func (v view) status() line {
 	facts := []string{v.addr}
 	if o := v.latest; o != nil {
-		clients := count(o.Clients) + " clients"
+		clients := report.Count(o.Clients) + " clients"
 		if o.Clients == 1 {
 			clients = "1 client"
 		}
-		facts = append(facts, o.Mode+" mode", clients, count(o.HotKeys)+" hot")
+		facts = append(facts, o.Mode+" mode", clients, report.Count(o.HotKeys)+" hot")
 		if o.Pending > 0 {
-			facts = append(facts, count(o.Pending)+" pending")
+			facts = append(facts, report.Count(o.Pending)+" pending")
 		}
 		if o.Journal != report.JournalOff {
 			facts = append(facts, "journal "+string(o.Journal))
@@ -90,13 +90,13 @@ func saving(load report.Load, width int) []line {
 	top := max(peak(load.OfferedHistory), peak(load.SentHistory))
 	history := func(label string, rate float64, rates []float64, ink style) line {
 		return line{
-			{fmt.Sprintf("%-8s", label), faint}, {text: fmt.Sprintf("%10s/s  ", count(rate))},
+			{fmt.Sprintf("%-8s", label), faint}, {text: fmt.Sprintf("%10s/s  ", report.Count(rate))},
 			{sparkline(rates, top, min(max(width-labelWidth, 0), longestHistory)), ink},
 		}
 	}
 	return []line{
 		nil,
-		{{"SAVED   ", faint}, {fmt.Sprintf("%12s  ", share), strong}, {count(load.SavedTotal) + " commands since the start", faint}},
+		{{"SAVED   ", faint}, {fmt.Sprintf("%12s  ", share), strong}, {report.Count(load.SavedTotal) + " commands since the start", faint}},
 		history("OFFERED", load.OfferedPerSecond, load.OfferedHistory, accent),
 		history("SENT", load.SentPerSecond, load.SentHistory, plain),
 	}
@@ -105,10 +105,10 @@ func saving(load report.Load, width int) []line {
 // diversions are the commands that were kept from a primary without being saved.
 func diversions(load report.Load, replicas report.Replicas) (lines []line) {
 	add := func(label string, rate float64, note string) {
-		lines = append(lines, line{{fmt.Sprintf("%-8s", label), faint}, {text: fmt.Sprintf("%10s/s  ", count(rate))}, {note, faint}})
+		lines = append(lines, line{{fmt.Sprintf("%-8s", label), faint}, {text: fmt.Sprintf("%10s/s  ", report.Count(rate))}, {note, faint}})
 	}
 	if rate := load.Routes[report.Replica.String()]; rate > 0 || replicas.Known > 0 {
-		add("REPLICAS", rate, count(replicas.Usable)+" of "+count(replicas.Known)+" usable; "+count(replicas.Fallbacks)+" fell back since the start")
+		add("REPLICAS", rate, report.Count(replicas.Usable)+" of "+report.Count(replicas.Known)+" usable; "+report.Count(replicas.Fallbacks)+" fell back since the start")
 	}
 	if rate := load.Routes[report.Limited.String()]; rate > 0 {
 		add("LIMITED", rate, "refused, being past a rule's limit")
@@ -119,7 +119,7 @@ func diversions(load report.Load, replicas report.Replicas) (lines []line) {
 func hotKeys(keys []report.TrackedKey, width int) table {
 	// Keys that are only being counted are left out, unless none is hot.
 	const candidates = 3
-	shown := where(keys, isHot)
+	shown := report.OnlyHot(keys)
 	if len(shown) == 0 {
 		shown = keys[:min(len(keys), candidates)]
 	}
@@ -155,7 +155,7 @@ func keyRow(key report.TrackedKey, trendWidth int) row {
 	}
 	r := row{cells: []line{
 		name, {{key.Shard, faint}},
-		{{text: count(key.ReadsPerSecond)}}, {{text: count(key.WritesPerSecond)}}, {{text: byteSize(key.BytesPerSecond)}},
+		{{text: report.Count(key.ReadsPerSecond)}}, {{text: report.Count(key.WritesPerSecond)}}, {{text: byteSize(key.BytesPerSecond)}},
 		{{sparkline(key.History, peak(key.History), trendWidth), tone}}, {{strings.Join(actions, ", "), tone}},
 	}}
 	for _, w := range key.Withheld {
@@ -197,12 +197,12 @@ func rank(shard report.ShardLoad) int {
 }
 
 func shardRow(shard report.ShardLoad, barWidth int) row {
-	failures := span{text: count(shard.ErrorsPerSecond)}
+	failures := span{text: report.Count(shard.ErrorsPerSecond)}
 	if shard.ErrorsPerSecond > 0 {
 		failures.style = bad
 	}
 	r := row{cells: []line{
-		{{text: shard.Shard}}, {{text: percent(shard.Share)}}, bar(shard.Share, barWidth), {{text: count(shard.CommandsPerSecond)}},
+		{{text: shard.Shard}}, {{text: percent(shard.Share)}}, bar(shard.Share, barWidth), {{text: report.Count(shard.CommandsPerSecond)}},
 		{{text: duration(shard.P50Seconds)}}, {{text: duration(shard.P99Seconds)}}, {failures},
 	}}
 	if !shard.Reachable {

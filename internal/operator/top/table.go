@@ -1,6 +1,10 @@
 package top
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/heatsink/heatsink/internal/report"
+)
 
 const gap = 2
 
@@ -91,7 +95,7 @@ func (t table) fit(height int) []line {
 	for i, r := range t.rows {
 		left := len(t.rows) - i
 		if len(lines)+len(r)+min(left-1, 1) > height {
-			return append(lines, line{{"… and " + count(left) + " more", faint}})
+			return append(lines, line{{"… and " + report.Count(left) + " more", faint}})
 		}
 		lines = append(lines, r...)
 	}

@@ -23,10 +23,12 @@ func (cmd *analyzeCommand) Run(c *console) error {
 	if cmd.Shards < 1 || cmd.Shards > slot.Count {
 		return usageError{fmt.Errorf("--shards (or HEATSINK_SHARDS) must be from 1 to %d", slot.Count)}
 	}
-	file, name := os.Stdin, "standard input"
+	file := os.Stdin
+	name := "standard input"
 	if cmd.File != "-" {
 		var err error
-		if file, err = os.Open(cmd.File); err != nil {
+		file, err = os.Open(cmd.File)
+		if err != nil {
 			return errors.New(maskPasswords(err.Error())) // it may be a URL, given by mistake
 		}
 		defer file.Close()

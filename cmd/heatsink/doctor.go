@@ -20,7 +20,8 @@ func (cmd *doctorCommand) Run(c *console) error {
 	if err != nil {
 		return err
 	}
-	if report.Print(c.out); report.Failed() {
+	report.Print(c.out)
+	if report.Failed() {
 		return errors.New("a check failed")
 	}
 	return nil

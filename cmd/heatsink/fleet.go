@@ -71,7 +71,8 @@ func (cmd *fleetSetCommand) Run(c *console, parent *fleetCommand) error {
 		return usageError{fmt.Errorf("that glob would be stored in the clear, and a part of it looks like a secret; use %q, or add redact=false if it is none", as)}
 	}
 	return onBoard(c, settings, func(board fleet.Board) (missed int, err error) {
-		if missed, err = board.Set(c.ctx, cmd.Glob, cmd.Fields, cmd.For); err == nil {
+		missed, err = board.Set(c.ctx, cmd.Glob, cmd.Fields, cmd.For)
+		if err == nil {
 			fmt.Fprintf(c.out, "set %s for %v; heatsink fleet status shows any sidecar that can't honour it\n", fleet.Override{Glob: []byte(cmd.Glob), Fields: cmd.Fields}, cmd.For)
 		}
 		return missed, err
@@ -119,14 +120,21 @@ func (fleetStatusCommand) Run(c *console, parent *fleetCommand) error {
 }
 
 func printStatus(w *tabwriter.Writer, name string, status fleet.Status) error {
-	rules, refusals := map[string]bool{}, map[string]int{}
+	rules := map[string]bool{}
+	refusals := map[string]int{}
 	for _, m := range status.Members {
 		rules[m.Rules] = true
 		for _, refusal := range m.Refused {
 			refusals[refusal]++
 		}
 	}
-	agreement := []string{"", ", with the same rules", fmt.Sprintf(", whose rules DIFFER: there are %d sets", len(rules))}[min(len(rules), 2)]
+	var agreement string
+	switch {
+	case len(rules) == 1:
+		agreement = ", with the same rules"
+	case len(rules) > 1:
+		agreement = fmt.Sprintf(", whose rules DIFFER: there are %d sets", len(rules))
+	}
 	fmt.Fprintf(w, "Sidecars in %s: %d%s\n", name, len(status.Members), agreement)
 	slices.SortFunc(status.Members, func(a, b fleet.Member) int { return cmp.Or(cmp.Compare(a.Rules, b.Rules), cmp.Compare(a.Host, b.Host)) })
 	for _, m := range status.Members {

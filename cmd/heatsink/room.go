@@ -21,7 +21,7 @@ func measureRoom() room {
 		r.memory = int(min(container, uint64(r.memory)))
 	}
 	var files syscall.Rlimit
-	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil {
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err == nil {
 		r.descriptors = int(min(files.Cur, math.MaxInt))
 	}
 	return r

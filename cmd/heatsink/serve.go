@@ -28,7 +28,8 @@ func (cmd *serveCommand) Run(c *console) error {
 	signal.Notify(hangUps, syscall.SIGHUP)
 	defer signal.Stop(hangUps)
 
-	file, room := watch(cmd.Flags.Where.Config), measureRoom()
+	file := watch(cmd.Flags.Where.Config)
+	room := measureRoom()
 	settings, err := cmd.load(c, room)
 	if err != nil {
 		return err
@@ -53,7 +54,9 @@ func (cmd *serveCommand) Run(c *console) error {
 			file.noteRead()
 			settings = cmd.reload(c, running, room, settings)
 		case <-ticker.C:
-			if room.pace(settings); file.changed() {
+			room.pace(settings)
+			changed := file.changed()
+			if changed {
 				settings = cmd.reload(c, running, room, settings)
 			}
 		case <-c.ctx.Done():
@@ -87,7 +90,8 @@ func (cmd *serveCommand) reload(c *console, running *sidecar.Sidecar, room room,
 	if err == nil {
 		ignored, err = running.Proxy.Reload(next)
 	}
-	if running.NoteReload(err); err != nil {
+	running.NoteReload(err)
+	if err != nil {
 		c.log.Error("can't reload the configuration; the last good one stays in force", "error", err)
 		return current
 	}

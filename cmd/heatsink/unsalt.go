@@ -32,7 +32,8 @@ func (cmd *unsaltCommand) Run(c *console) error {
 	}
 	defer redis.Close()
 
-	verb, count := "unsalted", 0
+	verb := "unsalted"
+	count := 0
 	if cmd.DryRun {
 		verb = "would unsalt"
 	}
@@ -52,14 +53,16 @@ func (cmd *unsaltCommand) Run(c *console) error {
 		c.log.Info("releasing", "key", settings.ShowKey(found.Key), "copied", copied, "members", found.Members)
 	}}
 	if cmd.All {
-		if err = errors.Join(unsalter.All(c.ctx), releaser.All(c.ctx)); err == nil && count == 0 {
+		err = errors.Join(unsalter.All(c.ctx), releaser.All(c.ctx))
+		if err == nil && count == 0 {
 			fmt.Fprintf(c.out, "no key is salted or split under the prefix %q\n", settings.Redis.KeyPrefix)
 		}
 	}
 	for _, key := range cmd.Keys {
 		before := count
 		failure := errors.Join(unsalter.Key(c.ctx, key), releaser.Key(c.ctx, key))
-		if err = errors.Join(err, failure); failure == nil && count == before {
+		err = errors.Join(err, failure)
+		if failure == nil && count == before {
 			fmt.Fprintf(c.out, "%s isn't salted or split\n", settings.ShowKey(key))
 		}
 	}

@@ -25,7 +25,8 @@ func (f *watchedFile) noteRead() {
 // taken for a short one.
 func (f *watchedFile) changed() bool {
 	previous := f.latest
-	if f.latest = f.read(); f.latest != previous || f.latest == f.loaded {
+	f.latest = f.read()
+	if f.latest != previous || f.latest == f.loaded {
 		return false
 	}
 	f.loaded = f.latest

@@ -125,7 +125,8 @@ func list(p panel, id uint32) cog.Builder[dashboard.Panel] {
 		if len(p.queries) > 1 {
 			field += " #" + refID(i)
 		}
-		columns.Order[field], columns.Rename[field] = len(columns.Order), q.name
+		columns.Order[field] = len(columns.Order)
+		columns.Rename[field] = q.name
 	}
 	asTable := func(q *prometheus.DataqueryBuilder) *prometheus.DataqueryBuilder {
 		return q.Instant().Format(prometheus.PromQueryFormatTable)

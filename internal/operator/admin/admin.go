@@ -99,7 +99,8 @@ func serveHotKeys(w http.ResponseWriter, r *http.Request, source Source) {
 	limit := defaultKeys
 	if text := r.URL.Query().Get("limit"); text != "" {
 		var err error
-		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > maxKeys {
+		limit, err = strconv.Atoi(text)
+		if err != nil || limit < 1 || limit > maxKeys {
 			http.Error(w, fmt.Sprintf("limit: expected a whole number from 1 to %d", maxKeys), http.StatusBadRequest)
 			return
 		}

@@ -40,7 +40,9 @@ func (*keyCollector) Describe(chan<- *prometheus.Desc) {}
 func (c *keyCollector) Collect(out chan<- prometheus.Metric) {
 	for _, key := range c.pick() {
 		gauge := func(name, help string, value float64, more labels) {
-			more["key"], more["db"], more["shard"] = key.Key, strconv.Itoa(key.DB), shardLabel(key.Shard)
+			more["key"] = key.Key
+			more["db"] = strconv.Itoa(key.DB)
+			more["shard"] = shardLabel(key.Shard)
 			scrape(out).gauge("hot_key_"+name, help, value, more)
 		}
 		const requests = "Requests a second for one of the ten hottest keys."
@@ -67,7 +69,8 @@ func (c *keyCollector) pick() (picked []report.HotKey) {
 	for _, key := range keys {
 		// A key can be named just as another is shown, and a repeated series fails the scrape.
 		if key.Hot && len(picked) < exportedKeys && !slices.Contains(c.exported, idOf(key)) {
-			picked, c.exported = append(picked, key), append(c.exported, idOf(key))
+			picked = append(picked, key)
+			c.exported = append(c.exported, idOf(key))
 		}
 	}
 	return picked

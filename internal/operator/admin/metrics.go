@@ -45,7 +45,8 @@ type collector struct{ recorder *recorder }
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	s, stats := scrape(out), c.recorder.source.Stats()
+	s := scrape(out)
+	stats := c.recorder.source.Stats()
 	s.process(&stats)
 	s.traffic(&stats)
 	s.cache(stats.Cache)

@@ -44,7 +44,8 @@ func (r *recorder) latest() report.Overview {
 func (r *recorder) findings() []report.Finding { return r.source.Findings(r.latest().Shards) }
 
 func (r *recorder) read(at time.Time) {
-	now, keys := reading{at, r.source.Stats()}, r.source.HotKeys(defaultKeys)
+	now := reading{at, r.source.Stats()}
+	keys := r.source.HotKeys(defaultKeys)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.readings = slices.Delete(append(r.readings, now), 0, max(len(r.readings)-latencyReadings-1, 0))
@@ -93,7 +94,8 @@ func (s span) sent() float64 {
 }
 
 func (r *recorder) load() report.Load {
-	s, before := r.last(rateReadings), r.overview.Load
+	s := r.last(rateReadings)
+	before := r.overview.Load
 	load := report.Load{
 		OfferedPerSecond: s.offered(), SentPerSecond: s.sent(),
 		SavedPerSecond: s.rate(s.from.Saved(), s.to.Saved()), SavedTotal: s.to.Saved(), Routes: map[string]float64{},
@@ -123,11 +125,14 @@ func (r *recorder) track(keys []report.HotKey) []report.TrackedKey {
 }
 
 func (r *recorder) shards() []report.ShardLoad {
-	rates, latencies := r.last(rateReadings), r.last(latencyReadings)
-	loads, total := make([]report.ShardLoad, len(rates.to.Shards)), 0.0
+	rates := r.last(rateReadings)
+	latencies := r.last(latencyReadings)
+	loads := make([]report.ShardLoad, len(rates.to.Shards))
+	total := 0.0
 	for i := range loads {
 		shard := &rates.to.Shards[i]
-		was, window := rates.earlier(shard), shard.Latency.Since(latencies.earlier(shard).Latency)
+		was := rates.earlier(shard)
+		window := shard.Latency.Since(latencies.earlier(shard).Latency)
 		quantile := func(q float64) *float64 {
 			if d, ok := window.Quantile(q); ok {
 				return new(d.Seconds())

@@ -76,10 +76,12 @@ func Read(in io.Reader, shards int) (*Report, error) {
 	if a.Commands == 0 {
 		return nil, fmt.Errorf("no line of it can be read, from line %d on; it may be cut short", reader.FirstUnreadable)
 	}
-	if a.Tally = reader.Tally; a.Format == capture.KeyList {
+	a.Tally = reader.Tally
+	if a.Format == capture.KeyList {
 		a.AssumedPerSecond = capture.AssumedRate
 	}
-	a.Seconds, a.Rewinds = a.clock.now.Sub(a.clock.began).Seconds(), a.clock.rewinds
+	a.Seconds = a.clock.now.Sub(a.clock.began).Seconds()
+	a.Rewinds = a.clock.rewinds
 	diagnosis := a.sampler.Diagnose(findings.Scene{
 		From: a.clock.began, To: a.clock.now, Settings: settings,
 		Shards: equalShards(shards), ShardOf: func(keySlot int) int { return keySlot * shards / slot.Count },
@@ -104,7 +106,8 @@ func (a *analysis) replay(c *capture.Command) {
 	value := spec.Value(c.Args)
 	for _, key := range a.keys {
 		seen := findings.Command{At: a.clock.now, DB: c.DB, Key: key, Spec: spec, Args: c.Args, Size: c.Size / len(a.keys), InScript: c.InScript}
-		if counted := a.sidecar.use(&seen, len(a.keys)); counted && value != nil {
+		counted := a.sidecar.use(&seen, len(a.keys))
+		if counted && value != nil {
 			a.sampler.NoteWrite(seen)
 		}
 		if size := c.SizeOf(value); size >= findings.Large {

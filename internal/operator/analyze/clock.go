@@ -16,7 +16,9 @@ type clock struct {
 // advance returns how far the clock has moved.
 func (c *clock) advance(to time.Time) time.Duration {
 	if c.began.IsZero() {
-		c.began, c.now, c.latest = to, to, to
+		c.began = to
+		c.now = to
+		c.latest = to
 	}
 	step := to.Sub(c.latest)
 	if step < -disorder {
@@ -26,6 +28,7 @@ func (c *clock) advance(to time.Time) time.Duration {
 	if step <= 0 {
 		return 0
 	}
-	c.now, c.latest = c.now.Add(step), to
+	c.now = c.now.Add(step)
+	c.latest = to
 	return step
 }

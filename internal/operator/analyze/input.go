@@ -24,7 +24,8 @@ func ReadFile(ctx context.Context, file *os.File, shards int, terminal io.Writer
 	defer in.show("")
 	report, err := Read(in, shards)
 	if err == nil && ctx.Err() != nil {
-		report.Capture.Interrupted, report.Capture.Damaged = true, false
+		report.Capture.Interrupted = true
+		report.Capture.Damaged = false
 	}
 	return report, err
 }
@@ -44,7 +45,8 @@ func (in *input) Read(p []byte) (int, error) {
 		in.showProgress()
 		// One more read is allowed after the end, for what is already in the pipe.
 		patience := pause
-		if in.stopped = in.ctx.Err() != nil; in.stopped {
+		in.stopped = in.ctx.Err() != nil
+		if in.stopped {
 			patience = 0
 		}
 		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(in.file.Fd()), Events: unix.POLLIN}}, int(patience.Milliseconds()))

@@ -36,9 +36,13 @@ func (a *Arguments) SizeOf(arg []byte) int {
 func (a *Arguments) reset() {
 	if a.kept == nil {
 		// It never grows, so that Args can point into it.
-		a.kept, a.shortened = make([]byte, 0, maxKept+maxArg+a.tail.Size()), map[*byte]int{}
+		a.kept = make([]byte, 0, maxKept+maxArg+a.tail.Size())
+		a.shortened = map[*byte]int{}
 	}
-	a.Args, a.kept, a.Size, a.length = a.Args[:0], a.kept[:0], 0, 0
+	a.Args = a.Args[:0]
+	a.kept = a.kept[:0]
+	a.Size = 0
+	a.length = 0
 	clear(a.shortened)
 }
 
@@ -49,7 +53,8 @@ func (a *Arguments) full() bool { return len(a.Args) >= maxArgs || a.start() > m
 
 // write adds to the argument that end will close.
 func (a *Arguments) write(text []byte) {
-	if a.Size += len(text); a.full() {
+	a.Size += len(text)
+	if a.full() {
 		return
 	}
 	room := min(max(maxArg-a.length, 0), len(text))
@@ -64,12 +69,15 @@ func (a *Arguments) write(text []byte) {
 }
 
 func (a *Arguments) end() {
-	if a.Size += framing; a.full() {
+	a.Size += framing
+	if a.full() {
 		return
 	}
 	start := a.start()
 	if a.length > maxArg {
-		a.kept, a.shortened[&a.kept[start]] = a.tail.Sum(a.kept), a.length
+		a.shortened[&a.kept[start]] = a.length
+		a.kept = a.tail.Sum(a.kept)
 	}
-	a.Args, a.length = append(a.Args, a.kept[start:]), 0
+	a.Args = append(a.Args, a.kept[start:])
+	a.length = 0
 }

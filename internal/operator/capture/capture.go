@@ -85,7 +85,8 @@ func NewReader(in io.Reader) (*Reader, error) {
 	// A byte order mark selects UTF-8 or UTF-16. Without one the bytes pass unchanged, since keys are binary.
 	text := bufio.NewReaderSize(transform.NewReader(raw, unicode.BOMOverride(transform.Nop)), bufferSize)
 	var err error
-	if r.Format, err = sniff(text, buffered); err != nil {
+	r.Format, err = sniff(text, buffered)
+	if err != nil {
 		return nil, err
 	}
 	r.line.in = text
@@ -100,10 +101,12 @@ func (r *Reader) Next() (*Command, error) {
 			continue
 		}
 		r.command.reset()
-		if r.Format == Monitor && r.readMonitored() || r.Format == KeyList && r.readListed() {
+		ok := r.parseLine()
+		if ok {
 			return &r.command, nil
 		}
-		if r.Unreadable++; r.Unreadable == 1 {
+		r.Unreadable++
+		if r.Unreadable == 1 {
 			r.FirstUnreadable = r.Lines
 		}
 	}
@@ -112,6 +115,14 @@ func (r *Reader) Next() (*Command, error) {
 		return nil, io.EOF
 	}
 	return nil, r.line.err
+}
+
+// parseLine reads the current line into r.command, and reports whether it could.
+func (r *Reader) parseLine() bool {
+	if r.Format == Monitor {
+		return r.readMonitored()
+	}
+	return r.readListed()
 }
 
 // isAside allows for a key named OK, once a list has begun.

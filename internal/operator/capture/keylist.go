@@ -17,7 +17,8 @@ var listBegins = time.Date(1800, time.June, 1, 0, 0, 0, 0, time.UTC)
 
 // readListed reads a key, bare or in redis-cli's quotes, as a GET.
 func (r *Reader) readListed() bool {
-	c, text := &r.command, unnumbered(bytes.TrimSpace(r.line.rest))
+	c := &r.command
+	text := unnumbered(bytes.TrimSpace(r.line.rest))
 	if r.line.more || r.line.err != nil && !errors.Is(r.line.err, io.EOF) {
 		return false // too long for a key, or only the start of one
 	}
@@ -25,7 +26,9 @@ func (r *Reader) readListed() bool {
 	c.end()
 	switch {
 	case text[0] == '"':
-		if r.line.rest = text[1:]; !r.line.quoted(&c.Arguments) || len(r.line.rest) > 0 {
+		r.line.rest = text[1:]
+		closed := r.line.quoted(&c.Arguments)
+		if !closed || len(r.line.rest) > 0 {
 			return false
 		}
 	case mayHoldValue(text):

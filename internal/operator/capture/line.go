@@ -29,7 +29,8 @@ func (l *line) next() bool {
 
 func (l *line) fill() {
 	l.rest, l.err = l.in.ReadSlice('\n')
-	if l.more = l.err != nil && errors.Is(l.err, bufio.ErrBufferFull); l.more {
+	l.more = l.err != nil && errors.Is(l.err, bufio.ErrBufferFull)
+	if l.more {
 		l.err = nil
 	}
 }
@@ -50,7 +51,8 @@ func (l *line) take() byte {
 // takeVisible is take, past any blanks.
 func (l *line) takeVisible() byte {
 	for {
-		if b := l.take(); b != ' ' && b != '\t' && b != '\r' {
+		b := l.take()
+		if b != ' ' && b != '\t' && b != '\r' {
 			return b
 		}
 	}
@@ -65,14 +67,16 @@ func (l *line) quoted(into *Arguments) bool {
 		}
 		into.write(l.rest[:plain])
 		l.rest = l.rest[plain:]
-		switch b := l.take(); b {
+		b := l.take()
+		switch b {
 		case '"':
 			into.end()
 			return true
 		case '\n':
 			return false
 		case '\\':
-			if !l.escaped(into) {
+			valid := l.escaped(into)
+			if !valid {
 				return false
 			}
 		default: // the first byte of a new piece
@@ -85,8 +89,10 @@ func (l *line) quoted(into *Arguments) bool {
 func (l *line) escaped(into *Arguments) bool {
 	const letters, meanings = `\"nrtab`, "\\\"\n\r\t\a\b"
 	var meant [1]byte
-	if b := l.take(); b == 'x' {
-		if _, err := hex.Decode(meant[:], []byte{l.take(), l.take()}); err != nil {
+	b := l.take()
+	if b == 'x' {
+		digits := []byte{l.take(), l.take()}
+		if _, err := hex.Decode(meant[:], digits); err != nil {
 			return false
 		}
 	} else if i := strings.IndexByte(letters, b); i >= 0 {

@@ -56,16 +56,24 @@ func (r *Reader) readMonitored() bool {
 		return false
 	}
 	c := &r.command
-	c.At, c.DB, c.Client, c.InScript = h.at, h.db, c.Client[:0], string(h.client) == "lua"
+	c.At = h.at
+	c.DB = h.db
+	c.Client = c.Client[:0]
+	c.InScript = string(h.client) == "lua"
 	if !c.InScript {
 		c.Client = append(c.Client, h.client...) // a long line's next piece overwrites it
 	}
-	for r.line.rest = rest; ; {
+	r.line.rest = rest
+	for {
 		b := r.line.takeVisible()
 		if b == '\n' {
 			return true
 		}
-		if b != '"' || !r.line.quoted(&c.Arguments) {
+		if b != '"' {
+			return false
+		}
+		closed := r.line.quoted(&c.Arguments)
+		if !closed {
 			return false
 		}
 	}

@@ -63,7 +63,8 @@ func decide(head []byte, ended bool) (Format, error) {
 		if _, _, ok := readHeading(raw); ok {
 			return Monitor, nil
 		}
-		text, whole := bytes.TrimSpace(raw), ended || raw[len(raw)-1] == '\n'
+		text := bytes.TrimSpace(raw)
+		whole := ended || raw[len(raw)-1] == '\n'
 		if whole && len(text) > 0 && !isChatter(text) && len(lines) < enoughLines {
 			lines = append(lines, text)
 		}

@@ -35,7 +35,9 @@ func newCity(prefix string) *city {
 	c := &city{denseCell: prefix + "cell:midtown", drivers: make([]driver, denseDrivers+quietCells)}
 	for i := range c.drivers {
 		d := &c.drivers[i]
-		if d.cell, d.Name = c.denseCell, "driver:"+strconv.Itoa(i); i >= denseDrivers {
+		d.cell = c.denseCell
+		d.Name = "driver:" + strconv.Itoa(i)
+		if i >= denseDrivers {
 			d.cell = prefix + "cell:" + strconv.Itoa(i-denseDrivers)
 		}
 	}
@@ -44,7 +46,8 @@ func newCity(prefix string) *city {
 
 // move puts a driver somewhere in a square of about a kilometre.
 func (d *driver) move(ctx context.Context, to redis.Cmdable) *redis.IntCmd {
-	d.Longitude, d.Latitude = -73.99+rand.Float64()/100, 40.75+rand.Float64()/100
+	d.Longitude = -73.99 + rand.Float64()/100
+	d.Latitude = 40.75 + rand.Float64()/100
 	return to.GeoAdd(ctx, d.cell, &d.GeoLocation)
 }
 

@@ -106,13 +106,16 @@ rules:
   - {match: %q, salt: %s}`, keys+"profile:*", keys+"views:*", keys+"likes:*", width)
 	}
 	var err error
-	if s.settings, err = parse("auto"); err != nil {
+	s.settings, err = parse("auto")
+	if err != nil {
 		return err
 	}
-	if s.redis, err = upstream.Open(s.settings.Redis, quiet); err != nil {
+	s.redis, err = upstream.Open(s.settings.Redis, quiet)
+	if err != nil {
 		return err
 	}
-	if err = s.redis.Err(); err == nil && len(s.redis.Shards()) == 1 {
+	err = s.redis.Err()
+	if err == nil && len(s.redis.Shards()) == 1 {
 		s.settings, err = parse("3")
 	}
 	if err != nil {
@@ -127,7 +130,9 @@ func (s *stage) connect(running *sidecar.Sidecar, connections int) (*redis.Clien
 	if err != nil {
 		return nil, errors.New("--redis isn't a Redis URL") // the error would show the password
 	}
-	options.Network, options.Addr, options.PoolSize = "tcp", running.Addr, connections
+	options.Network = "tcp"
+	options.Addr = running.Addr
+	options.PoolSize = connections
 	return redis.NewClient(options), nil
 }
 

@@ -39,7 +39,8 @@ func (s *stage) printShards(without, with measurement) {
 	}
 	fmt.Fprintf(s.Out, "\n%11s%-32s  %s\n", "", heading("without", without), heading("with", with))
 
-	busiestWithout, busiestWith := slices.Max(slices.Collect(maps.Values(without.commands))), slices.Max(slices.Collect(maps.Values(with.commands)))
+	busiestWithout := slices.Max(slices.Collect(maps.Values(without.commands)))
+	busiestWith := slices.Max(slices.Collect(maps.Values(with.commands)))
 	bar := func(commands int64) string {
 		filled := int(commands * barWidth / max(busiestWithout, busiestWith, 1))
 		return fmt.Sprintf("%s%s %9s", strings.Repeat("█", filled), strings.Repeat("·", barWidth-filled), commas(commands))
@@ -55,7 +56,8 @@ func (s *stage) printShards(without, with measurement) {
 func (m measurement) busiestShare() float64 {
 	var busiest, all int64
 	for _, commands := range m.commands {
-		busiest, all = max(busiest, commands), all+commands
+		busiest = max(busiest, commands)
+		all += commands
 	}
 	return 100 * float64(busiest) / float64(max(all, 1))
 }

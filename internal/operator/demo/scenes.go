@@ -89,7 +89,8 @@ func (s *stage) throughSidecars(ctx context.Context, load surge) (replies []int6
 		defer client.Close()
 		load.targets = append(load.targets, client)
 	}
-	if replies, err = s.drive(ctx, load); err != nil {
+	replies, err = s.drive(ctx, load)
+	if err != nil {
 		return nil, "", err
 	}
 	verdict, err = load.check(ctx, replies, s.redis.Control(0))
@@ -99,15 +100,18 @@ func (s *stage) throughSidecars(ctx context.Context, load surge) (replies []int6
 // check says what was right about a surge through the sidecars, or what was wrong.
 func (load surge) check(ctx context.Context, replies []int64, direct redis.Cmdable) (verdict string, err error) {
 	want := int64(len(replies))
-	switch slices.Sort(replies); {
+	slices.Sort(replies)
+	switch {
 	case !load.increments:
 		if replies[0] != 0 || replies[len(replies)-1] != 0 {
 			return "", errors.New("a read gave a value that the key never held")
 		}
 		want = 42
-		writer, way := load.targets[0], "through"
+		writer := load.targets[0]
+		way := "through"
 		if load.exactReplies {
-			writer, way = direct, "that bypassed"
+			writer = direct
+			way = "that bypassed"
 		}
 		verdict = "every reply was right, and a write " + way + " the sidecar showed at once"
 		if err := writer.Set(ctx, load.key, want, 0).Err(); err != nil {
@@ -126,7 +130,8 @@ func (load surge) check(ctx context.Context, replies []int64, direct redis.Cmdab
 	for _, target := range load.targets {
 		got, err := target.Get(ctx, load.key).Int64()
 		// Of several sidecars, one that hasn't yet read a new layout sees the key as of the last fold.
-		for end := time.Now().Add(foldPatience); err == nil && got < want && len(load.targets) > 1 && time.Now().Before(end); {
+		end := time.Now().Add(foldPatience)
+		for err == nil && got < want && len(load.targets) > 1 && time.Now().Before(end) {
 			time.Sleep(foldPatience / 100)
 			got, err = target.Get(ctx, load.key).Int64()
 			verdict = "a GET through each sidecar gave " + commas(want) + " after a fold"

@@ -31,7 +31,8 @@ type splitRun struct {
 }
 
 func (s *stage) playSplitting(ctx context.Context) error {
-	town, direct := newCity(s.prefix), s.redis.Control(0)
+	town := newCity(s.prefix)
+	direct := s.redis.Control(0)
 	if err := town.populate(ctx, direct); err != nil {
 		return err
 	}
@@ -40,7 +41,8 @@ func (s *stage) playSplitting(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	load.label, load.requests = "with heatsink", len(without.replies)
+	load.label = "with heatsink"
+	load.requests = len(without.replies)
 	with, err := s.whileSplit(ctx, town, load)
 	if err != nil {
 		return err
@@ -70,9 +72,11 @@ func (s *stage) playSplitting(ctx context.Context) error {
 
 // whileSplit measures a surge once it has had the dense cell split, and leaves every key plain.
 func (s *stage) whileSplit(ctx context.Context, town *city, load surge) (run splitRun, err error) {
-	rule, width := "auto", min(len(s.redis.Shards()), 3)
+	rule := "auto"
+	width := min(len(s.redis.Shards()), 3)
 	if width == 1 {
-		rule, width = "3", 3
+		rule = "3"
+		width = 3
 	}
 	settings, err := s.configure(`
 salt: {rate_per_part: 30, max_width: 3, fold_interval: 100ms}
@@ -100,11 +104,14 @@ rules: [{match: %q, split: %s}]`, glob.Quote(s.prefix)+"cell:*", rule)
 	if err := s.warmUp(ctx, load, running, width); err != nil {
 		return run, err
 	}
-	if run.measurement, err = s.count(ctx, func() ([]int64, error) { return s.drive(ctx, load) }); err != nil {
+	run.measurement, err = s.count(ctx, func() ([]int64, error) { return s.drive(ctx, load) })
+	if err != nil {
 		return run, err
 	}
 	splits := running.Stats().Splits
-	run.keys, run.parts, run.withheld = splits.Keys, splits.Parts, "it didn't turn hot"
+	run.keys = splits.Keys
+	run.parts = splits.Parts
+	run.withheld = "it didn't turn hot"
 	for _, key := range running.HotKeys(1) {
 		for _, withheld := range key.Withheld {
 			run.withheld = withheld.Because
@@ -116,12 +123,16 @@ rules: [{match: %q, split: %s}]`, glob.Quote(s.prefix)+"cell:*", rule)
 
 // warmUp drives short surges until the sidecar has made so many parts.
 func (s *stage) warmUp(ctx context.Context, load surge, running *sidecar.Sidecar, parts int) error {
-	load.label, load.requests = "until the cell is split", 5*load.clients
-	for began, patience := time.Now(), splitWithin; time.Since(began) < patience; {
+	load.label = "until the cell is split"
+	load.requests = 5 * load.clients
+	began := time.Now()
+	patience := splitWithin
+	for time.Since(began) < patience {
 		if _, err := s.drive(ctx, load); err != nil {
 			return err
 		}
-		switch splits := running.Stats().Splits; {
+		splits := running.Stats().Splits
+		switch {
 		case splits.Parts >= parts && splits.Moving == 0:
 			return nil
 		case splits.Keys > 0:

@@ -62,13 +62,18 @@ func (st stream) rateAt(elapsed time.Duration) float64 {
 func (st stream) flow(ctx context.Context, client *redis.Client, prefix string) {
 	ticker := time.NewTicker(beat)
 	defer ticker.Stop()
-	pipeline, to := client.Pipeline(), redis.Cmdable(client)
+	pipeline := client.Pipeline()
+	to := redis.Cmdable(client)
 	if st.pipelined {
 		to = pipeline
 	}
-	for began, due := time.Now(), 0.0; ; {
-		for due += st.rateAt(time.Since(began)) * beat.Seconds(); due >= 1; due-- {
+	began := time.Now()
+	due := 0.0
+	for {
+		due += st.rateAt(time.Since(began)) * beat.Seconds()
+		for due >= 1 {
 			st.send(ctx, to, prefix)
+			due--
 		}
 		_, _ = pipeline.Exec(ctx)
 		select {

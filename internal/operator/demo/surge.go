@@ -77,7 +77,8 @@ func (s *stage) count(ctx context.Context, run func() ([]int64, error)) (m measu
 	if err != nil {
 		return m, err
 	}
-	if m.replies, err = run(); err != nil {
+	m.replies, err = run()
+	if err != nil {
 		return m, err
 	}
 	m.commands, err = s.commandsRun(ctx)

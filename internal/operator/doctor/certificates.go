@@ -21,9 +21,11 @@ func checkCertificates(s *survey) verdict {
 	var first time.Time
 	judge := func(cert *x509.Certificate, whose, lost string, at ...string) {
 		if first.IsZero() || cert.NotAfter.Before(first) {
-			first, v.fine = cert.NotAfter, "the first to expire does so on "+day(cert.NotAfter)
+			first = cert.NotAfter
+			v.fine = "the first to expire does so on " + day(cert.NotAfter)
 		}
-		switch left := cert.NotAfter.Sub(s.now); {
+		left := cert.NotAfter.Sub(s.now)
+		switch {
 		case left < 0:
 			v.add(problem{fail, whose + " expired on " + day(cert.NotAfter), lost, "renew it"}, at...)
 		case s.now.Before(cert.NotBefore):
@@ -65,7 +67,8 @@ func distrusted(failure *tls.CertificateVerificationError) *problem {
 	leaf := failure.UnverifiedCertificates[0]
 	p := &problem{level: fail, lost: lostServer}
 	if _, wrongName := errors.AsType[x509.HostnameError](failure); wrongName {
-		p.what, p.mend = "its certificate is for another name", "have one issued that lists its name as a subject alternative name"
+		p.what = "its certificate is for another name"
+		p.mend = "have one issued that lists its name as a subject alternative name"
 		if len(leaf.DNSNames) > 0 {
 			p.mend = "set redis.tls.server_name: " + strings.Replace(leaf.DNSNames[0], "*", "redis", 1)
 		}
@@ -76,7 +79,8 @@ func distrusted(failure *tls.CertificateVerificationError) *problem {
 		p.what = fmt.Sprintf("its certificate is valid only from %s to %s", day(invalid.Cert.NotBefore), day(invalid.Cert.NotAfter))
 		p.mend = "renew it, or correct this host's clock"
 	} else {
-		p.what, p.mend = "its certificate is refused: "+failure.Err.Error(), "have it issued again"
+		p.what = "its certificate is refused: " + failure.Err.Error()
+		p.mend = "have it issued again"
 	}
 	return p
 }

@@ -16,7 +16,8 @@ func (s *survey) askCluster(seeds []*server) []upstream.Endpoint {
 	for _, seed := range seeds {
 		reply := seed.ask("CLUSTER", "SLOTS")
 		if isError(reply) {
-			if s.kind = standalone; seed.says("mode") == "cluster" {
+			s.kind = standalone
+			if seed.says("mode") == "cluster" {
 				s.kind = cluster
 				s.layout.add(s.hiddenSlots(reply), seed.Addr)
 			}
@@ -35,7 +36,8 @@ func (s *survey) askCluster(seeds []*server) []upstream.Endpoint {
 			s.layout.add(problem{fail, fmt.Sprintf("no primary has %d of the %d slots", slot.Count-covered, slot.Count),
 				"commands on keys in those slots fail", "redis-cli --cluster fix " + seed.Addr})
 		}
-		s.kind, s.layout.fine = cluster, "a Cluster of "+count(len(primaries), "primary", "primaries")+", with every slot covered"
+		s.kind = cluster
+		s.layout.fine = "a Cluster of " + count(len(primaries), "primary", "primaries") + ", with every slot covered"
 		return primaries
 	}
 	s.layout = silent
@@ -61,7 +63,8 @@ func readSlots(reply []byte, from *server) (primaries []upstream.Endpoint, cover
 		node := elements(fields[2])
 		covered += number(text(fields[1])) - number(text(fields[0])) + 1
 		if addr := net.JoinHostPort(cmp.Or(text(node[0]), ownHost), text(node[1])); !seen[addr] {
-			seen[addr], primaries = true, append(primaries, upstream.Endpoint{Network: "tcp", Addr: addr})
+			seen[addr] = true
+			primaries = append(primaries, upstream.Endpoint{Network: "tcp", Addr: addr})
 		}
 	}
 	return primaries, covered
@@ -72,5 +75,10 @@ func readSlots(reply []byte, from *server) (primaries []upstream.Endpoint, cover
 func (s *survey) isDown(n *server) bool {
 	const down = "CLUSTERDOWN The cluster is down"
 	key := s.ownKey()
-	return refused(n.ask(probeFor("pttl", key)...), down) || refused(n.ask(probeFor("set", key)...), down)
+	read := n.ask(probeFor("pttl", key)...)
+	if refused(read, down) {
+		return true
+	}
+	write := n.ask(probeFor("set", key)...)
+	return refused(write, down)
 }

@@ -37,11 +37,13 @@ func (c *conn) roundTrip(frame []byte) ([]byte, error) {
 		return nil, err
 	}
 	var scanner resp.Scanner
-	for data := []byte(nil); len(data) < maxReply; {
+	var data []byte
+	for len(data) < maxReply {
 		data = slices.Grow(data, 4096)
 		n, err := c.socket.Read(data[len(data):cap(data)])
 		data = data[:len(data)+n]
-		switch length, malformed := scanner.Next(data, 1); {
+		length, malformed := scanner.Next(data, 1)
+		switch {
 		case malformed != nil:
 			return nil, errNotRedis
 		case length > 0:

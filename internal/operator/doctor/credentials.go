@@ -25,17 +25,24 @@ func checkCredentials(s *survey) verdict {
 // logIn never repeats the reply to AUTH: a server that doesn't know the command
 // quotes its arguments.
 func (s *survey) logIn(n *server) *problem {
-	given, lost := s.direct.Own, "heatsink takes Redis to be standalone, and shares reads but doesn't keep them, defer or salt, and merges only where a rule says so"
+	given := s.direct.Own
+	lost := "heatsink takes Redis to be standalone, and shares reads but doesn't keep them, defer or salt, and merges only where a rule says so"
 	settings := "redis.url, or redis.username and redis.password_file"
 	rights := "~* " + strings.Join(s.everyRight(), " ")
 	if n.isSentinel {
-		given, lost = s.direct.Sentinel, lostPrimary
-		settings, rights = "redis.sentinel.username and redis.sentinel.password_file", sentinelRights
+		given = s.direct.Sentinel
+		lost = lostPrimary
+		settings = "redis.sentinel.username and redis.sentinel.password_file"
+		rights = sentinelRights
 	}
 	create := fmt.Sprintf("; to make the user: ACL SETUSER %s on >PASSWORD %s", cmp.Or(given.Username, "heatsink"), rights)
 
 	if !given.Given {
-		if refused(n.hello, "NOAUTH") || isError(n.hello) && refused(n.ask("PING"), "NOAUTH") {
+		reply := n.hello
+		if isError(reply) && !refused(reply, "NOAUTH") { // it may not know HELLO
+			reply = n.ask("PING")
+		}
+		if refused(reply, "NOAUTH") {
 			return &problem{fail, "it wants credentials, and heatsink has none", lost, "give them in " + settings + create}
 		}
 		return nil
@@ -44,7 +51,8 @@ func (s *survey) logIn(n *server) *problem {
 	if given.Username != "" {
 		auth = []string{"AUTH", given.Username, given.Password}
 	}
-	switch reply := n.ask(auth...); {
+	reply := n.ask(auth...)
+	switch {
 	case refused(reply, "ERR AUTH", "ERR Client sent AUTH"):
 		return &problem{fail, "heatsink has a password, and the default user takes none",
 			"whatever heatsink does under its own credentials, such as caching", "remove the password, or add its user, in " + settings}

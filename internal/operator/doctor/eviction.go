@@ -8,18 +8,22 @@ import (
 const stopEvicting = "CONFIG SET maxmemory-policy noeviction"
 
 func checkEviction(s *survey) verdict {
-	fine, unknown := "Redis won't evict what holds increments", "the assurance that Redis won't evict increments before they are folded"
-	switch splits := len(s.rules.split) > 0; {
+	fine := "Redis won't evict what holds increments"
+	unknown := "the assurance that Redis won't evict increments before they are folded"
+	splits := len(s.rules.split) > 0
+	switch {
 	case splits && s.rules.fold():
 		fine += ", or a collection's parts"
 	case splits:
-		fine, unknown = "Redis won't evict a collection's parts", "the assurance that the policy lets collections be split"
+		fine = "Redis won't evict a collection's parts"
+		unknown = "the assurance that the policy lets collections be split"
 	case !s.rules.fold():
 		return verdict{fine: "it doesn't matter, since no rule defers, salts or splits"}
 	}
 	return s.onPrimaries(fine, func(n *server) []problem {
 		reply := n.ask("INFO", "memory") // managed services block CONFIG
-		limited, policy := infoField(reply, "maxmemory") != "0", infoField(reply, "maxmemory_policy")
+		limited := infoField(reply, "maxmemory") != "0"
+		policy := infoField(reply, "maxmemory_policy")
 		switch {
 		case refused(reply, "NOPERM"):
 			return []problem{{warn, fmt.Sprintf("couldn't check, since %q may not run INFO", s.user()), unknown, s.grant("+info")}}

@@ -41,7 +41,9 @@ func checkFleet(ctx context.Context, s *survey) verdict {
 	return s.onPrimaries(fine, func(n *server) (found []problem) {
 		const ownUser = "give heatsink a user of its own, in redis.username and redis.password_file; then "
 		writers, _ := s.otherWriters(n)
-		switch open, shared := s.strangerWrites(ctx, n), s.user() == "default"; {
+		open := s.strangerWrites(ctx, n)
+		shared := s.user() == "default"
+		switch {
 		case open:
 			mend := s.keepOut("default")
 			if shared {
@@ -90,7 +92,8 @@ func (s *survey) otherWriters(n *server) (users []string, known bool) {
 		if len(rule) < 3 || rule[1] == s.user() || !slices.Contains(rule[2:], "on") {
 			continue
 		}
-		switch reply := n.ask("ACL", "DRYRUN", rule[1], "SET", s.overridesKey(), "value"); {
+		reply := n.ask("ACL", "DRYRUN", rule[1], "SET", s.overridesKey(), "value")
+		switch {
 		case isError(reply):
 			return users, false
 		case text(reply) == "OK":

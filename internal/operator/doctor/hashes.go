@@ -8,7 +8,8 @@ var hashProbes = map[string]string{
 
 // checkHashes asks nothing of a server without HPTTL, where no field can expire.
 func (s *survey) checkHashes(n *server) []problem {
-	if isUnknown(n.ask(probeFor("hpttl", s.ownKey())...)) {
+	reply := n.ask(probeFor("hpttl", s.ownKey())...)
+	if isUnknown(reply) {
 		return nil
 	}
 	return s.checkNeed(n, need{warn, "cache hashes", "reads of a hot hash are shared but not cached, since a field might expire unseen",

@@ -126,7 +126,8 @@ func (s *survey) everyRight() []string {
 	rights := slices.Concat(words("+client|tracking +hkeys +info"), eventRights)
 	needs := s.needs()
 	if len(s.rules.split) > 0 {
-		rights, needs = append(rights, "+multi", "+exec"), append(needs, s.splitNeed())
+		rights = append(rights, "+multi", "+exec")
+		needs = append(needs, s.splitNeed())
 	}
 	for _, need := range needs {
 		for _, command := range need.commands {

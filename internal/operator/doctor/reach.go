@@ -42,16 +42,27 @@ func (s *survey) diagnose(ctx context.Context, n *server) *problem {
 		return distrusted(unverified)
 	}
 	op, _ := errors.AsType[*net.OpError](n.err)
-	switch secure := s.direct.TLS(); {
-	case op != nil && op.Op == "dial": // nothing is listening, so there is nothing more to try
-	case op != nil && op.Op == "remote error", // an alert
-		n.chain != nil && !timedOut(n.err) && !errors.Is(n.err, errNotRedis): // or, in TLS 1.3, a reset that overtook it
+	if op != nil && op.Op == "dial" { // nothing is listening, so there is nothing more to try
+		return s.broken(n)
+	}
+	// A server that rejects the client's certificate sends a TLS alert. In TLS 1.3 it does so after
+	// the handshake, and the reset of the connection can arrive before the alert is read.
+	alerted := op != nil && op.Op == "remote error"
+	resetAfterHandshake := n.chain != nil && !timedOut(n.err) && !errors.Is(n.err, errNotRedis)
+	switch {
+	case alerted || resetAfterHandshake:
 		return &problem{fail, "it ends the TLS connection, as Redis does without a client certificate that it trusts", lostServer,
 			"set redis.tls.cert_file and redis.tls.key_file to one from the authority in Redis's tls-ca-cert-file"}
-	case secure && n.chain == nil && speaksPlainly(ctx, n):
-		return &problem{fail, "it doesn't speak TLS", lostServer, "give the address of Redis's tls-port, or begin redis.url with redis://"}
-	case !secure && speaksTLS(ctx, n):
-		return &problem{fail, "it speaks only TLS", lostServer, "begin redis.url with rediss://"}
+	case !s.direct.TLS():
+		answered := speaksTLS(ctx, n)
+		if answered {
+			return &problem{fail, "it speaks only TLS", lostServer, "begin redis.url with rediss://"}
+		}
+	case n.chain == nil:
+		answered := speaksPlainly(ctx, n)
+		if answered {
+			return &problem{fail, "it doesn't speak TLS", lostServer, "give the address of Redis's tls-port, or begin redis.url with redis://"}
+		}
 	}
 	return s.broken(n)
 }
@@ -59,7 +70,8 @@ func (s *survey) diagnose(ctx context.Context, n *server) *problem {
 // broken describes a connection's failure without its addresses, which differ for each.
 func (s *survey) broken(n *server) *problem {
 	p := &problem{level: fail, lost: lostServer}
-	switch lookUp, _ := errors.AsType[*net.DNSError](n.err); {
+	lookUp, _ := errors.AsType[*net.DNSError](n.err)
+	switch {
 	case lookUp != nil:
 		p.what = "its name can't be looked up: " + lookUp.Err
 	case timedOut(n.err):

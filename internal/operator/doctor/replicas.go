@@ -57,10 +57,12 @@ func (s *survey) judgeShard(ctx context.Context, v *verdict, primary *server, in
 	}
 	replicas := s.meet(ctx, server{announced: true}, online)
 	faults := sideBySide(replicas, func(n *server) *problem { return s.replicaFault(n, infoField(info, "master_replid")) })
-	severity, lost := fail, lostReplicas
+	severity := fail
+	lost := lostReplicas
 	for _, fault := range faults {
 		if fault == nil {
-			severity, lost = warn, spareReplica
+			severity = warn
+			lost = spareReplica
 		}
 	}
 	for i, fault := range faults {
@@ -87,7 +89,8 @@ func (s *survey) replicaFault(n *server, history string) *problem {
 	if p := s.withoutInfo(n, info); p != nil {
 		return p
 	}
-	switch link := infoField(info, "master_link_status"); {
+	link := infoField(info, "master_link_status")
+	switch {
 	case link == "down":
 		return &problem{what: "its link to its primary is down", mend: "its log says why; see that it can reach the primary, and check its masteruser and masterauth"}
 	case link != "up" || infoField(info, "master_replid") != history:

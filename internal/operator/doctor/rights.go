@@ -9,7 +9,8 @@ import (
 func checkRights(s *survey) verdict {
 	needs := s.needs()
 	fine := fmt.Sprintf("%q has all that this configuration needs", s.user())
-	if deniesKey(s.usable()[0].ask(probeFor("pttl", keyMatching("*"))...)) {
+	reply := s.usable()[0].ask(probeFor("pttl", keyMatching("*"))...)
+	if deniesKey(reply) {
 		fine += "; only keys that its patterns cover are cached"
 	}
 	return s.onPrimaries(fine, func(n *server) (found []problem) {
@@ -31,7 +32,8 @@ type prober func(right, key string) []string
 func (s *survey) checkNeed(n *server, need need, probe prober) []problem {
 	var lacking, absent []string
 	for _, command := range need.commands {
-		switch reply := n.ask(probe(command, s.ownKey())...); {
+		reply := n.ask(probe(command, s.ownKey())...)
+		switch {
 		case refused(reply, "NOPERM") && !deniesKey(reply):
 			lacking = append(lacking, "+"+command)
 		case isUnknown(reply) && !slices.Contains(mayBeAbsent, command):
@@ -42,7 +44,8 @@ func (s *survey) checkNeed(n *server, need need, probe prober) []problem {
 	var untried string
 	for _, keys := range need.keys {
 		pattern := s.rules.aclPattern(s.settings.ShowGlob(keys.pattern))
-		switch denied, tried := tryKey(n, keys, probe); {
+		denied, tried := tryKey(n, keys, probe)
+		switch {
 		case !tried:
 			untried = ", and until then its key patterns can't be checked"
 		case denied && !slices.Contains(lacking, pattern):

@@ -62,7 +62,8 @@ func keyMatching(pattern string) string {
 func tokenSize(pattern string) (size int) {
 	for size < len(pattern) {
 		b := pattern[size]
-		if size++; b == '\\' {
+		size++
+		if b == '\\' {
 			size++
 		}
 		if pattern[0] != '[' || b == ']' {

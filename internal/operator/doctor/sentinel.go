@@ -38,7 +38,8 @@ func (s *survey) askSentinels(ctx context.Context) []upstream.Endpoint {
 	newest := slices.MaxFunc(opinions, func(a, b opinion) int { return cmp.Compare(a.epoch, b.epoch) })
 	for i, o := range opinions {
 		if o.primary == "" && newest.primary != "" {
-			o.problem.level, o.problem.lost = warn, spareSentinel
+			o.problem.level = warn
+			o.problem.lost = spareSentinel
 		}
 		if o.problem != nil {
 			s.layout.add(*o.problem, sentinels[i].Addr)
@@ -62,7 +63,8 @@ func (s *survey) askSentinel(n *server) opinion {
 	none := func(what, mend string) opinion {
 		return opinion{epoch: -1, problem: &problem{fail, what, lostPrimary, mend}}
 	}
-	state, named := n.ask("SENTINEL", "MASTER", master), n.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", master)
+	state := n.ask("SENTINEL", "MASTER", master)
+	named := n.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", master)
 	addr := elements(named)
 	switch {
 	case n.err != nil:
@@ -76,8 +78,12 @@ func (s *survey) askSentinel(n *server) opinion {
 		return none(fmt.Sprintf("it watches no primary named %q", master), "set redis.sentinel.master to a name from SENTINEL MASTERS")
 	}
 	o := opinion{primary: net.JoinHostPort(text(addr[0]), text(addr[1])), epoch: number(field(state, "config-epoch"))}
-	if isError(n.ask("PING")) || isError(n.ask("SUBSCRIBE", "+switch-master")) || isError(n.ask("SUBSCRIBE", "+promoted-slave")) {
-		o.problem = &problem{warn, "heatsink's user may not listen to it", "news of a failover comes late", grant}
+	for _, args := range [][]string{{"PING"}, {"SUBSCRIBE", "+switch-master"}, {"SUBSCRIBE", "+promoted-slave"}} {
+		reply := n.ask(args...)
+		if isError(reply) {
+			o.problem = &problem{warn, "heatsink's user may not listen to it", "news of a failover comes late", grant}
+			break
+		}
 	}
 	return o
 }

@@ -34,8 +34,10 @@ func (n *server) says(name string) string { return field(n.hello, name) }
 // visit connects and logs in. A password is sent only once Redis has been heard.
 func (s *survey) visit(ctx context.Context, n *server) {
 	n.timeout = s.settings.Redis.Timeout
-	if n.socket, n.err = s.direct.Dial(ctx, n.Endpoint); n.err != nil {
-		n.socket, n.unreachable = nil, s.diagnose(ctx, n)
+	n.socket, n.err = s.direct.Dial(ctx, n.Endpoint)
+	if n.err != nil {
+		n.socket = nil
+		n.unreachable = s.diagnose(ctx, n)
 		return
 	}
 	n.release = context.AfterFunc(ctx, func() { _ = n.socket.Close() })
@@ -44,17 +46,21 @@ func (s *survey) visit(ctx context.Context, n *server) {
 	}
 	began := time.Now()
 	n.hello = n.ask("HELLO", "2")
-	if n.roundTrip = time.Since(began); n.err != nil {
+	n.roundTrip = time.Since(began)
+	if n.err != nil {
 		n.unreachable = s.diagnose(ctx, n)
 		return
 	}
-	if n.unreachable = turnedAway(n.hello); n.unreachable != nil {
+	n.unreachable = turnedAway(n.hello)
+	if n.unreachable != nil {
 		return
 	}
-	if n.rejected = s.logIn(n); n.rejected != nil {
+	n.rejected = s.logIn(n)
+	if n.rejected != nil {
 		return
 	}
-	if n.unreachable = turnedAway(n.ask("PING")); n.err != nil {
+	n.unreachable = turnedAway(n.ask("PING"))
+	if n.err != nil {
 		n.unreachable = s.broken(n)
 	}
 }

@@ -27,14 +27,17 @@ func (s *survey) checkSplitting(n *server) []problem {
 	if strings.Contains(text(exec), "NOPERM") { // after EXECABORT
 		lacking = words("+exec")
 	}
-	switch multi := n.ask("MULTI"); {
+	multi := n.ask("MULTI")
+	switch {
 	case isUnknown(multi):
 		return s.unmet(need, lacking, words("MULTI"), "")
 	case refused(multi, "NOPERM"):
 		return s.unmet(need, append(words("+multi"), lacking...), nil, ", and until then its other rights can't be checked")
 	case text(multi) == "OK":
-		defer n.ask("EXEC")        // which discards it, even if it is denied
-		if isError(n.ask("GET")) { // for want of a key
+		defer n.ask("EXEC") // which discards it, even if it is denied
+		// A GET without a key is refused as it is queued, which makes Redis abort the transaction.
+		reply := n.ask("GET")
+		if isError(reply) {
 			return append(s.unmet(need, lacking, nil, ""), s.checkNeed(n, need, queuedProbe)...)
 		}
 	}
@@ -51,7 +54,8 @@ func queuedProbe(right, key string) []string {
 		return []string{"HPTTL", key, "FIELDS", "1", "field"}
 	}
 	args := []string{right}
-	for spec := command.Lookup([][]byte{[]byte(right)}); !spec.Accepts(len(args)); {
+	spec := command.Lookup([][]byte{[]byte(right)})
+	for !spec.Accepts(len(args)) {
 		args = append(args, key)
 	}
 	return args

@@ -41,7 +41,8 @@ var quiet = slog.New(slog.DiscardHandler)
 
 // explore finds the primaries as a sidecar would.
 func (s *survey) explore(ctx context.Context) {
-	if s.direct, s.unusable = upstream.NewDirect(s.settings.Redis, quiet); s.unusable != nil {
+	s.direct, s.unusable = upstream.NewDirect(s.settings.Redis, quiet)
+	if s.unusable != nil {
 		return
 	}
 	if s.settings.Redis.Sentinel.Master != "" {
@@ -56,7 +57,8 @@ func (s *survey) explore(ctx context.Context) {
 	case admitted[0].says("mode") == "sentinel":
 		s.layout.add(sentinelInURL, admitted[0].Addr)
 	case admitted[0].says("mode") == "standalone":
-		s.kind, s.primaries = standalone, admitted[:1]
+		s.kind = standalone
+		s.primaries = admitted[:1]
 	default:
 		s.primaries = s.meet(ctx, server{announced: true}, s.askCluster(admitted))
 	}
@@ -70,7 +72,9 @@ func (s *survey) meet(ctx context.Context, like server, endpoints []upstream.End
 		i := slices.IndexFunc(s.servers, func(n *server) bool { return n.Endpoint == endpoint })
 		if i < 0 {
 			n := new(like)
-			n.Endpoint, i, s.servers = endpoint, len(s.servers), append(s.servers, n)
+			n.Endpoint = endpoint
+			i = len(s.servers)
+			s.servers = append(s.servers, n)
 			visits.Go(func() { s.visit(ctx, n) })
 		}
 		if !slices.Contains(met, s.servers[i]) {
@@ -125,9 +129,11 @@ func (s *survey) weigh(p problem, n *server) problem {
 	switch {
 	case len(s.primaries) == 0 || slices.Contains(s.primaries, n):
 	case n.isSentinel:
-		p.level, p.lost = warn, spareSentinel
+		p.level = warn
+		p.lost = spareSentinel
 	default:
-		p.level, p.lost = warn, "nothing, while another server in redis.url answers"
+		p.level = warn
+		p.lost = "nothing, while another server in redis.url answers"
 	}
 	return p
 }

@@ -12,7 +12,8 @@ func checkTopology(s *survey) verdict {
 	v := s.onPrimaries(s.layout.fine, s.checkRole)
 	v.findings = slices.Concat(s.layout.findings, v.findings)
 	if s.kind == standalone {
-		if v.fine = "a single server"; len(s.servers) > 1 {
+		v.fine = "a single server"
+		if len(s.servers) > 1 {
 			v.add(problem{warn, "redis.url lists several servers, and they aren't a Cluster",
 				"each sidecar keeps to the first that answers as it starts, so they may not agree",
 				"list only the primary, or set redis.sentinel"})
@@ -31,14 +32,19 @@ func checkTopology(s *survey) verdict {
 }
 
 func (s *survey) checkRole(n *server) []problem {
-	switch replica := n.says("role") == "replica"; {
+	replica := n.says("role") == "replica"
+	switch {
 	case replica && s.kind == standalone:
 		return []problem{{fail, "redis.url leads to a replica", "every write fails with READONLY",
 			"put the primary's address in redis.url (ROLE on the replica gives it), or set redis.sentinel"}}
 	case replica:
 		return []problem{{fail, "it is taken for a primary, and says that it is a replica", "writes to it fail",
 			"if a failover is under way, let it end; otherwise see that the nodes can reach one another"}}
-	case s.kind == cluster && s.isDown(n):
+	case s.kind != cluster:
+		return nil
+	}
+	down := s.isDown(n)
+	if down {
 		return []problem{{fail, "it says that the Cluster is down", "commands on keys fail with CLUSTERDOWN",
 			"bring back or fail over each primary that CLUSTER NODES marks fail, and cover every slot"}}
 	}

@@ -16,7 +16,8 @@ func checkVersion(s *survey) verdict {
 		const upgrade = "upgrade to Redis 7.0 or later, or to Valkey"
 		version := n.says("version")
 		first, _, _ := strings.Cut(version, ".")
-		switch major, err := strconv.Atoi(first); {
+		major, err := strconv.Atoi(first)
+		switch {
 		case err != nil:
 			return []problem{{fail, "HELLO gives no version, so it is older than Redis 6, or a proxy, or hides the command",
 				"RESP3, for clients and for tracking", upgrade + "; connect to it directly, and leave HELLO its name"}}

@@ -74,7 +74,8 @@ func (s *Sidecar) serveAdmin(listener net.Listener) {
 	ctx, stop := context.WithCancel(context.Background())
 	routes := admin.New(s)
 	server := &http.Server{Handler: routes, ReadTimeout: adminTimeout, WriteTimeout: adminTimeout}
-	s.AdminAddr, s.stopAdmin = listener.Addr().String(), stop
+	s.AdminAddr = listener.Addr().String()
+	s.stopAdmin = stop
 	s.servers.Go(func() error {
 		routes.Record(ctx)
 		return server.Close()
@@ -106,7 +107,8 @@ func (s *Sidecar) Findings(loads []report.ShardLoad) []report.Finding { return s
 func (s *Sidecar) NoteReload(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.reloads.LastFailed = err != nil; err != nil {
+	s.reloads.LastFailed = err != nil
+	if err != nil {
 		s.reloads.Failed++
 	} else {
 		s.reloads.Succeeded++

@@ -85,10 +85,11 @@ func (c *Client) read(ctx context.Context) (*reading, error) {
 		return nil, fmt.Errorf("can't reach heatsink at %s: %s", c.addr, printable(cmp.Or(context.Cause(ctx), err).Error()))
 	}
 	r := &reading{json: body, at: time.Now()}
-	switch {
-	case status != http.StatusOK:
+	if status != http.StatusOK {
 		return nil, fmt.Errorf("what answers at %s isn't heatsink's admin port: it gave HTTP %d", c.addr, status)
-	case json.Unmarshal(body, &r.Overview) != nil || r.Mode == "" || r.Journal == "":
+	}
+	err = json.Unmarshal(body, &r.Overview)
+	if err != nil || r.Mode == "" || r.Journal == "" {
 		return nil, fmt.Errorf("what answers at %s isn't heatsink's admin port: it gave no overview", c.addr)
 	}
 	return r, nil

@@ -26,7 +26,8 @@ func (v view) frame(room size) []line {
 		fleet := fleetTable(v.latest.Fleet, room.width)
 		aboveFindings := room.height - len(findings.fit((room.height-len(lines))/3))
 		height := aboveFindings - len(fleet.fit((aboveFindings-len(lines))/3))
-		keys, shards := hotKeys(v.latest.Keys, room.width), shardLoads(v.latest.Shards, room.width)
+		keys := hotKeys(v.latest.Keys, room.width)
+		shards := shardLoads(v.latest.Shards, room.width)
 		lines = append(lines, keys.fit(height-len(lines)-len(shards.fit((height-len(lines))/2)))...)
 		lines = append(lines, shards.fit(height-len(lines))...)
 		lines = append(lines, fleet.fit(aboveFindings-len(lines))...)
@@ -43,7 +44,8 @@ func (v view) frame(room size) []line {
 func (v view) inFull(width int) []line {
 	rest := *v.latest
 	findings := fullFindings(rest.Findings, width)
-	rest.Findings, v.latest = nil, &rest
+	rest.Findings = nil
+	v.latest = &rest
 	return append(v.frame(size{width, unlimited}), findings...)
 }
 
@@ -139,7 +141,9 @@ func hotKeys(keys []report.TrackedKey, width int) table {
 }
 
 func keyRow(key report.TrackedKey, trendWidth int) row {
-	name, actions, tone := line{{text: key.Key}}, slices.Clone(key.Actions), good
+	name := line{{text: key.Key}}
+	actions := slices.Clone(key.Actions)
+	tone := good
 	if key.DB != 0 {
 		name = append(name, span{fmt.Sprintf(" db %d", key.DB), faint})
 	}
@@ -149,9 +153,11 @@ func keyRow(key report.TrackedKey, trendWidth int) row {
 		actions[i] += fmt.Sprintf(" x%d", key.Width)
 	}
 	if !key.Hot {
-		actions, tone = []string{"not hot"}, faint
+		actions = []string{"not hot"}
+		tone = faint
 	} else if !key.Handled {
-		actions, tone = slices.Insert(actions, 0, "not handled"), warn
+		actions = slices.Insert(actions, 0, "not handled")
+		tone = warn
 	}
 	r := row{cells: []line{
 		name, {{key.Shard, faint}},

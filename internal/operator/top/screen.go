@@ -110,7 +110,8 @@ func awaitQuitKey(ctx context.Context, keyboard int) error {
 		readable.Set(keyboard)
 		n, err := unix.Select(keyboard+1, &readable, nil, nil, new(unix.NsecToTimeval(lookEvery.Nanoseconds())))
 		if err == nil && n > 0 {
-			if n, err = unix.Read(keyboard, typed); err == nil && (n == 0 || strings.ContainsAny(string(typed[:n]), quitKeys)) {
+			n, err = unix.Read(keyboard, typed)
+			if err == nil && (n == 0 || strings.ContainsAny(string(typed[:n]), quitKeys)) {
 				return nil
 			}
 		}

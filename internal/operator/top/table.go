@@ -60,7 +60,8 @@ func layOut(columns []column, rows []row, width int) table {
 			if c.width == 0 {
 				continue
 			}
-			cell, start := cells[i].squeeze(c.width), edge
+			cell := cells[i].squeeze(c.width)
+			start := edge
 			if c.right {
 				start += c.width - cell.width()
 			}

@@ -102,10 +102,12 @@ func (l line) wrap(width int) []line {
 	var lines []line
 	for l.width() > width {
 		start, _ := l.cut(width + 1)
-		columns, at := width, 0
+		columns := width
+		at := 0
 		for _, s := range start {
 			for _, r := range s.text {
-				if at++; r == ' ' {
+				at++
+				if r == ' ' {
 					columns = at
 				}
 			}

@@ -63,9 +63,11 @@ type view struct {
 func follow(ctx context.Context, client *Client, show func(view) error) error {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for v := (view{addr: client.addr}); ; {
+	v := view{addr: client.addr}
+	for {
 		latest, err := client.read(ctx)
-		if v.problem = err; err == nil {
+		v.problem = err
+		if err == nil {
 			v.latest = latest
 		}
 		if ctx.Err() == nil {
@@ -86,9 +88,11 @@ func (o Options) print(v view) error {
 	if o.JSON {
 		return printJSON(o.Out, v.latest.json)
 	}
-	width, color := pipeWidth, false
+	width := pipeWidth
+	color := false
 	if screen, ok := terminal(o.Out); ok {
-		width, color = measure(screen).width, !o.NoColor
+		width = measure(screen).width
+		color = !o.NoColor
 	}
 	var lines []line
 	if o.Once {

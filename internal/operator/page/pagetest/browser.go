@@ -29,7 +29,8 @@ func Visit(t *testing.T, url string, stay time.Duration) (html string) {
 	defer cancel()
 	var log strings.Builder
 	browser := exec.CommandContext(ctx, redistest.Program(t, "chromium"), append(args, url)...)
-	browser.Stderr, browser.WaitDelay = &log, 5*time.Second
+	browser.Stderr = &log
+	browser.WaitDelay = 5 * time.Second
 	document, err := browser.Output()
 	if err != nil {
 		t.Fatalf("chromium: %v\n%s", err, &log)

@@ -9,8 +9,11 @@ import (
 // steered has keys that are hot only in sum, overrides, replica reads and a limit. Some of
 // its text looks like markup.
 func steered() Scene {
-	o, until := Surge().Overview, time.Date(2026, 1, 2, 4, 30, 0, 0, time.FixedZone("", 3600))
-	o.HotKeys, o.Pending, o.Keys = 0, 0, o.Keys[3:]
+	o := Surge().Overview
+	until := time.Date(2026, 1, 2, 4, 30, 0, 0, time.FixedZone("", 3600))
+	o.HotKeys = 0
+	o.Pending = 0
+	o.Keys = o.Keys[3:]
 	o.Load.Routes = map[string]float64{report.Replica.String(): 1200, report.Limited.String(): 350}
 	o.Replicas = report.Replicas{Known: 3, Usable: 2, Fallbacks: 7}
 	o.Fleet = &report.Fleet{
@@ -30,6 +33,7 @@ func steered() Scene {
 // joining has yet to hear from its fleet, so its lists are null.
 func joining() Scene {
 	scene := idle()
-	scene.Name, scene.Overview.Fleet = "joining", &report.Fleet{Name: "shop", Sidecars: 1}
+	scene.Name = "joining"
+	scene.Overview.Fleet = &report.Fleet{Name: "shop", Sidecars: 1}
 	return scene
 }

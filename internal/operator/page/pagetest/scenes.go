@@ -51,13 +51,15 @@ func Surge() Scene {
 func splitting() Scene {
 	split := func(name string, writes float64, width, movingTo int) report.TrackedKey {
 		k := key(name, shardA, 30, writes, "split")
-		k.Width, k.MovingTo = width, movingTo
+		k.Width = width
+		k.MovingTo = movingTo
 		return k
 	}
 	whole := key("online", shardC, 0, 6000)
 	whole.Withheld = []report.Withheld{{Action: "split", Because: "the key has an expiry"}}
 	o := Surge().Overview
-	o.HotKeys, o.Pending = 4, 0
+	o.HotKeys = 4
+	o.Pending = 0
 	o.Keys = []report.TrackedKey{split("cell:dr5ru", 27_000, 3, 6), split("board", 14_000, 3, 0), split("likers:42", 9000, 1, 2), whole}
 	return Scene{"splitting", o, []string{
 		"cell:dr5ru on 10.0.0.1:6379 is hot at 27,030 a second, and is split.",
@@ -75,7 +77,9 @@ func idle() Scene {
 
 func observing() Scene {
 	o := Surge().Overview
-	o.Mode, o.HotKeys, o.Pending = "observe", 1, 0
+	o.Mode = "observe"
+	o.HotKeys = 1
+	o.Pending = 0
 	o.Load = report.Load{OfferedPerSecond: 4300, SentPerSecond: 4300, OfferedHistory: rising(4300)[50:], SentHistory: rising(4300)[50:]}
 	o.Keys = []report.TrackedKey{key("next-id", shardC, 10, 1900)}
 	o.Keys[0].Withheld = []report.Withheld{{Action: "cached", Because: "the rule says reads: direct"}, {Action: "merged", Because: "the mode is observe"}}
@@ -87,7 +91,11 @@ func observing() Scene {
 
 func trouble() Scene {
 	o := Surge().Overview
-	o.Draining, o.Journal, o.Lost, o.HotKeys, o.Keys = true, report.JournalFailing, 1500, 1, o.Keys[1:2]
+	o.Draining = true
+	o.Journal = report.JournalFailing
+	o.Lost = 1500
+	o.HotKeys = 1
+	o.Keys = o.Keys[1:2]
 	o.Shards[1] = report.ShardLoad{Shard: shardB, ErrorsPerSecond: 210}
 	o.Shards[2].P99Seconds = new(1.3)
 	return Scene{"trouble", o, []string{
@@ -102,7 +110,9 @@ func trouble() Scene {
 // wide has a hundred shards, and keys that are many and long.
 func wide() Scene {
 	o := Surge().Overview
-	o.HotKeys, o.Keys, o.Shards = 300, nil, nil
+	o.HotKeys = 300
+	o.Keys = nil
+	o.Shards = nil
 	long := strings.Repeat("tenant:acme:", 10) + "feed:"
 	for i := range 20 {
 		o.Keys = append(o.Keys, key(fmt.Sprint(long, i), shardA, float64(2000-i), 0, "shared"))
@@ -111,7 +121,9 @@ func wide() Scene {
 	for i := range 100 {
 		o.Shards = append(o.Shards, shard(fmt.Sprintf("10.0.0.%d:6379", i+1), 0.008))
 	}
-	o.Shards[70].Reachable, o.Shards[80].Reachable, o.Shards[90] = false, false, shard("10.0.0.91:6379", 0.208)
+	o.Shards[70].Reachable = false
+	o.Shards[80].Reachable = false
+	o.Shards[90] = shard("10.0.0.91:6379", 0.208)
 	return Scene{"wide", o, []string{
 		"2 shards are unreachable, among them 10.0.0.71:6379.",
 		long + "0 on 10.0.0.1:6379 is hot at 2,000 a second, and is shared.",

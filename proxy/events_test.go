@@ -184,6 +184,7 @@ func TestAListenerOnAReplicaHearsEachIncrement(t *testing.T) {
 	const channel = "__keyspace@0__:n"
 	server := redistest.Start(t, "--repl-diskless-sync-delay", "0")
 	replica := server.StartReplica()
+	redistest.Eventually(t, "the primary to list it", func() bool { return strings.Contains(server.Info("slave0"), "state=online") })
 	replica.Do("CONFIG", "SET", "notify-keyspace-events", "KA")
 	subscriber := redistest.Dial(t, replica.Addr)
 	subscriber.Do("SUBSCRIBE", channel)

@@ -8,8 +8,8 @@ import (
 	"github.com/alecthomas/kong"
 )
 
-// The scripts know nothing of the commands. At each Tab they ask completeCommand,
-// and offer file names if it has nothing.
+// completionScripts hold no list of commands. At each Tab they run the hidden subcommand __complete
+// (completeCommand), and fall back to file names if it prints nothing.
 var completionScripts = map[string]string{
 	"bash": `_heatsink() {
   COMPREPLY=($(heatsink __complete -- "${COMP_WORDS[@]:1:COMP_CWORD-1}" "$2" 2>/dev/null | cut -f1))
@@ -42,27 +42,27 @@ func (cmd *completionCommand) Run(c *console) error {
 	return err
 }
 
-// completeCommand prints what the last of its words could become: on each line a
-// word, a tab and its help.
+// completeCommand prints the completions of the last of Words, one to a line: the completion, a tab and
+// its help.
 type completeCommand struct {
 	Words []string `arg:"" sep:"none"`
 }
 
 func (cmd *completeCommand) Run(c *console, parsed *kong.Context) error {
 	last := len(cmd.Words) - 1
-	for _, offer := range offers(parsed.Model.Node, cmd.Words[:last], cmd.Words[last]) {
-		if !strings.HasPrefix(offer, cmd.Words[last]) {
+	for _, completion := range completions(parsed.Model.Node, cmd.Words[:last], cmd.Words[last]) {
+		if !strings.HasPrefix(completion, cmd.Words[last]) {
 			continue
 		}
-		if _, err := fmt.Fprintln(c.out, offer); err != nil {
+		if _, err := fmt.Fprintln(c.out, completion); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func offers(node *kong.Node, before []string, partial string) (lines []string) {
-	node, awaiting := follow(node, before)
+func completions(node *kong.Node, before []string, partial string) (lines []string) {
+	node, awaiting := resolveCommand(node, before)
 	switch {
 	case awaiting != nil:
 		// A placeholder such as active|observe lists the values; FILE only describes them.
@@ -85,8 +85,8 @@ func offers(node *kong.Node, before []string, partial string) (lines []string) {
 	return lines
 }
 
-// follow returns the command that words name, and the flag whose value comes next, if any.
-func follow(node *kong.Node, words []string) (_ *kong.Node, awaiting *kong.Flag) {
+// resolveCommand returns the command that words name, and the flag whose value comes next, if any.
+func resolveCommand(node *kong.Node, words []string) (_ *kong.Node, awaiting *kong.Flag) {
 	for _, word := range words {
 		if word == "=" { // bash makes three words of --flag=value
 			continue

@@ -23,7 +23,7 @@ func (f redisFlags) load(flags config.Flags) (*config.Config, error) {
 	return settings, nil
 }
 
-// openRedis is for a command that can do nothing until Redis answers. The caller must Close it.
+// openRedis connects to Redis, and fails at once if it can't be reached. The caller must Close the result.
 func openRedis(c *console, settings *config.Config) (*upstream.Redis, error) {
 	redis, err := upstream.Open(settings.Redis, c.log)
 	if err != nil {

@@ -24,7 +24,9 @@ type fleetCommand struct {
 	Clear  fleetClearCommand  `cmd:"" help:"End an override early, or all of them."`
 }
 
-// load takes the journal to be set, since whether an override needs one is for each sidecar to say.
+// load reads the settings with the journal set to "none", so that an override that defers increments
+// passes validation here. Each sidecar decides for itself whether it has the journal that such an override
+// needs.
 func (cmd *fleetCommand) load() (*config.Config, error) {
 	settings, err := cmd.Where.load(config.Flags{Fleet: cmd.Fleet, Journal: "none"})
 	if err == nil && settings.Fleet == "" {
@@ -33,7 +35,7 @@ func (cmd *fleetCommand) load() (*config.Config, error) {
 	return settings, err
 }
 
-func onBoard(c *console, settings *config.Config, do func(fleet.Board) (missed int, err error)) error {
+func withBoard(c *console, settings *config.Config, do func(fleet.Board) (missed int, err error)) error {
 	redis, err := openRedis(c, settings)
 	if err != nil {
 		return err
@@ -70,7 +72,7 @@ func (cmd *fleetSetCommand) Run(c *console, parent *fleetCommand) error {
 	if as := overridden.ShowGlob(cmd.Glob); as != cmd.Glob {
 		return usageError{fmt.Errorf("that glob would be stored in the clear, and a part of it looks like a secret; use %q, or add redact=false if it is none", as)}
 	}
-	return onBoard(c, settings, func(board fleet.Board) (missed int, err error) {
+	return withBoard(c, settings, func(board fleet.Board) (missed int, err error) {
 		missed, err = board.Set(c.ctx, cmd.Glob, cmd.Fields, cmd.For)
 		if err == nil {
 			fmt.Fprintf(c.out, "set %s for %v; heatsink fleet status shows any sidecar that can't honour it\n", fleet.Override{Glob: []byte(cmd.Glob), Fields: cmd.Fields}, cmd.For)
@@ -88,7 +90,7 @@ func (cmd *fleetClearCommand) Run(c *console, parent *fleetCommand) error {
 	if err != nil {
 		return err
 	}
-	return onBoard(c, settings, func(board fleet.Board) (int, error) {
+	return withBoard(c, settings, func(board fleet.Board) (int, error) {
 		cleared, missed, err := board.Clear(c.ctx, cmd.Glob)
 		if err != nil {
 			return 0, err
@@ -110,7 +112,7 @@ func (fleetStatusCommand) Run(c *console, parent *fleetCommand) error {
 	if err != nil {
 		return err
 	}
-	return onBoard(c, settings, func(board fleet.Board) (int, error) {
+	return withBoard(c, settings, func(board fleet.Board) (int, error) {
 		status, err := board.Status(c.ctx, settings.Hotkey.Threshold)
 		if err != nil {
 			return 0, err

@@ -14,13 +14,13 @@ import (
 	"github.com/heatsink/heatsink/internal/operator/sidecar"
 )
 
-// lookEvery is how often the configuration file, and the use of memory, are looked at.
-const lookEvery = 500 * time.Millisecond
+// pollInterval is how often serve checks the configuration file for changes, and adjusts the memory limit.
+const pollInterval = 500 * time.Millisecond
 
 type serveCommand struct {
 	Flags settingFlags `embed:""`
 
-	lowered []string // as last logged
+	lowered []string // the limits last logged as lowered, so that a reload doesn't repeat them
 }
 
 func (cmd *serveCommand) Run(c *console) error {
@@ -29,35 +29,35 @@ func (cmd *serveCommand) Run(c *console) error {
 	defer signal.Stop(hangUps)
 
 	file := watch(cmd.Flags.Where.Config)
-	room := measureRoom()
-	settings, err := cmd.load(c, room)
+	available := measureResources()
+	settings, err := cmd.load(c, available)
 	if err != nil {
 		return err
 	}
-	// A sidecar shares its cores with the application. Given them all, Go's idle
-	// threads spin on them, and batches shrink.
+	// Use half of the cores, since a sidecar shares them with the application. With all of them, Go's idle
+	// threads spin on cores that the application needs, and fewer commands go in each write to Redis.
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0)/2, 1))
 	}
-	room.pace(settings)
+	available.setMemoryLimit(settings)
 	running, err := sidecar.Start(settings, c.log)
 	if err != nil {
 		return err
 	}
 	c.log.Info("serving", "listen", running.Addr, "admin", running.AdminAddr, "version", release.Version())
 
-	ticker := time.NewTicker(lookEvery)
+	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-hangUps:
-			file.noteRead()
-			settings = cmd.reload(c, running, room, settings)
+			file.markLoaded()
+			settings = cmd.reload(c, running, available, settings)
 		case <-ticker.C:
-			room.pace(settings)
-			changed := file.changed()
+			available.setMemoryLimit(settings)
+			changed := file.poll()
 			if changed {
-				settings = cmd.reload(c, running, room, settings)
+				settings = cmd.reload(c, running, available, settings)
 			}
 		case <-c.ctx.Done():
 			c.log.Info("draining")
@@ -70,12 +70,12 @@ func (cmd *serveCommand) Run(c *console) error {
 	}
 }
 
-func (cmd *serveCommand) load(c *console, room room) (*config.Config, error) {
+func (cmd *serveCommand) load(c *console, available resources) (*config.Config, error) {
 	settings, err := cmd.Flags.load()
 	if err != nil {
 		return nil, err
 	}
-	settings, lowered := settings.Within(room.memory, room.descriptors)
+	settings, lowered := settings.Within(available.memory, available.descriptors)
 	if len(lowered) > 0 && !slices.Equal(lowered, cmd.lowered) {
 		c.log.Info("lowered limits to fit the process's memory and descriptors", "to", strings.Join(lowered, ", "))
 	}
@@ -84,9 +84,9 @@ func (cmd *serveCommand) load(c *console, room room) (*config.Config, error) {
 }
 
 // reload returns the settings that are then in force.
-func (cmd *serveCommand) reload(c *console, running *sidecar.Sidecar, room room, current *config.Config) *config.Config {
+func (cmd *serveCommand) reload(c *console, running *sidecar.Sidecar, available resources, current *config.Config) *config.Config {
 	var ignored []string
-	next, err := cmd.load(c, room)
+	next, err := cmd.load(c, available)
 	if err == nil {
 		ignored, err = running.Proxy.Reload(next)
 	}

@@ -11,19 +11,19 @@ type watchedFile struct {
 
 func watch(path string) *watchedFile {
 	f := &watchedFile{path: path}
-	f.noteRead()
+	f.markLoaded()
 	return f
 }
 
-// noteRead says that the file is about to be loaded.
-func (f *watchedFile) noteRead() {
+// markLoaded records the file's present contents as loaded. Call it just before loading the file.
+func (f *watchedFile) markLoaded() {
 	f.latest = f.read()
 	f.loaded = f.latest
 }
 
-// changed waits until two looks agree, so that a file that is being written isn't
-// taken for a short one.
-func (f *watchedFile) changed() bool {
+// poll reads the file, and reports whether it should be reloaded. New contents count only once two polls
+// in a row have seen them, so that a half-written file isn't loaded. Each change is reported once.
+func (f *watchedFile) poll() bool {
 	previous := f.latest
 	f.latest = f.read()
 	if f.latest != previous || f.latest == f.loaded {
@@ -33,7 +33,8 @@ func (f *watchedFile) changed() bool {
 	return true
 }
 
-// read gives an error as text, so that it too is reported once.
+// read returns the file's contents, or the text of the error. That way a file that becomes unreadable
+// counts as one change, and is logged once.
 func (f *watchedFile) read() string {
 	if f.path == "" {
 		return ""

@@ -13,7 +13,7 @@ type Fleet struct {
 	Overrides []Override `json:"overrides"` // the one that wins first
 }
 
-// FleetKey is a key that is hot in sum.
+// FleetKey is a key that is hot once its traffic through all the fleet's sidecars is added up.
 type FleetKey struct {
 	Key       string  `json:"key"`
 	DB        int     `json:"db"`
@@ -31,7 +31,7 @@ type Override struct {
 	Refused string `json:"refused,omitempty"`
 }
 
-// Replicas is those of the shards from which a rule has lately wanted to read.
+// Replicas counts the replicas of the shards that have lately had reads under a read_from rule.
 type Replicas struct {
 	Known  int `json:"known"`
 	Usable int `json:"usable"`

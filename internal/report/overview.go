@@ -27,8 +27,8 @@ type Load struct {
 	OfferedPerSecond float64 `json:"offered_per_second"`
 	// SentPerSecond includes heatsink's own commands, so it can be the higher.
 	SentPerSecond float64 `json:"sent_per_second"`
-	// SavedPerSecond is the commands that needed none of their own, and SavedTotal
-	// all of those since the start.
+	// SavedPerSecond counts the clients' commands that heatsink answered without sending Redis a command for
+	// each. SavedTotal counts them since the start.
 	SavedPerSecond float64 `json:"saved_per_second"`
 	SavedTotal     uint64  `json:"saved_total"`
 	// Routes has OfferedPerSecond by the name of each Route.

@@ -7,7 +7,7 @@ import "github.com/heatsink/heatsink/internal/base/latency"
 // Route is the way that a client's command was answered.
 type Route uint8
 
-// The routes. Routes is their number.
+// The routes. Each comment says how the command was answered. Routes is their number.
 const (
 	Passed   Route = iota // by a command of its own to Redis
 	Local                 // by heatsink, being about the connection or refused
@@ -25,7 +25,7 @@ func (r Route) String() string {
 	return [Routes]string{"passed", "local", "cached", "shared", "merged", "deferred", "salted", "replica", "limited"}[r]
 }
 
-// Limit is one that a client can be dropped at.
+// Limit is a resource limit at which a client can be refused or disconnected.
 type Limit uint8
 
 // The limits. Limits is their number.
@@ -38,7 +38,7 @@ const (
 
 func (l Limit) String() string { return [Limits]string{"clients", "client_memory", "identities"}[l] }
 
-// Stats is the whole process.
+// Stats is a snapshot of the whole process's counters and state.
 type Stats struct {
 	Ready, Observing      bool
 	Commands              [Routes]uint64
@@ -56,7 +56,7 @@ type Stats struct {
 	Fleet                 *Fleet // nil without one
 }
 
-// Mode returns the setting of that name.
+// Mode returns "active" or "observe", as the mode setting spells them.
 func (s *Stats) Mode() string {
 	if s.Observing {
 		return "observe"
@@ -64,7 +64,7 @@ func (s *Stats) Mode() string {
 	return "active"
 }
 
-// Offered returns all of the clients' commands.
+// Offered returns how many commands clients have sent.
 func (s *Stats) Offered() (commands uint64) {
 	for _, n := range s.Commands {
 		commands += n
@@ -72,12 +72,13 @@ func (s *Stats) Offered() (commands uint64) {
 	return commands
 }
 
-// Saved returns those that Redis would have run, and that needed no command of their own.
+// Saved returns how many of the clients' commands were answered without a command of their own to Redis.
+// It leaves out those that heatsink refused, and those about the connection.
 func (s *Stats) Saved() uint64 {
 	return s.Commands[Cached] + s.Commands[Shared] + s.Commands[Merged] + s.Commands[Deferred] + s.Counters.SaltedTogether
 }
 
-// Reloads is the tries at reloading the configuration.
+// Reloads counts the attempts to reload the configuration.
 type Reloads struct {
 	Succeeded, Failed uint64
 	LastFailed        bool
@@ -103,10 +104,10 @@ type Counters struct {
 // Splits is the split collections that this process knows of.
 type Splits struct {
 	Keys, Parts, Moving int
-	// Commands is those of clients that were run on parts.
+	// Commands counts the clients' commands that were run on parts.
 	Commands uint64
-	// Moves is those that this process has finished, Withdrawn those that it has undone, and
-	// Copied the members that its own have copied.
+	// A move changes the number of parts of a collection. Moves counts those that this process has finished,
+	// Withdrawn those that it has undone, and Copied the members that it has copied in them.
 	Moves, Withdrawn, Copied uint64
 }
 
@@ -135,7 +136,7 @@ type HotKey struct {
 	// MovingTo is the width that a split key is changing to.
 	MovingTo int        `json:"moving_to,omitempty"`
 	Withheld []Withheld `json:"withheld"`
-	// Handled says that an action covers the key's reads or its writes, whichever are more.
+	// Handled is set if an action relieves the larger side of the key's traffic: its reads or its writes.
 	Handled bool `json:"handled"`
 	// Heat ranks keys, by requests or by bytes.
 	Heat float64 `json:"-"`

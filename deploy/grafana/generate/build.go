@@ -24,7 +24,7 @@ type panel struct {
 	queries            []query
 }
 
-// query's name is a legend, or in a list a column's heading.
+// query is a PromQL expression. Its name is the legend in a graph, or the column's heading in a table.
 type query struct{ name, expr string }
 
 const noHotKey = "No hot key"
@@ -50,7 +50,8 @@ func build(rows []row) (dashboard.Dashboard, error) {
 	return board.Build()
 }
 
-// variable's "All" is a pattern, not a list of 400 names.
+// variable builds a dashboard variable. Its "All" choice expands to the pattern .+, since by default
+// Grafana would put every value in each query, and a fleet has hundreds.
 func variable(name, label, values string) *dashboard.QueryVariableBuilder {
 	all := dashboard.VariableOption{
 		Text: dashboard.StringOrArrayOfString{String: new("All")}, Value: dashboard.StringOrArrayOfString{String: new("$__all")},
@@ -77,7 +78,7 @@ func figure(p panel, id uint32) cog.Builder[dashboard.Panel] {
 	return built
 }
 
-// alarm is a figure that should be 0.
+// alarm draws a single number that should be 0: green if it is, and red from 1 up.
 func alarm(p panel, id uint32) cog.Builder[dashboard.Panel] {
 	return p.stat(id).ColorMode(common.BigValueColorModeBackground).Thresholds(dashboard.NewThresholdsConfigBuilder().
 		Mode(dashboard.ThresholdsModeAbsolute).Steps([]dashboard.Threshold{{Color: "green"}, {Color: "red", Value: new(1.0)}}))

@@ -27,7 +27,8 @@ type Source interface {
 	Findings(loads []report.ShardLoad) []report.Finding
 }
 
-// Admin is the admin port's routes. Its rates stand still unless Record is running.
+// Admin is the admin port's HTTP handler. Its rates and histories are updated only while Record is
+// running.
 type Admin struct {
 	http.Handler
 	recorder recorder

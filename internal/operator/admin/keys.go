@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	// exportedKeys bounds the keys that have series. They are picked from the hottest contenders.
-	exportedKeys, contenders = 10, 100
-	// advantage is how much hotter a key must be to take an exported one's place. Without
+	// At most exportedKeys keys have Prometheus series. They are picked from the candidateKeys hottest.
+	exportedKeys, candidateKeys = 10, 100
+	// incumbentBonus is how much hotter a key must be to take an exported one's place. Without
 	// it, many keys of like heat would start new series at each scrape.
-	advantage = 1.5
+	incumbentBonus = 1.5
 )
 
 type keyID struct {
@@ -27,7 +27,8 @@ type keyID struct {
 
 func idOf(key report.HotKey) keyID { return keyID{key.DB, key.Key} }
 
-// keyCollector exports the hottest keys. A key's series end when it stops being one.
+// keyCollector exports metrics for the hottest keys. A key's series disappear when it is no longer among
+// them.
 type keyCollector struct {
 	source Source
 
@@ -56,18 +57,19 @@ func (c *keyCollector) Collect(out chan<- prometheus.Metric) {
 }
 
 func (c *keyCollector) pick() (picked []report.HotKey) {
-	keys := c.source.HotKeys(contenders)
+	keys := c.source.HotKeys(candidateKeys)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, key := range keys {
 		if slices.Contains(c.exported, idOf(key)) {
-			keys[i].Heat *= advantage
+			keys[i].Heat *= incumbentBonus
 		}
 	}
 	slices.SortStableFunc(keys, func(a, b report.HotKey) int { return cmp.Compare(b.Heat, a.Heat) })
 	c.exported = c.exported[:0]
 	for _, key := range keys {
-		// A key can be named just as another is shown, and a repeated series fails the scrape.
+		// Keys are escaped and masked for display, so two can have the same label. Export only the first, since a
+		// duplicate series fails the whole scrape.
 		if key.Hot && len(picked) < exportedKeys && !slices.Contains(c.exported, idOf(key)) {
 			picked = append(picked, key)
 			c.exported = append(c.exported, idOf(key))

@@ -12,7 +12,7 @@ import (
 
 type labels = prometheus.Labels
 
-// scrape takes the metrics of one scrape.
+// scrape is the channel that receives the metrics of one Prometheus scrape.
 type scrape chan<- prometheus.Metric
 
 func describe(name, help string, l labels) *prometheus.Desc {
@@ -27,7 +27,8 @@ func (s scrape) gauge(name, help string, value float64, l labels) {
 	s <- prometheus.MustNewConstMetric(describe(name, help, l), prometheus.GaugeValue, value)
 }
 
-// shardLabel allows for a socket's path, which is any bytes. A label that isn't UTF-8 fails the scrape.
+// shardLabel makes an address valid UTF-8. A Unix socket's path can hold any bytes, and an invalid label
+// fails the scrape.
 func shardLabel(addr string) string { return strings.ToValidUTF8(addr, "\uFFFD") }
 
 func oneIf(condition bool) float64 {
@@ -41,7 +42,8 @@ func oneIf(condition bool) float64 {
 // path pays for none of them.
 type collector struct{ recorder *recorder }
 
-// Describe declares nothing, which lets series come and go with the shards.
+// Describe sends nothing, which makes this an unchecked collector: its series may come and go, as shards
+// do.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
@@ -114,7 +116,8 @@ func (s scrape) splits(splits report.Splits) {
 	s.counter("split_members_copied_total", "Members that this sidecar's moves have copied.", splits.Copied, nil)
 }
 
-// fleet gives zeros without one, so that no panel or alert has to allow for missing series.
+// fleet exports zeros if the sidecar is in no fleet, so that no panel or alert has to allow for missing
+// series.
 func (s scrape) fleet(fleet *report.Fleet) {
 	if fleet == nil {
 		fleet = &report.Fleet{}
@@ -137,7 +140,8 @@ func (s scrape) replicas(replicas report.Replicas) {
 	s.counter("replica_fallbacks_total", "Reads that a replica failed or was late with, and the primary answered.", replicas.Fallbacks, nil)
 }
 
-// findings leaves out what heatsink already handles, so that above 0 means work for a person.
+// findings counts only warnings and critical findings. Those that heatsink already handles are left out,
+// so a value above 0 means that a person has something to do.
 func (s scrape) findings(findings []report.Finding) {
 	open := map[string]float64{}
 	for _, f := range findings {

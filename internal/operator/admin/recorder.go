@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// A reading is taken this often. Rates cover rateReadings of those gaps, latencies
-	// latencyReadings, and histories historyLength.
+	// The counters are read every readEvery. Rates are averaged over the last rateReadings intervals, latency
+	// quantiles cover the last latencyReadings, and a history keeps historyLength.
 	readEvery       = time.Second
 	rateReadings    = 2
 	latencyReadings = 10
@@ -34,7 +34,8 @@ type reading struct {
 	report.Stats
 }
 
-// latest returns an overview that nothing will change.
+// latest returns the newest overview. It is safe to use without the lock, since read builds a new one each
+// time.
 func (r *recorder) latest() report.Overview {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -59,7 +60,8 @@ func (r *recorder) read(at time.Time) {
 // span is the time between two readings.
 type span struct{ from, to *reading }
 
-// last returns the span of the latest gaps between readings, or of all that there are.
+// last returns the span that covers the latest gaps intervals between readings, or all of them if there
+// are fewer.
 func (r *recorder) last(gaps int) span {
 	newest := len(r.readings) - 1
 	return span{&r.readings[max(newest-gaps, 0)], &r.readings[newest]}

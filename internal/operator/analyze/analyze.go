@@ -48,7 +48,8 @@ type analysis struct {
 	clock   clock
 	keys    [][]byte
 	hosts   map[string]string
-	// caller is the latest command's client. Those in a script follow the one that ran it.
+	// caller holds the client of the latest command that wasn't in a script. MONITOR names no client for a
+	// script's commands, but prints them after the EVAL that ran them, so they are credited to its client.
 	caller capture.Command
 }
 

@@ -2,8 +2,9 @@ package analyze
 
 import "time"
 
-// disorder is how far back a capture's time may go before it is taken to start afresh.
-const disorder = time.Second
+// maxReordering is the largest step back in time that is put down to lines being out of order. A larger
+// one counts as a rewind.
+const maxReordering = time.Second
 
 // clock follows a capture's times, but never goes back. Where captures were joined, or
 // the server's clock was reset, it carries on from where it was.
@@ -21,7 +22,7 @@ func (c *clock) advance(to time.Time) time.Duration {
 		c.latest = to
 	}
 	step := to.Sub(c.latest)
-	if step < -disorder {
+	if step < -maxReordering {
 		c.latest = to
 		c.rewinds++
 	}

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// pause is how long a silent pipe is waited on at a time, and how often progress is shown.
-const pause = 100 * time.Millisecond
+// pollInterval is how often a reader of a silent pipe checks for Ctrl-C, and how often progress is shown.
+const pollInterval = 100 * time.Millisecond
 
 // ReadFile is Read, but it stops early, and still reports, when ctx ends.
 // It shows its progress on a terminal, unless that is nil.
@@ -43,13 +43,13 @@ type input struct {
 func (in *input) Read(p []byte) (int, error) {
 	for !in.stopped {
 		in.showProgress()
-		// One more read is allowed after the end, for what is already in the pipe.
-		patience := pause
+		// Once ctx has ended, poll one last time without waiting, to get what is already in the pipe.
+		timeout := pollInterval
 		in.stopped = in.ctx.Err() != nil
 		if in.stopped {
-			patience = 0
+			timeout = 0
 		}
-		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(in.file.Fd()), Events: unix.POLLIN}}, int(patience.Milliseconds()))
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(in.file.Fd()), Events: unix.POLLIN}}, int(timeout.Milliseconds()))
 		if err != nil && !errors.Is(err, unix.EINTR) {
 			return 0, fmt.Errorf("waiting for input: %w", err)
 		}
@@ -63,7 +63,7 @@ func (in *input) Read(p []byte) (int, error) {
 }
 
 func (in *input) showProgress() {
-	if in.terminal == nil || time.Since(in.shown) < pause {
+	if in.terminal == nil || time.Since(in.shown) < pollInterval {
 		return
 	}
 	done := fmt.Sprintf("%.1f MB", float64(in.read)/1e6)
@@ -76,7 +76,7 @@ func (in *input) showProgress() {
 func (in *input) show(text string) {
 	if in.terminal != nil {
 		const clearLine = "\r\x1b[K"
-		_, _ = io.WriteString(in.terminal, clearLine+text) // the report matters more
+		_, _ = io.WriteString(in.terminal, clearLine+text) // a failure to show progress shouldn't stop the analysis
 		in.shown = time.Now()
 	}
 }

@@ -37,7 +37,8 @@ func (p *page) paragraph(label, text string) {
 	p.line("%s", row)
 }
 
-// figure gives a small number three figures, and a large one commas.
+// figure formats a number below 100 to three significant digits, and a larger one as a whole number with
+// commas.
 func figure[N int | float64](n N) string {
 	x := float64(n)
 	if x < 100 {

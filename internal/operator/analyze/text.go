@@ -63,7 +63,7 @@ func (p *page) summary(s Summary) {
 	}
 }
 
-// loads puts names last, since they may be long.
+// loads prints a table of keys or patterns. The names go in the last column, since they may be long.
 func (p *page) loads(title string, loads []findings.Load) {
 	if len(loads) == 0 {
 		return

@@ -5,13 +5,15 @@ import (
 )
 
 const (
-	// maxArg is how much of an argument is kept. A hash stands for the rest.
+	// maxArg is how many bytes of an argument are kept. The rest is replaced by its hash, so that long values
+	// can still be compared.
 	maxArg = 4096
-	// A command's arguments are counted but not kept, beyond maxArgs of them or maxKept bytes.
+	// Once a command has maxArgs arguments or maxKept bytes, further arguments add to its Size but aren't
+	// kept.
 	maxArgs = 1 << 16
 	maxKept = 4 << 20
-	// framing is about what the protocol adds to each argument.
-	framing = 7
+	// framingBytes is about what the protocol adds to each argument.
+	framingBytes = 7
 )
 
 // Arguments are a command's name and what follows it.
@@ -22,7 +24,7 @@ type Arguments struct {
 	kept      []byte
 	length    int // of the argument being written
 	tail      xxhash.Digest
-	shortened map[*byte]int // true lengths, by first byte
+	shortened map[*byte]int // the original length of each shortened argument, by the address of its first byte
 }
 
 // SizeOf returns the length that one of Args had before it was shortened.
@@ -35,7 +37,7 @@ func (a *Arguments) SizeOf(arg []byte) int {
 
 func (a *Arguments) reset() {
 	if a.kept == nil {
-		// It never grows, so that Args can point into it.
+		// kept is allocated at its full size and never moves, so that Args can point into it.
 		a.kept = make([]byte, 0, maxKept+maxArg+a.tail.Size())
 		a.shortened = map[*byte]int{}
 	}
@@ -51,7 +53,7 @@ func (a *Arguments) start() int { return len(a.kept) - min(a.length, maxArg) }
 
 func (a *Arguments) full() bool { return len(a.Args) >= maxArgs || a.start() > maxKept }
 
-// write adds to the argument that end will close.
+// write appends text to the current argument. Call end when the argument is complete.
 func (a *Arguments) write(text []byte) {
 	a.Size += len(text)
 	if a.full() {
@@ -69,7 +71,7 @@ func (a *Arguments) write(text []byte) {
 }
 
 func (a *Arguments) end() {
-	a.Size += framing
+	a.Size += framingBytes
 	if a.full() {
 		return
 	}

@@ -50,7 +50,7 @@ func (c *Command) Host() []byte {
 	return c.Client
 }
 
-// Tally is how reading has gone so far.
+// Tally counts the lines read so far, and the faults found in them.
 type Tally struct {
 	Format          Format `json:"format"`
 	Lines           int    `json:"lines"`
@@ -66,13 +66,13 @@ type Reader struct {
 	line    line
 	gzipped bool
 	command Command
-	listed  int // keys
+	listed  int // how many keys of a list have been read
 }
 
 // NewReader reads enough of in to know its format, or says why it isn't a capture.
 func NewReader(in io.Reader) (*Reader, error) {
 	r := new(Reader)
-	buffered := bufio.NewReaderSize(&sticky{in: in}, bufferSize)
+	buffered := bufio.NewReaderSize(&stickyErrorReader{in: in}, bufferSize)
 	var raw io.Reader = buffered
 	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
 		unzipped, err := gzip.NewReader(buffered)
@@ -97,7 +97,7 @@ func NewReader(in io.Reader) (*Reader, error) {
 func (r *Reader) Next() (*Command, error) {
 	for r.line.next() {
 		r.Lines++
-		if r.isAside() {
+		if r.isIgnorable() {
 			continue
 		}
 		r.command.reset()
@@ -125,10 +125,11 @@ func (r *Reader) parseLine() bool {
 	return r.readListed()
 }
 
-// isAside allows for a key named OK, once a list has begun.
-func (r *Reader) isAside() bool {
+// isIgnorable reports whether the current line is blank, or a message from redis-cli. After the first key
+// of a list nothing counts as a message, since a key may be named OK.
+func (r *Reader) isIgnorable() bool {
 	text := bytes.TrimSpace(r.line.rest)
-	return !r.line.more && (len(text) == 0 || r.listed == 0 && isChatter(text))
+	return !r.line.more && (len(text) == 0 || r.listed == 0 && isCLIMessage(text))
 }
 
 func isDamage(err error) bool {
@@ -136,13 +137,14 @@ func isDamage(err error) bool {
 	return corrupt || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader)
 }
 
-// sticky repeats its first error, which a bufio.Reader forgets once a Peek has returned it.
-type sticky struct {
+// stickyErrorReader returns its first error from every later Read. A bufio.Reader returns an error only
+// once, so one that a Peek received would otherwise be lost.
+type stickyErrorReader struct {
 	in  io.Reader
 	err error
 }
 
-func (s *sticky) Read(p []byte) (n int, _ error) {
+func (s *stickyErrorReader) Read(p []byte) (n int, _ error) {
 	if s.err == nil {
 		n, s.err = s.in.Read(p)
 	}

@@ -166,7 +166,7 @@ func TestAHugeCommandIsCountedButNotKept(t *testing.T) {
 		each(t, strings.NewReader(stamp+`[0 lua] "DEL"`+strings.Repeat(` "`+arg+`"`, n)+"\n"+get), func(c *Command) {
 			kept, sizes = append(kept, len(c.Args)), append(sizes, c.Size)
 		})
-		if len(kept) != 2 || kept[0] >= n || kept[1] != 2 || sizes[0] < n*(len(arg)+framing) {
+		if len(kept) != 2 || kept[0] >= n || kept[1] != 2 || sizes[0] < n*(len(arg)+framingBytes) {
 			t.Errorf("of %d arguments, kept %v, with sizes %v", n, kept, sizes)
 		}
 	}

@@ -12,13 +12,14 @@ import (
 // AssumedRate is how many keys of a list are taken to be read each second.
 const AssumedRate = 10_000
 
-// listBegins is long ago, so that no number or date in a key is taken for the present.
-var listBegins = time.Date(1800, time.June, 1, 0, 0, 0, 0, time.UTC)
+// listEpoch is the time given to the first key of a list, which has no times of its own. The findings look
+// for keys that contain the current time or date, so it is far enough back that none will match by chance.
+var listEpoch = time.Date(1800, time.June, 1, 0, 0, 0, 0, time.UTC)
 
 // readListed reads a key, bare or in redis-cli's quotes, as a GET.
 func (r *Reader) readListed() bool {
 	c := &r.command
-	text := unnumbered(bytes.TrimSpace(r.line.rest))
+	text := trimIndex(bytes.TrimSpace(r.line.rest))
 	if r.line.more || r.line.err != nil && !errors.Is(r.line.err, io.EOF) {
 		return false // too long for a key, or only the start of one
 	}
@@ -27,7 +28,7 @@ func (r *Reader) readListed() bool {
 	switch {
 	case text[0] == '"':
 		r.line.rest = text[1:]
-		closed := r.line.quoted(&c.Arguments)
+		closed := r.line.readQuoted(&c.Arguments)
 		if !closed || len(r.line.rest) > 0 {
 			return false
 		}
@@ -37,13 +38,13 @@ func (r *Reader) readListed() bool {
 		c.write(text)
 		c.end()
 	}
-	c.At = listBegins.Add(time.Duration(r.listed) * (time.Second / AssumedRate))
+	c.At = listEpoch.Add(time.Duration(r.listed) * (time.Second / AssumedRate))
 	r.listed++
 	return true
 }
 
-// unnumbered takes off the `12) ` that redis-cli puts before each element of a reply.
-func unnumbered(text []byte) []byte {
+// trimIndex takes off the `12) ` that redis-cli puts before each element of a reply.
+func trimIndex(text []byte) []byte {
 	if _, rest, ok := number(text, 1, 9, `) "`); ok {
 		return text[len(text)-len(rest)-1:]
 	}

@@ -35,8 +35,9 @@ func (l *line) fill() {
 	}
 }
 
-// take returns the next byte, or a newline for ever at the end.
-func (l *line) take() byte {
+// readByte consumes the next byte. At the end of the line it returns a newline, however often it is
+// called.
+func (l *line) readByte() byte {
 	for len(l.rest) == 0 {
 		if !l.more {
 			return '\n'
@@ -48,18 +49,18 @@ func (l *line) take() byte {
 	return b
 }
 
-// takeVisible is take, past any blanks.
-func (l *line) takeVisible() byte {
+// readNonBlank is like readByte, but skips spaces, tabs and carriage returns.
+func (l *line) readNonBlank() byte {
 	for {
-		b := l.take()
+		b := l.readByte()
 		if b != ' ' && b != '\t' && b != '\r' {
 			return b
 		}
 	}
 }
 
-// quoted reads an argument as Redis escapes it, from just after its opening quote.
-func (l *line) quoted(into *Arguments) bool {
+// readQuoted reads an argument as Redis escapes it, from just after its opening quote.
+func (l *line) readQuoted(into *Arguments) bool {
 	for {
 		plain := 0
 		for plain < len(l.rest) && l.rest[plain] != '"' && l.rest[plain] != '\\' {
@@ -67,7 +68,7 @@ func (l *line) quoted(into *Arguments) bool {
 		}
 		into.write(l.rest[:plain])
 		l.rest = l.rest[plain:]
-		b := l.take()
+		b := l.readByte()
 		switch b {
 		case '"':
 			into.end()
@@ -75,7 +76,7 @@ func (l *line) quoted(into *Arguments) bool {
 		case '\n':
 			return false
 		case '\\':
-			valid := l.escaped(into)
+			valid := l.readEscape(into)
 			if !valid {
 				return false
 			}
@@ -85,13 +86,13 @@ func (l *line) quoted(into *Arguments) bool {
 	}
 }
 
-// escaped reads what follows a backslash.
-func (l *line) escaped(into *Arguments) bool {
+// readEscape reads what follows a backslash.
+func (l *line) readEscape(into *Arguments) bool {
 	const letters, meanings = `\"nrtab`, "\\\"\n\r\t\a\b"
 	var meant [1]byte
-	b := l.take()
+	b := l.readByte()
 	if b == 'x' {
-		digits := []byte{l.take(), l.take()}
+		digits := []byte{l.readByte(), l.readByte()}
 		if _, err := hex.Decode(meant[:], digits); err != nil {
 			return false
 		}

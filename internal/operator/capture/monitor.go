@@ -17,14 +17,15 @@ const (
 	maxClient     = 256
 )
 
-type heading struct {
+type linePrefix struct {
 	at     time.Time
 	db     int
 	client []byte
 }
 
-// readHeading returns the rest of the line from its first quote.
-func readHeading(text []byte) (h heading, rest []byte, ok bool) {
+// readPrefix parses the time, database and client that begin a line of MONITOR. rest starts at the
+// command's opening quote.
+func readPrefix(text []byte) (h linePrefix, rest []byte, ok bool) {
 	if len(text) > 0 && (text[0] == '+' || text[0] == ' ' || text[0] == '\t') {
 		text = bytes.TrimLeft(text, "+ \t") // the plus is there if the capture came straight from a socket
 	}
@@ -36,22 +37,24 @@ func readHeading(text []byte) (h heading, rest []byte, ok bool) {
 		return h, nil, false
 	}
 	client, ok := bytes.CutSuffix(text[:quote], []byte("] "))
-	return heading{time.Unix(seconds, 1000*micros), int(db), client}, text[quote:], ok
+	return linePrefix{time.Unix(seconds, 1000*micros), int(db), client}, text[quote:], ok
 }
 
-// number reads from fewest to most digits, and the text that must follow them.
-func number(text []byte, fewest, most int, then string) (n int64, rest []byte, ok bool) {
+// number parses a decimal of minDigits to maxDigits digits, which must be followed by then. rest is what
+// comes after both.
+func number(text []byte, minDigits, maxDigits int, then string) (n int64, rest []byte, ok bool) {
 	digits := 0
-	for ; digits < min(len(text), most) && '0' <= text[digits] && text[digits] <= '9'; digits++ {
+	for ; digits < min(len(text), maxDigits) && '0' <= text[digits] && text[digits] <= '9'; digits++ {
 		n = 10*n + int64(text[digits]-'0')
 	}
 	rest, ok = bytes.CutPrefix(text[digits:], []byte(then))
-	return n, rest, ok && digits >= fewest
+	return n, rest, ok && digits >= minDigits
 }
 
 func (r *Reader) readMonitored() bool {
-	h, rest, ok := readHeading(r.line.rest)
-	// A first line that was cut within its time would make the capture seem decades long.
+	h, rest, ok := readPrefix(r.line.rest)
+	// A capture may begin in the middle of a line. If that cut off the first digits of the time, the capture
+	// would seem decades long, so such a line counts as unreadable.
 	if !ok || r.Lines == 1 && bytes.IndexByte(r.line.rest, '.') < secondsDigits {
 		return false
 	}
@@ -61,18 +64,18 @@ func (r *Reader) readMonitored() bool {
 	c.Client = c.Client[:0]
 	c.InScript = string(h.client) == "lua"
 	if !c.InScript {
-		c.Client = append(c.Client, h.client...) // a long line's next piece overwrites it
+		c.Client = append(c.Client, h.client...) // copied, since reading more of a long line overwrites the buffer
 	}
 	r.line.rest = rest
 	for {
-		b := r.line.takeVisible()
+		b := r.line.readNonBlank()
 		if b == '\n' {
 			return true
 		}
 		if b != '"' {
 			return false
 		}
-		closed := r.line.quoted(&c.Arguments)
+		closed := r.line.readQuoted(&c.Arguments)
 		if !closed {
 			return false
 		}

@@ -25,8 +25,8 @@ var (
 	quotedKey = regexp.MustCompile(`^"(?:[^"\\]|\\.)*"$`)
 )
 
-// isChatter reports whether redis-cli says a line on its own account.
-func isChatter(text []byte) bool {
+// isCLIMessage reports whether a line is redis-cli's own output, such as OK or a warning, and not traffic.
+func isCLIMessage(text []byte) bool {
 	return string(text) == "OK" || string(text) == "+OK" ||
 		bytes.HasPrefix(text, []byte("Warning: ")) || bytes.HasPrefix(text, []byte("AUTH failed: "))
 }
@@ -60,12 +60,12 @@ func decide(head []byte, ended bool) (Format, error) {
 	}
 	var lines [][]byte
 	for raw := range bytes.Lines(head) {
-		if _, _, ok := readHeading(raw); ok {
+		if _, _, ok := readPrefix(raw); ok {
 			return Monitor, nil
 		}
 		text := bytes.TrimSpace(raw)
 		whole := ended || raw[len(raw)-1] == '\n'
-		if whole && len(text) > 0 && !isChatter(text) && len(lines) < enoughLines {
+		if whole && len(text) > 0 && !isCLIMessage(text) && len(lines) < enoughLines {
 			lines = append(lines, text)
 		}
 	}
@@ -97,7 +97,8 @@ func notCapture(reason string) error {
 	return errors.New("it isn't the output of MONITOR or a list of keys: " + reason)
 }
 
-// isBinary allows for a binary key here and there in a list.
+// isBinary reports whether over 2% of head is control characters. Fewer are allowed, since a list may have
+// a few binary keys.
 func isBinary(head []byte) bool {
 	controls := 0
 	for _, b := range head {
@@ -111,7 +112,7 @@ func isBinary(head []byte) bool {
 func areKeys(lines [][]byte) bool {
 	keys := 0
 	for _, text := range lines {
-		if quotedKey.Match(unnumbered(text)) || !bytes.ContainsAny(text, " \"\t\r") {
+		if quotedKey.Match(trimIndex(text)) || !bytes.ContainsAny(text, " \"\t\r") {
 			keys++
 		}
 	}

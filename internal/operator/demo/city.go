@@ -11,19 +11,20 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// The drivers of each kind are a multiple of cityClients.
+// denseDrivers and quietCells must be multiples of cityClients, so that the drivers divide evenly among
+// the clients.
 const (
 	cityClients  = 100
 	denseDrivers = 1000
 	quietCells   = 100 // of one driver each
-	quietOneIn   = 20  // moves
+	quietOneIn   = 20  // one move in this many is in a quiet cell
 )
 
 // city has one dense geo cell, and many quiet ones. Each driver is moved by one client
 // only, so that its last position is known.
 type city struct {
 	denseCell string
-	drivers   []driver // the dense cell's first
+	drivers   []driver // those of the dense cell come first
 }
 
 type driver struct {
@@ -76,8 +77,9 @@ func (c *city) nearest(ctx context.Context, to redis.Cmdable) ([]redis.GeoLocati
 	return to.GeoSearchLocation(ctx, c.denseCell, &redis.GeoSearchLocationQuery{GeoSearchQuery: query, WithDist: true}).Result()
 }
 
-// sameSearch lets drivers that are equally far change places. That has to be to within
-// a tolerance, since miniredis puts each one 8 mm north of where Redis and heatsink do.
+// sameSearch reports whether two searches found the same drivers, allowing those at equal distances to
+// swap places. Distances are compared with a tolerance, since miniredis puts each driver 8 mm north of
+// where Redis and heatsink do.
 func sameSearch(a, b []redis.GeoLocation) bool {
 	const tolerance = 0.02 // metres
 	tied := func(p, q redis.GeoLocation) bool { return math.Abs(p.Dist-q.Dist) <= tolerance }

@@ -30,20 +30,21 @@ type Options struct {
 	Progress io.Writer // a terminal, or nil
 }
 
-// stage is the Redis that the scenes play on.
-type stage struct {
+// environment is what the scenarios share: the options, the connection to Redis and the sidecars'
+// settings.
+type environment struct {
 	Options
 	prefix   string // of every key, heatsink's own included
 	settings *config.Config
 	redis    *upstream.Redis
 }
 
-// quiet keeps the sidecars' logs out of the demo, whose checks find any failure.
-var quiet = slog.New(slog.DiscardHandler)
+// discardLog keeps the sidecars' logs out of the demo, whose checks find any failure.
+var discardLog = slog.New(slog.DiscardHandler)
 
-// Run plays every scene, and fails if a count comes out wrong.
+// Run runs every scenario, and fails if a count comes out wrong.
 func Run(ctx context.Context, options Options) (err error) {
-	s := &stage{Options: options}
+	s := &environment{Options: options}
 	where := "three in-process shards (miniredis)"
 	if s.RedisURL == "" {
 		shards, err := startShards(3)
@@ -64,12 +65,12 @@ func Run(ctx context.Context, options Options) (err error) {
 
 	fmt.Fprintf(s.Out, "The same surge, without heatsink and with it, on %s.\n", where)
 	fmt.Fprintln(s.Out, "Bars are the commands that each shard ran, by its own count, those inside scripts included.")
-	for _, scene := range scenes {
-		if err := scene.failure(ctx, s.play(ctx, scene)); err != nil {
+	for _, scenario := range scenarios {
+		if err := scenario.wrapError(ctx, s.runScenario(ctx, scenario)); err != nil {
 			return err
 		}
 	}
-	if err := splitting.failure(ctx, s.playSplitting(ctx)); err != nil {
+	if err := splitting.wrapError(ctx, s.runSplitting(ctx)); err != nil {
 		return err
 	}
 	if s.Stay {
@@ -78,7 +79,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	return nil
 }
 
-func (sc scene) failure(ctx context.Context, err error) error {
+func (sc scenario) wrapError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return errors.New("the demo was interrupted")
 	} else if err != nil {
@@ -87,15 +88,16 @@ func (sc scene) failure(ctx context.Context, err error) error {
 	return nil
 }
 
-// configure returns the settings of a sidecar on the stage.
-func (s *stage) configure(format string, args ...any) (*config.Config, error) {
+// configure returns the settings of a sidecar for the demo's Redis, with the formatted YAML appended.
+func (s *environment) configure(format string, args ...any) (*config.Config, error) {
 	text := fmt.Appendf(nil, "redis: {key_prefix: %q}", s.prefix+"heatsink:")
 	return config.Parse("the demo's configuration", fmt.Appendf(text, format, args...),
 		config.Flags{Listen: "127.0.0.1:0", Admin: "127.0.0.1:0", Journal: "none", Redis: []string{s.RedisURL}})
 }
 
-// open writes the sidecars' configuration, which depends on the number of shards.
-func (s *stage) open() error {
+// open connects to Redis and builds the sidecars' settings. salt: auto does nothing on a single shard, so
+// there the width is fixed at 3.
+func (s *environment) open() error {
 	parse := func(width string) (*config.Config, error) {
 		keys := glob.Quote(s.prefix)
 		return s.configure(`
@@ -110,7 +112,7 @@ rules:
 	if err != nil {
 		return err
 	}
-	s.redis, err = upstream.Open(s.settings.Redis, quiet)
+	s.redis, err = upstream.Open(s.settings.Redis, discardLog)
 	if err != nil {
 		return err
 	}
@@ -125,7 +127,7 @@ rules:
 }
 
 // connect returns an ordinary go-redis client that has had only its address changed.
-func (s *stage) connect(running *sidecar.Sidecar, connections int) (*redis.Client, error) {
+func (s *environment) connect(running *sidecar.Sidecar, connections int) (*redis.Client, error) {
 	options, err := redis.ParseURL(s.RedisURL)
 	if err != nil {
 		return nil, errors.New("--redis isn't a Redis URL") // the error would show the password
@@ -136,11 +138,11 @@ func (s *stage) connect(running *sidecar.Sidecar, connections int) (*redis.Clien
 	return redis.NewClient(options), nil
 }
 
-func (s *stage) unsalt(ctx context.Context) error {
-	return salt.Unsalter{Redis: s.redis, Settings: s.settings, Log: quiet, Report: func(salt.Unsalted) {}}.All(ctx)
+func (s *environment) unsalt(ctx context.Context) error {
+	return salt.Unsalter{Redis: s.redis, Settings: s.settings, Log: discardLog, Report: func(salt.Unsalted) {}}.All(ctx)
 }
 
-func (s *stage) cleanUp(ctx context.Context) error {
+func (s *environment) cleanUp(ctx context.Context) error {
 	if s.prefix == "" {
 		return nil
 	}

@@ -15,7 +15,7 @@ import (
 func playAll(t *testing.T, url string) (printed string) {
 	var out, progress strings.Builder
 	err := Run(t.Context(), Options{RedisURL: url, Duration: 2 * time.Second, Out: &out, Progress: &progress})
-	if err != nil || strings.Count(out.String(), "Exact: ") != sceneCount || !strings.Contains(progress.String(), "Salting, with heatsink") {
+	if err != nil || strings.Count(out.String(), "Exact: ") != scenarioCount || !strings.Contains(progress.String(), "Salting, with heatsink") {
 		t.Errorf("got %v after\n%s", err, &out)
 	}
 	return out.String()

@@ -13,7 +13,7 @@ import (
 
 const barWidth = 20
 
-func (s *stage) print(sc scene, without, with measurement, verdict string) {
+func (s *environment) print(sc scenario, without, with measurement, summary string) {
 	what := "GET"
 	if sc.increments {
 		what = "INCR"
@@ -26,14 +26,15 @@ func (s *stage) print(sc scene, without, with measurement, verdict string) {
 	if sc.sidecars > 1 && len(s.redis.Shards()) == 1 {
 		fmt.Fprintln(s.Out, "  One server holds every part here: salting needs a Cluster to help.")
 	}
-	fmt.Fprintf(s.Out, "  Exact: %s.\n", verdict)
+	fmt.Fprintf(s.Out, "  Exact: %s.\n", summary)
 	if sc.price != "" {
 		fmt.Fprintln(s.Out, "  "+sc.price)
 	}
 }
 
-// printShards ends the line of a scene's title, and compares its two runs.
-func (s *stage) printShards(without, with measurement) {
+// printShards finishes the line that holds a scenario's title, and prints each shard's load without
+// heatsink and with it.
+func (s *environment) printShards(without, with measurement) {
 	heading := func(label string, m measurement) string {
 		return fmt.Sprintf("%s, %s requests", label, commas(int64(len(m.replies))))
 	}
@@ -63,7 +64,7 @@ func (m measurement) busiestShare() float64 {
 }
 
 // showProgress keeps a line on the terminal up to date, until stop erases it.
-func (s *stage) showProgress(label string, requests *atomic.Int64) (stop func()) {
+func (s *environment) showProgress(label string, requests *atomic.Int64) (stop func()) {
 	if s.Progress == nil {
 		return func() {}
 	}

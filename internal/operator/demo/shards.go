@@ -42,7 +42,8 @@ func startShards(count int) (shards, error) {
 			case command == "INFO" && len(args) == 1 && strings.EqualFold(args[0], "keyspace"):
 				peer.WriteBulk(fmt.Sprintf("# Keyspace\r\ndb0:keys=%d\r\n", len(shard.Keys())))
 			case command == "ZSCAN" && len(args) == 4 && strings.EqualFold(args[2], "count"):
-				// Its cursor is a rank, which skips members when others move. One page skips none.
+				// miniredis's ZSCAN cursor is an index, so it skips members if the set changes between pages. Dropping
+				// COUNT returns everything in one page.
 				shard.Server().Dispatch(peer, []string{command, args[0], args[1]})
 			default:
 				return false

@@ -13,13 +13,13 @@ import (
 	"github.com/heatsink/heatsink/internal/relief/split"
 )
 
-var splitting = scene{title: "Splitting", sidecars: 1, clients: cityClients}
+var splitting = scenario{title: "Splitting", sidecars: 1, clients: cityClients}
 
 const (
-	// splitWithin bounds the wait for a split to begin, which a server's eviction policy may forbid.
-	splitWithin = 5 * time.Second
-	// moveWithin bounds the wait for one that has begun.
-	moveWithin = time.Minute
+	// splitTimeout bounds the wait for a split to begin, which a server's eviction policy may forbid.
+	splitTimeout = 5 * time.Second
+	// moveTimeout bounds the wait for a split to finish, once it has begun.
+	moveTimeout = time.Minute
 )
 
 // splitRun is what came of the surge through a sidecar.
@@ -30,13 +30,13 @@ type splitRun struct {
 	nearest     []redis.GeoLocation // by a search of the parts
 }
 
-func (s *stage) playSplitting(ctx context.Context) error {
+func (s *environment) runSplitting(ctx context.Context) error {
 	town := newCity(s.prefix)
 	direct := s.redis.Control(0)
 	if err := town.populate(ctx, direct); err != nil {
 		return err
 	}
-	load := surge{scene: splitting, request: town.moveOne, label: "without heatsink", targets: []redis.Cmdable{direct}}
+	load := surge{scenario: splitting, request: town.moveOne, label: "without heatsink", targets: []redis.Cmdable{direct}}
 	without, err := s.count(ctx, func() ([]int64, error) { return s.drive(ctx, load) })
 	if err != nil {
 		return err
@@ -70,8 +70,9 @@ func (s *stage) playSplitting(ctx context.Context) error {
 	return nil
 }
 
-// whileSplit measures a surge once it has had the dense cell split, and leaves every key plain.
-func (s *stage) whileSplit(ctx context.Context, town *city, load surge) (run splitRun, err error) {
+// whileSplit starts a sidecar, sends load until it has split the dense cell, and then measures a surge. It
+// merges the parts back into plain keys before it returns.
+func (s *environment) whileSplit(ctx context.Context, town *city, load surge) (run splitRun, err error) {
 	rule := "auto"
 	width := min(len(s.redis.Shards()), 3)
 	if width == 1 {
@@ -84,12 +85,12 @@ rules: [{match: %q, split: %s}]`, glob.Quote(s.prefix)+"cell:*", rule)
 	if err != nil {
 		return run, err
 	}
-	running, err := sidecar.Start(settings, quiet)
+	running, err := sidecar.Start(settings, discardLog)
 	if err != nil {
 		return run, err
 	}
 	defer func() {
-		keys := split.New(s.redis, settings, quiet, nil)
+		keys := split.New(s.redis, settings, discardLog, nil)
 		defer keys.Close()
 		releaser := split.Releaser{Keys: keys, Progress: func(split.Released, uint64) {}, Report: func(split.Released) {}}
 		err = errors.Join(err, running.Stop(), releaser.All(context.WithoutCancel(ctx)))
@@ -121,13 +122,13 @@ rules: [{match: %q, split: %s}]`, glob.Quote(s.prefix)+"cell:*", rule)
 	return run, err
 }
 
-// warmUp drives short surges until the sidecar has made so many parts.
-func (s *stage) warmUp(ctx context.Context, load surge, running *sidecar.Sidecar, parts int) error {
+// warmUp sends short surges until the sidecar has made the given number of parts, or the wait times out.
+func (s *environment) warmUp(ctx context.Context, load surge, running *sidecar.Sidecar, parts int) error {
 	load.label = "until the cell is split"
 	load.requests = 5 * load.clients
 	began := time.Now()
-	patience := splitWithin
-	for time.Since(began) < patience {
+	timeout := splitTimeout
+	for time.Since(began) < timeout {
 		if _, err := s.drive(ctx, load); err != nil {
 			return err
 		}
@@ -136,7 +137,7 @@ func (s *stage) warmUp(ctx context.Context, load surge, running *sidecar.Sidecar
 		case splits.Parts >= parts && splits.Moving == 0:
 			return nil
 		case splits.Keys > 0:
-			patience = moveWithin
+			timeout = moveTimeout
 		}
 	}
 	return nil

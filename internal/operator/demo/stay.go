@@ -19,16 +19,18 @@ import (
 const (
 	celebrity = "profile:7"
 	coldKeys  = 5000
-	// beat is how often a stream sends. One that falls behind skips beats, and never bursts.
-	beat = 20 * time.Millisecond
+	// sendInterval is how often a stream sends. A stream that falls behind skips the intervals it missed,
+	// rather than catch up in a burst.
+	sendInterval = 20 * time.Millisecond
 )
 
-// stream is one kind of traffic, which swells and ebbs around its rate.
+// stream is one kind of traffic, whose rate rises and falls around an average.
 type stream struct {
 	rate   float64 // commands a second
 	period time.Duration
-	// A pipeline gives the sidecar increments to merge. Without one, enough of them
-	// reach Redis for salting to pay.
+	// pipelined sends each interval's commands together, which lets the sidecar merge increments. The stream
+	// that shows salting is sent one command at a time, since otherwise too few would reach Redis to be
+	// salted.
 	pipelined bool
 	send      func(ctx context.Context, to redis.Cmdable, prefix string)
 }
@@ -51,16 +53,17 @@ func increment(key string) func(context.Context, redis.Cmdable, string) {
 	return func(ctx context.Context, to redis.Cmdable, prefix string) { to.Incr(ctx, prefix+key) }
 }
 
-// rateAt is two waves, which keep within half of the rate and seldom repeat together.
+// rateAt varies the rate by up to 45%, with two sine waves whose periods differ so that the graph doesn't
+// look regular.
 func (st stream) rateAt(elapsed time.Duration) float64 {
 	angle := 2 * math.Pi * elapsed.Seconds() / st.period.Seconds()
 	return st.rate * (1 + 0.35*math.Sin(angle) + 0.1*math.Sin(3.7*angle))
 }
 
-// flow sends until ctx ends. It carries on through errors, since an outage is one of
+// run sends until ctx ends. It carries on through errors, since an outage is one of
 // the things to see on the page.
-func (st stream) flow(ctx context.Context, client *redis.Client, prefix string) {
-	ticker := time.NewTicker(beat)
+func (st stream) run(ctx context.Context, client *redis.Client, prefix string) {
+	ticker := time.NewTicker(sendInterval)
 	defer ticker.Stop()
 	pipeline := client.Pipeline()
 	to := redis.Cmdable(client)
@@ -70,7 +73,7 @@ func (st stream) flow(ctx context.Context, client *redis.Client, prefix string) 
 	began := time.Now()
 	due := 0.0
 	for {
-		due += st.rateAt(time.Since(began)) * beat.Seconds()
+		due += st.rateAt(time.Since(began)) * sendInterval.Seconds()
 		for due >= 1 {
 			st.send(ctx, to, prefix)
 			due--
@@ -85,8 +88,8 @@ func (st stream) flow(ctx context.Context, client *redis.Client, prefix string) 
 }
 
 // stay runs a sidecar under every stream until ctx ends.
-func (s *stage) stay(ctx context.Context) (err error) {
-	running, err := sidecar.Start(s.settings, quiet)
+func (s *environment) stay(ctx context.Context) (err error) {
+	running, err := sidecar.Start(s.settings, discardLog)
 	if err != nil {
 		return err
 	}
@@ -108,10 +111,10 @@ It caches %[1]sprofile:*, defers %[1]sviews:* and salts %[1]slikes:*. Make a key
   redis-cli -p %[2]s -r 100000 INCR %[1]sviews:home | tail -1
 `, s.prefix, running.Addr[strings.LastIndexByte(running.Addr, ':')+1:], running.AdminAddr)
 
-	var flows sync.WaitGroup
+	var senders sync.WaitGroup
 	for _, st := range streams {
-		flows.Go(func() { st.flow(ctx, client, s.prefix) })
+		senders.Go(func() { st.run(ctx, client, s.prefix) })
 	}
-	flows.Wait()
+	senders.Wait()
 	return nil
 }

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// surge is a scene's clients at work.
+// surge is one run of a scenario's clients, against Redis or against sidecars.
 type surge struct {
-	scene
+	scenario
 	label, key string
 	targets    []redis.Cmdable
 	requests   int // or 0 for as many as fit in the surge's share of the time
@@ -27,8 +27,8 @@ type surge struct {
 const fewestRequests = 1000
 
 // drive runs a surge, and returns every reply.
-func (s *stage) drive(ctx context.Context, load surge) ([]int64, error) {
-	share := s.Duration / time.Duration(2*sceneCount)
+func (s *environment) drive(ctx context.Context, load surge) ([]int64, error) {
+	share := s.Duration / time.Duration(2*scenarioCount)
 	if load.requests > 0 {
 		share *= 3 // only a limit, so that the demo ends on a slow machine
 	}
@@ -65,14 +65,14 @@ type measurement struct {
 }
 
 // measure sets key to 0, and counts what the shards do during run.
-func (s *stage) measure(ctx context.Context, key string, run func() ([]int64, error)) (m measurement, err error) {
+func (s *environment) measure(ctx context.Context, key string, run func() ([]int64, error)) (m measurement, err error) {
 	if err := s.redis.Control(0).Set(ctx, key, 0, 0).Err(); err != nil {
 		return m, err
 	}
 	return s.count(ctx, run)
 }
 
-func (s *stage) count(ctx context.Context, run func() ([]int64, error)) (m measurement, err error) {
+func (s *environment) count(ctx context.Context, run func() ([]int64, error)) (m measurement, err error) {
 	before, err := s.commandsRun(ctx)
 	if err != nil {
 		return m, err
@@ -88,7 +88,7 @@ func (s *stage) count(ctx context.Context, run func() ([]int64, error)) (m measu
 	return m, err
 }
 
-func (s *stage) commandsRun(ctx context.Context) (map[string]int64, error) {
+func (s *environment) commandsRun(ctx context.Context) (map[string]int64, error) {
 	var mu sync.Mutex
 	counts := map[string]int64{}
 	err := s.redis.EachShard(ctx, 0, func(ctx context.Context, shard *redis.Client) error {

@@ -9,47 +9,47 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
-// askCluster returns the primaries according to the first seed that knows of any.
-// Like a sidecar, it takes a seed that won't say to stand alone.
+// askCluster returns the primaries, from the first seed whose CLUSTER SLOTS lists any. If a seed refuses
+// that command, it is treated as a standalone server, as a sidecar would treat it.
 func (s *survey) askCluster(seeds []*server) []upstream.Endpoint {
-	var silent verdict
+	var silent assessment
 	for _, seed := range seeds {
 		reply := seed.ask("CLUSTER", "SLOTS")
 		if isError(reply) {
 			s.kind = standalone
-			if seed.says("mode") == "cluster" {
+			if seed.helloField("mode") == "cluster" {
 				s.kind = cluster
-				s.layout.add(s.hiddenSlots(reply), seed.Addr)
+				s.topology.add(s.slotsRefusedProblem(reply), seed.Addr)
 			}
 			return []upstream.Endpoint{seed.Endpoint}
 		}
 		primaries, covered := readSlots(reply, seed)
 		switch {
 		case seed.err != nil:
-			silent.add(*s.broken(seed), seed.Addr)
+			silent.add(*s.connectionProblem(seed), seed.Addr)
 			continue
 		case covered == 0:
 			silent.add(problem{fail, "it is a Cluster node that knows of no slots", "every command fails",
 				"form the Cluster with redis-cli --cluster create, or name a node of the right one in redis.url"}, seed.Addr)
 			continue
 		case covered < slot.Count:
-			s.layout.add(problem{fail, fmt.Sprintf("no primary has %d of the %d slots", slot.Count-covered, slot.Count),
+			s.topology.add(problem{fail, fmt.Sprintf("no primary has %d of the %d slots", slot.Count-covered, slot.Count),
 				"commands on keys in those slots fail", "redis-cli --cluster fix " + seed.Addr})
 		}
 		s.kind = cluster
-		s.layout.fine = "a Cluster of " + count(len(primaries), "primary", "primaries") + ", with every slot covered"
+		s.topology.okText = "a Cluster of " + count(len(primaries), "primary", "primaries") + ", with every slot covered"
 		return primaries
 	}
-	s.layout = silent
+	s.topology = silent
 	return nil
 }
 
-func (s *survey) hiddenSlots(refusal []byte) problem {
-	mend := "let CLUSTER SLOTS be run under that name"
+func (s *survey) slotsRefusedProblem(refusal []byte) problem {
+	fix := "let CLUSTER SLOTS be run under that name"
 	if refused(refusal, "NOPERM") {
-		mend = s.grant("+cluster|slots")
+		fix = s.grant("+cluster|slots")
 	}
-	return problem{fail, "it is a Cluster node, and refuses CLUSTER SLOTS", "heatsink takes it to stand alone, so other shards' keys fail", mend}
+	return problem{fail, "it is a Cluster node, and refuses CLUSTER SLOTS", "heatsink takes it to stand alone, so other shards' keys fail", fix}
 }
 
 func readSlots(reply []byte, from *server) (primaries []upstream.Endpoint, covered int) {
@@ -70,9 +70,10 @@ func readSlots(reply []byte, from *server) (primaries []upstream.Endpoint, cover
 	return primaries, covered
 }
 
-// isDown does without CLUSTER INFO, which heatsink's user needn't be allowed. A Cluster
-// that is down says so before it redirects; it may still allow reads.
-func (s *survey) isDown(n *server) bool {
+// probeClusterDown reports whether n answers CLUSTERDOWN. It avoids CLUSTER INFO, which heatsink's user
+// may not be allowed to run. Any key will do, since a node reports CLUSTERDOWN before it redirects. It
+// tries a write as well as a read, since cluster-allow-reads-when-down lets reads through.
+func (s *survey) probeClusterDown(n *server) bool {
 	const down = "CLUSTERDOWN The cluster is down"
 	key := s.ownKey()
 	read := n.ask(probeFor("pttl", key)...)

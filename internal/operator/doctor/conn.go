@@ -14,8 +14,8 @@ const maxReply = 32 << 20
 
 var errNotRedis = errors.New("what answers isn't Redis")
 
-// conn asks one server one thing at a time. After a failure every reply is nil, at
-// once, so a check needn't look at err until it has asked all that it wants to.
+// conn sends one command at a time to one server. After a failure, ask returns nil without sending
+// anything, so a check can send all its commands and look at err once, at the end.
 type conn struct {
 	socket  net.Conn
 	timeout time.Duration

@@ -6,24 +6,24 @@ import (
 	"strings"
 )
 
-func checkCredentials(s *survey) verdict {
-	v := verdict{fine: fmt.Sprintf("logged in as %q", s.user())}
+func checkCredentials(s *survey) assessment {
+	v := assessment{okText: fmt.Sprintf("logged in as %q", s.user())}
 	switch {
-	case len(those(s.servers, func(n *server) bool { return !n.isSentinel && n.admitted() })) == 0:
-		v.fine = "the Sentinels let heatsink in; no primary was tried"
+	case len(filter(s.servers, func(n *server) bool { return !n.isSentinel && n.loggedIn() })) == 0:
+		v.okText = "the Sentinels let heatsink in; no primary was tried"
 	case !s.direct.Own.Given:
-		v.fine = "none are given, and Redis asks for none"
+		v.okText = "none are given, and Redis asks for none"
 	}
 	for _, n := range s.servers {
 		if n.rejected != nil {
-			v.add(s.weigh(*n.rejected, n), n.Addr)
+			v.add(s.downgradeIfSpare(*n.rejected, n), n.Addr)
 		}
 	}
 	return v
 }
 
-// logIn never repeats the reply to AUTH: a server that doesn't know the command
-// quotes its arguments.
+// logIn authenticates to n, and returns the problem if it can't. The problem never includes the reply to
+// AUTH, since a server that doesn't know the command echoes its arguments, and so the password.
 func (s *survey) logIn(n *server) *problem {
 	given := s.direct.Own
 	lost := "heatsink takes Redis to be standalone, and shares reads but doesn't keep them, defer or salt, and merges only where a rule says so"

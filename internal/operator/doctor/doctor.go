@@ -2,7 +2,7 @@
 // problem what is lost and how to mend it.
 //
 //  1. It changes nothing: no key, script or setting in Redis, and no file or lock.
-//  2. Servers are asked side by side, and one that has failed to answer isn't asked again.
+//  2. Servers are asked in parallel, and one that has failed to answer isn't asked again.
 //  3. It shows no password and no value.
 package doctor
 
@@ -18,51 +18,52 @@ import (
 type check struct {
 	name  string
 	needs func(*survey) bool // if it isn't met, an earlier check has failed
-	run   func(*survey) verdict
+	run   func(*survey) assessment
 }
 
 // checks run, and are shown, in this order.
 var checks = []check{
-	{"files", nothing, checkFiles},
+	{"files", always, checkFiles},
 	{"reach", someServer, checkReach},
-	{"certificates", nothing, checkCertificates},
+	{"certificates", always, checkCertificates},
 	{"credentials", someAnswer, checkCredentials},
-	{"topology", someAdmission, checkTopology},
+	{"topology", someLogin, checkTopology},
 	{"version", somePrimary, checkVersion},
 	{"rights", somePrimary, checkRights},
 	{"tracking", somePrimary, checkTracking},
 	{"eviction", somePrimary, checkEviction},
-	{"journal", nothing, checkJournal},
+	{"journal", always, checkJournal},
 }
 
-// featureChecks follow the others. One whose feature isn't configured isn't mentioned.
+// featureChecks returns the checks of the optional features that are configured. They run after those in
+// checks.
 func featureChecks(ctx context.Context, s *survey) (wanted []check) {
 	if s.settings.Fleet != "" {
-		wanted = append(wanted, check{"fleet", somePrimary, func(s *survey) verdict { return checkFleet(ctx, s) }})
+		wanted = append(wanted, check{"fleet", somePrimary, func(s *survey) assessment { return checkFleet(ctx, s) }})
 	}
 	if len(s.rules.replicated) > 0 {
-		wanted = append(wanted, check{"replicas", somePrimary, func(s *survey) verdict { return checkReplicas(ctx, s) }})
+		wanted = append(wanted, check{"replicas", somePrimary, func(s *survey) assessment { return checkReplicas(ctx, s) }})
 	}
 	if len(s.settings.RateLimits()) > 0 {
-		wanted = append(wanted, check{"limit", nothing, checkLimit})
+		wanted = append(wanted, check{"limit", always, checkLimit})
 	}
 	return wanted
 }
 
-func nothing(*survey) bool         { return true }
-func someServer(s *survey) bool    { return len(s.servers) > 0 }
-func someAnswer(s *survey) bool    { return len(those(s.servers, (*server).answered)) > 0 }
-func someAdmission(s *survey) bool { return len(those(s.servers, (*server).admitted)) > 0 }
-func somePrimary(s *survey) bool   { return len(s.usable()) > 0 }
+func always(*survey) bool        { return true }
+func someServer(s *survey) bool  { return len(s.servers) > 0 }
+func someAnswer(s *survey) bool  { return len(filter(s.servers, (*server).answered)) > 0 }
+func someLogin(s *survey) bool   { return len(filter(s.servers, (*server).loggedIn)) > 0 }
+func somePrimary(s *survey) bool { return len(s.usable()) > 0 }
 
-// Examine runs every check. What it finds wrong is in the report, and is no error.
+// Examine runs every check. Failed checks go in the report; it returns an error only if ctx ends first.
 func Examine(ctx context.Context, settings *config.Config) (Report, error) {
 	return examineAt(ctx, settings, time.Now())
 }
 
 func examineAt(ctx context.Context, settings *config.Config, now time.Time) (Report, error) {
 	s := &survey{settings: settings, rules: rulesOf(settings), now: now}
-	s.explore(ctx)
+	s.discover(ctx)
 	defer s.close()
 
 	var report Report
@@ -73,7 +74,7 @@ func examineAt(ctx context.Context, settings *config.Config, now time.Time) (Rep
 			report.skipped = append(report.skipped, check.name)
 		}
 	}
-	if ctx.Err() != nil { // which has made every server look dead
+	if ctx.Err() != nil { // cancelling closes the connections, so the results would blame the servers
 		return Report{}, fmt.Errorf("the checks were cut short: %w", context.Cause(ctx))
 	}
 	return report, nil

@@ -168,12 +168,12 @@ func TestAnInterruptedExaminationBlamesNoServer(t *testing.T) {
 
 func TestAReportSaysASharedProblemOnceAndCantSteerTheTerminal(t *testing.T) {
 	t.Parallel()
-	var v verdict
+	var v assessment
 	for _, addr := range words("a:1 b:1 c:1 d:1") {
 		v.add(problem{fail, "it said \x1b[2J", "much", "this"}, addr)
 	}
 	v.add(problem{warn, "it is odd", "little", "that"}, "a:1", "b:1")
-	got := outcomeOf(t, Report{[]result{{"files", verdict{fine: "fine"}}, {"reach", v}}, words("rights tracking")}).printed
+	got := outcomeOf(t, Report{[]result{{"files", assessment{okText: "fine"}}, {"reach", v}}, words("rights tracking")}).printed
 	const want = `ok    files         fine
 FAIL  reach         a:1 and 3 more: it said ?[2J
                     lost: much

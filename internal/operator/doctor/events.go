@@ -11,7 +11,9 @@ const eventsSetting = "notify-keyspace-events"
 // eventRights let heatsink find out whether anyone listens for keyspace events. The first is enough.
 var eventRights = words("+config|get +pubsub|numpat +pubsub|channels")
 
-// checkEvents asks what a sidecar asks before it merges increments that no rule speaks of.
+// checkEvents checks that heatsink can tell whether anyone listens for keyspace events. Merged increments
+// raise fewer events, so a sidecar finds that out before it merges any that no rule covers. This sends the
+// same commands.
 func (s *survey) checkEvents(n *server) []problem {
 	if s.settings.PolicyFor([]byte(keyMatching("*"))).IncrementsChosen {
 		return nil

@@ -7,20 +7,20 @@ import (
 
 const stopEvicting = "CONFIG SET maxmemory-policy noeviction"
 
-func checkEviction(s *survey) verdict {
-	fine := "Redis won't evict what holds increments"
+func checkEviction(s *survey) assessment {
+	okText := "Redis won't evict what holds increments"
 	unknown := "the assurance that Redis won't evict increments before they are folded"
 	splits := len(s.rules.split) > 0
 	switch {
-	case splits && s.rules.fold():
-		fine += ", or a collection's parts"
+	case splits && s.rules.needFolds():
+		okText += ", or a collection's parts"
 	case splits:
-		fine = "Redis won't evict a collection's parts"
+		okText = "Redis won't evict a collection's parts"
 		unknown = "the assurance that the policy lets collections be split"
-	case !s.rules.fold():
-		return verdict{fine: "it doesn't matter, since no rule defers, salts or splits"}
+	case !s.rules.needFolds():
+		return assessment{okText: "it doesn't matter, since no rule defers, salts or splits"}
 	}
-	return s.onPrimaries(fine, func(n *server) []problem {
+	return s.onPrimaries(okText, func(n *server) []problem {
 		reply := n.ask("INFO", "memory") // managed services block CONFIG
 		limited := infoField(reply, "maxmemory") != "0"
 		policy := infoField(reply, "maxmemory_policy")
@@ -29,14 +29,15 @@ func checkEviction(s *survey) verdict {
 			return []problem{{warn, fmt.Sprintf("couldn't check, since %q may not run INFO", s.user()), unknown, s.grant("+info")}}
 		case limited && policy == "":
 			return []problem{{warn, "couldn't check, since INFO gives no policy", unknown, "see that the server's maxmemory-policy is noeviction"}}
-		case limited && s.rules.fold():
+		case limited && s.rules.needFolds():
 			return append(evictedIncrements(policy), s.evictedParts(policy)...)
 		}
 		return s.evictedParts(policy)
 	})
 }
 
-// evictedIncrements ignores the volatile policies, under which nothing that holds increments has an expiry.
+// evictedIncrements warns if policy can evict increments that aren't yet in their key. The volatile-*
+// policies can't, since they evict only keys with an expiry, and the keys that hold increments have none.
 func evictedIncrements(policy string) []problem {
 	if !strings.HasPrefix(policy, "allkeys-") {
 		return nil
@@ -45,7 +46,8 @@ func evictedIncrements(policy string) []problem {
 		"acknowledged increments that hadn't been folded from an evicted key", stopEvicting}}
 }
 
-// evictedParts ignores maxmemory, as a sidecar does.
+// evictedParts warns if policy stops collections from being split. A sidecar won't split under an
+// allkeys-* policy even if maxmemory is unset, so maxmemory isn't consulted here either.
 func (s *survey) evictedParts(policy string) []problem {
 	if len(s.rules.split) == 0 || !strings.HasPrefix(policy, "allkeys-") {
 		return nil

@@ -5,14 +5,14 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/certs"
 )
 
-func checkFiles(s *survey) verdict {
-	v := verdict{fine: "every password and TLS file that is named can be used"}
+func checkFiles(s *survey) assessment {
+	v := assessment{okText: "every password and TLS file that is named can be used"}
 	r := s.settings.Redis
 	if r.PasswordFile == "" && r.Sentinel.PasswordFile == "" && r.TLS == (config.TLS{}) && s.settings.TLS == (config.TLS{}) {
-		v.fine = "no password or TLS file is named"
+		v.okText = "no password or TLS file is named"
 	}
-	_, listening := certs.Open("tls", s.settings.TLS, quiet)
-	for _, err := range []error{s.unusable, listening} {
+	_, listening := certs.Open("tls", s.settings.TLS, discardLog)
+	for _, err := range []error{s.directErr, listening} {
 		if err != nil {
 			v.add(problem{fail, err.Error(), "heatsink won't start", "correct that setting or its file, and let heatsink's user read it"})
 		}

@@ -68,14 +68,14 @@ func TestTheDocumentedACLsLetAFleetWorkAndKeepApplicationsOut(t *testing.T) {
 		do(t, replica, acl)
 	}
 	settings := configure(t, rules, asHeatsink(redis.Addr))
-	operator, err := upstream.Open(settings.Redis, quiet)
+	operator, err := upstream.Open(settings.Redis, discardLog)
 	must(t, err)
 	defer operator.Close()
 	board := fleet.NewBoard(operator, settings)
 	_, err = board.Set(t.Context(), "flags", words("max_stale=1s"), time.Minute)
 	must(t, err)
 
-	running, err := sidecar.Start(settings, quiet)
+	running, err := sidecar.Start(settings, discardLog)
 	must(t, err)
 	client := redistest.Dial(t, running.Addr)
 	redistest.Eventually(t, "the override, a shared limit and a replica's check", func() bool {

@@ -6,7 +6,8 @@ var hashProbes = map[string]string{
 	"hpttl": "HPTTL <key> FIELDS 1 field",
 }
 
-// checkHashes asks nothing of a server without HPTTL, where no field can expire.
+// checkHashes checks the rights needed to cache hashes. A server without HPTTL needs none, since its
+// fields can't expire.
 func (s *survey) checkHashes(n *server) []problem {
 	reply := n.ask(probeFor("hpttl", s.ownKey())...)
 	if isUnknown(reply) {

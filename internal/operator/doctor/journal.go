@@ -10,22 +10,22 @@ import (
 // enoughRoom is twice what a small journal takes while it is written afresh.
 const enoughRoom = 16 << 20
 
-func checkJournal(s *survey) (v verdict) {
+func checkJournal(s *survey) (v assessment) {
 	dir, kept := s.settings.Buffer.JournalDir()
 	switch {
 	case kept:
 		found, err := journal.Inspect(dir)
-		return judgeJournal(dir, found, err)
+		return assessJournal(dir, found, err)
 	case len(s.rules.deferred) > 0:
 		v.add(problem{warn, "there is none, and increments are deferred",
 			fmt.Sprintf("at a crash, those that hadn't been folded: normally one buffer.interval (%v)", s.settings.Buffer.Interval),
 			"set buffer.journal, or --journal, to a directory that outlives the process"})
 	}
-	v.fine = "none is needed, since no rule defers"
+	v.okText = "none is needed, since no rule defers"
 	return v
 }
 
-func judgeJournal(dir string, found journal.Inspection, err error) (v verdict) {
+func assessJournal(dir string, found journal.Inspection, err error) (v assessment) {
 	switch {
 	case errors.Is(err, journal.ErrUnreadable):
 		v.add(problem{fail, err.Error(), "heatsink won't start",
@@ -54,6 +54,6 @@ func judgeJournal(dir string, found journal.Inspection, err error) (v verdict) {
 	case found.Sources > 0:
 		state = "can be written, and holds " + count(found.Sources, "deferred counter", "deferred counters")
 	}
-	v.fine = fmt.Sprintf("%s %s; %d MB free", dir, state, found.Free>>20)
+	v.okText = fmt.Sprintf("%s %s; %d MB free", dir, state, found.Free>>20)
 	return v
 }

@@ -32,6 +32,6 @@ func TestJournalOnABadDisk(t *testing.T) {
 		"warn journal: only 64 KB free": {Free: 64 << 10},
 		"warn journal: 9 bytes":         {Free: enoughRoom, Damaged: 9},
 	} {
-		outcomeOf(t, Report{results: []result{{"journal", judgeJournal("dir", found, nil)}}}).finds(want)
+		outcomeOf(t, Report{results: []result{{"journal", assessJournal("dir", found, nil)}}}).finds(want)
 	}
 }

@@ -7,8 +7,9 @@ import (
 	"strings"
 )
 
-// checkLimit is the one check that heeds the mode: a cap that only observes protects nobody.
-func checkLimit(s *survey) (v verdict) {
+// checkLimit lists the rate limits, and warns of any that isn't enforced because the mode is observe. The
+// other checks ignore the mode.
+func checkLimit(s *survey) (v assessment) {
 	var caps []string
 	limits := s.settings.RateLimits()
 	for _, pattern := range slices.Sorted(maps.Keys(limits)) {
@@ -23,6 +24,6 @@ func checkLimit(s *survey) (v verdict) {
 				"set mode: active on that rule, and on any earlier one that has those keys observed"})
 		}
 	}
-	v.fine = "caps " + strings.Join(caps, "; ")
+	v.okText = "caps " + strings.Join(caps, "; ")
 	return v
 }

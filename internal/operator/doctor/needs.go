@@ -9,9 +9,10 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/glob"
 )
 
-// probes try each right without using it. Redis applies the ACL after it has counted
-// the arguments and before it reads them, so a write is given one that it must refuse,
-// or a key that can't exist. ACL DRYRUN and MULTI would need rights of their own.
+// probes maps each ACL right to a command that tests it and changes nothing. Redis checks the number of
+// arguments, then the ACL, and only then what the arguments say. So each write has an invalid argument, or
+// a key that doesn't exist, and any reply but NOPERM shows that the right is granted. ACL DRYRUN and MULTI
+// would need rights of their own.
 var probes = map[string]string{
 	"cluster|slots":   "CLUSTER SLOTS",
 	"command|getkeys": "COMMAND GETKEYS PTTL <key>",
@@ -66,31 +67,32 @@ type need struct {
 // mayBeAbsent are commands that heatsink does without, on a server that doesn't have them.
 var mayBeAbsent = words("cluster|slots hpttl waitaof")
 
-// keyNeed is a pattern, and the commands by which to try a key that it matches.
+// keyNeed is a key pattern that heatsink needs access to. Access is tested by running the commands in
+// tryWith on key, which matches the pattern.
 type keyNeed struct {
 	pattern, key string
 	tryWith      []string
 }
 
-// needs lists only what this configuration uses. Tracking has a check of its own, and
-// hashes, keyspace events and splitting their own ways of being tried.
+// needs returns the rights that this configuration uses. Those for tracking, hashes, keyspace events and
+// splitting aren't included: see checkTracking, checkHashes, checkEvents and checkSplitting.
 func (s *survey) needs() []need {
 	needs := []need{
-		{fail, "cache", "hot reads are shared but not cached, in some databases or all", words("ping select pttl"), theirs(s.rules.pinned, "pttl")},
+		{fail, "cache", "hot reads are shared but not cached, in some databases or all", words("ping select pttl"), ruleKeyNeeds(s.rules.pinned, "pttl")},
 		{fail, "look up commands", "the keys of a command that heatsink doesn't know, such as a module's, so it can't be routed by them",
 			words("command|info command|getkeys"), nil},
-		{warn, "wait for replicas", "WAIT fails for clients that may not write under redis.key_prefix", words("set del wait waitaof"), s.own("set", "del")},
+		{warn, "wait for replicas", "WAIT fails for clients that may not write under redis.key_prefix", words("set del wait waitaof"), s.ownKeyNeeds("set", "del")},
 	}
-	if s.kind != watched && s.kind != cluster { // on a Cluster, the topology's check says more
+	if s.kind != viaSentinel && s.kind != cluster { // on a Cluster, checkTopology reports this right
 		needs = append(needs, need{warn, "read the topology", "heatsink has to guess that Redis is standalone, and keeps asking", words("cluster|slots"), nil})
 	}
-	if s.rules.fold() {
+	if s.rules.needFolds() {
 		commands := words("eval evalsha time get incrby exists pexpire hgetall hset hdel del")
 		if len(s.rules.salted) > 0 {
 			commands = append(commands, words("zadd zrange zrem zscore")...)
 		}
 		needs = append(needs, need{fail, "defer and salt", "increments aren't deferred or salted, or their sums can't be folded into Redis", commands,
-			append(s.own("evalsha", "incrby", "del"), theirs(slices.Concat(s.rules.deferred, s.rules.salted), "evalsha", "incrby")...)})
+			append(s.ownKeyNeeds("evalsha", "incrby", "del"), ruleKeyNeeds(slices.Concat(s.rules.deferred, s.rules.salted), "evalsha", "incrby")...)})
 	}
 	if len(s.rules.salted)+len(s.rules.split) > 0 {
 		needs = append(needs, need{warn, "unsalt", "heatsink unsalt fails under these credentials", words("scan info"), nil})
@@ -105,12 +107,13 @@ func (s *survey) needs() []need {
 	return needs
 }
 
-func (s *survey) own(tryWith ...string) []keyNeed {
+func (s *survey) ownKeyNeeds(tryWith ...string) []keyNeed {
 	return []keyNeed{{glob.Quote(s.settings.Redis.KeyPrefix) + "*", s.ownKey(), tryWith}}
 }
 
-// theirs makes up keys that may be real, so no command in tryWith may read or change one.
-func theirs(globs []string, tryWith ...string) (keys []keyNeed) {
+// ruleKeyNeeds returns a keyNeed for each of the rules' globs. The key made up for one may exist in the
+// user's data, so no command in tryWith may read or change its value.
+func ruleKeyNeeds(globs []string, tryWith ...string) (keys []keyNeed) {
 	for _, pattern := range globs {
 		keys = append(keys, keyNeed{pattern, keyMatching(pattern), tryWith})
 	}
@@ -120,8 +123,8 @@ func theirs(globs []string, tryWith ...string) (keys []keyNeed) {
 // ownKey returns a name like those of heatsink's keys, which nobody has used.
 func (s *survey) ownKey() string { return s.settings.Redis.KeyPrefix + "{0}:doctor-" + rand.Text() }
 
-// everyRight returns the commands of a new user. It leaves out WAITAOF and HPTTL, since a
-// server that lacks one would refuse the whole ACL SETUSER.
+// everyRight returns the command rights to suggest for a new ACL user. It leaves out WAITAOF and HPTTL,
+// since a server that lacks one would refuse the whole ACL SETUSER.
 func (s *survey) everyRight() []string {
 	rights := slices.Concat(words("+client|tracking +hkeys +info"), eventRights)
 	needs := s.needs()
@@ -138,7 +141,7 @@ func (s *survey) everyRight() []string {
 	}
 	if s.kind == cluster {
 		rights = append(rights, "+cluster|slots")
-	} else if len(s.rules.salted)+len(s.rules.split) > 0 { // without credentials, a Cluster isn't known for one
+	} else if len(s.rules.salted)+len(s.rules.split) > 0 { // it may be a Cluster: doctor can't tell until it has logged in
 		rights = append(rights, "+cluster|nodes")
 	}
 	return rights

@@ -13,23 +13,24 @@ import (
 
 const lostServer = "every command that needs this server fails"
 
-// secondLook bounds the try with the other of TLS and plain text.
-const secondLook = time.Second
+// protocolProbeTimeout bounds the retry after a failed connection, which uses plain text if TLS is
+// configured and TLS if it isn't.
+const protocolProbeTimeout = time.Second
 
-func checkReach(s *survey) (v verdict) {
+func checkReach(s *survey) (v assessment) {
 	var trips []time.Duration
 	for _, n := range s.servers {
 		if n.answered() {
 			trips = append(trips, n.roundTrip.Round(time.Microsecond))
 		} else {
-			v.add(s.weigh(*n.unreachable, n), n.Addr)
+			v.add(s.downgradeIfSpare(*n.unreachable, n), n.Addr)
 		}
 	}
 	switch {
 	case len(trips) == 1:
-		v.fine = fmt.Sprintf("%s answers in %s", s.servers[0].Addr, milliseconds(trips[0]))
+		v.okText = fmt.Sprintf("%s answers in %s", s.servers[0].Addr, milliseconds(trips[0]))
 	case len(trips) > 1:
-		v.fine = fmt.Sprintf("%d servers answer in %s to %s", len(trips), milliseconds(slices.Min(trips)), milliseconds(slices.Max(trips)))
+		v.okText = fmt.Sprintf("%d servers answer in %s to %s", len(trips), milliseconds(slices.Min(trips)), milliseconds(slices.Max(trips)))
 	}
 	return v
 }
@@ -39,11 +40,11 @@ func milliseconds(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seco
 // diagnose explains why a server never gave a first reply.
 func (s *survey) diagnose(ctx context.Context, n *server) *problem {
 	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](n.err); ok {
-		return distrusted(unverified)
+		return certificateProblem(unverified)
 	}
 	op, _ := errors.AsType[*net.OpError](n.err)
 	if op != nil && op.Op == "dial" { // nothing is listening, so there is nothing more to try
-		return s.broken(n)
+		return s.connectionProblem(n)
 	}
 	// A server that rejects the client's certificate sends a TLS alert. In TLS 1.3 it does so after
 	// the handshake, and the reset of the connection can arrive before the alert is read.
@@ -54,21 +55,22 @@ func (s *survey) diagnose(ctx context.Context, n *server) *problem {
 		return &problem{fail, "it ends the TLS connection, as Redis does without a client certificate that it trusts", lostServer,
 			"set redis.tls.cert_file and redis.tls.key_file to one from the authority in Redis's tls-ca-cert-file"}
 	case !s.direct.TLS():
-		answered := speaksTLS(ctx, n)
+		answered := probeTLS(ctx, n)
 		if answered {
 			return &problem{fail, "it speaks only TLS", lostServer, "begin redis.url with rediss://"}
 		}
 	case n.chain == nil:
-		answered := speaksPlainly(ctx, n)
+		answered := probePlainText(ctx, n)
 		if answered {
 			return &problem{fail, "it doesn't speak TLS", lostServer, "give the address of Redis's tls-port, or begin redis.url with redis://"}
 		}
 	}
-	return s.broken(n)
+	return s.connectionProblem(n)
 }
 
-// broken describes a connection's failure without its addresses, which differ for each.
-func (s *survey) broken(n *server) *problem {
+// connectionProblem describes n.err. It leaves out addresses, so that the same failure on several servers
+// is reported once.
+func (s *survey) connectionProblem(n *server) *problem {
 	p := &problem{level: fail, lost: lostServer}
 	lookUp, _ := errors.AsType[*net.DNSError](n.err)
 	switch {
@@ -84,20 +86,20 @@ func (s *survey) broken(n *server) *problem {
 	const alive = "see that it is running and that no firewall is in the way; "
 	switch {
 	case n.isSentinel:
-		p.mend = alive + "or correct redis.sentinel.addresses"
+		p.fix = alive + "or correct redis.sentinel.addresses"
 	case !n.announced:
-		p.mend = alive + "or correct redis.url"
+		p.fix = alive + "or correct redis.url"
 	case s.kind == cluster:
-		p.mend = alive + "the Cluster announces this address, so behind NAT set cluster-announce-ip and cluster-announce-port on the node"
+		p.fix = alive + "the Cluster announces this address, so behind NAT set cluster-announce-ip and cluster-announce-port on the node"
 	default:
-		p.mend = alive + "Sentinel announces this address, so behind NAT have it monitor one that heatsink can reach"
+		p.fix = alive + "Sentinel announces this address, so behind NAT have it monitor one that heatsink can reach"
 	}
 	return p
 }
 
-// turnedAway returns the problem of a server that answers, but serves nobody.
-func turnedAway(reply []byte) *problem {
-	for _, known := range []struct{ prefix, what, mend string }{
+// notServing returns a problem if reply shows that the server is refusing all clients, and otherwise nil.
+func notServing(reply []byte) *problem {
+	for _, known := range []struct{ prefix, what, fix string }{
 		{"DENIED", "it is in protected mode", "give Redis's default user a password: CONFIG SET requirepass PASSWORD"},
 		{"ERR max number of clients", "it has all the clients that it allows", "close some, or raise the limit: CONFIG SET maxclients NUMBER"},
 		{"LOADING", "it is loading its data", "wait until it has"},
@@ -105,24 +107,24 @@ func turnedAway(reply []byte) *problem {
 		{"MASTERDOWN", "it is a replica that has lost its primary", "put the primary's address in redis.url"},
 	} {
 		if refused(reply, known.prefix) {
-			return &problem{fail, known.what, lostServer, known.mend}
+			return &problem{fail, known.what, lostServer, known.fix}
 		}
 	}
 	return nil
 }
 
-func speaksPlainly(ctx context.Context, n *server) bool {
-	patience := min(n.timeout, secondLook)
-	socket, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, n.Network, n.Addr)
+func probePlainText(ctx context.Context, n *server) bool {
+	timeout := min(n.timeout, protocolProbeTimeout)
+	socket, err := (&net.Dialer{Timeout: timeout}).DialContext(ctx, n.Network, n.Addr)
 	if err != nil {
 		return false
 	}
 	defer socket.Close()
-	return (&conn{socket: socket, timeout: patience}).ask("HELLO", "2") != nil
+	return (&conn{socket: socket, timeout: timeout}).ask("HELLO", "2") != nil
 }
 
-func speaksTLS(ctx context.Context, n *server) bool {
-	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: min(n.timeout, secondLook)}}
+func probeTLS(ctx context.Context, n *server) bool {
+	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: min(n.timeout, protocolProbeTimeout)}}
 	socket, err := dialer.DialContext(ctx, n.Network, n.Addr)
 	if err == nil {
 		defer socket.Close()

@@ -17,46 +17,47 @@ const (
 )
 
 // checkReplicas finds each shard's replicas as a sidecar would, by its primary's INFO.
-func checkReplicas(ctx context.Context, s *survey) (v verdict) {
+func checkReplicas(ctx context.Context, s *survey) (v assessment) {
 	primaries := s.usable()
-	infos := sideBySide(primaries, func(n *server) []byte { return n.ask("INFO", "replication") })
+	infos := inParallel(primaries, func(n *server) []byte { return n.ask("INFO", "replication") })
 	var everyOnline []upstream.Endpoint
 	for _, info := range infos {
 		online, _ := readReplicas(info)
 		everyOnline = append(everyOnline, online...)
 	}
-	s.meet(ctx, server{announced: true}, everyOnline) // all at once, so that the silent ones cost one timeout
+	s.connectAll(ctx, server{announced: true}, everyOnline) // all at once, so that the silent ones cost one timeout
 
 	for i, primary := range primaries {
-		if p := s.withoutInfo(primary, infos[i]); p != nil {
-			v.add(problem{fail, p.what, lostReplicas, p.mend}, primary.Addr)
+		if p := s.infoProblem(primary, infos[i]); p != nil {
+			v.add(problem{fail, p.what, lostReplicas, p.fix}, primary.Addr)
 		} else {
-			s.judgeShard(ctx, &v, primary, infos[i])
+			s.checkShardReplicas(ctx, &v, primary, infos[i])
 		}
 	}
-	v.fine = count(len(everyOnline), "replica", "replicas") + " can take reads"
+	v.okText = count(len(everyOnline), "replica", "replicas") + " can take reads"
 	if len(primaries) < len(s.primaries) {
-		v.fine += fmt.Sprintf(" (checked on %d of %d primaries)", len(primaries), len(s.primaries))
+		v.okText += fmt.Sprintf(" (checked on %d of %d primaries)", len(primaries), len(s.primaries))
 	}
 	if s.kind == cluster {
-		v.fine += ", from clients whose users have +readonly"
+		v.okText += ", from clients whose users have +readonly"
 	}
 	return v
 }
 
-// judgeShard only warns of a replica that has another to stand in for it.
-func (s *survey) judgeShard(ctx context.Context, v *verdict, primary *server, info []byte) {
+// checkShardReplicas adds the problems of one primary's replicas to v. They are warnings if the shard has
+// a usable replica, and failures if it has none.
+func (s *survey) checkShardReplicas(ctx context.Context, v *assessment, primary *server, info []byte) {
 	online, syncing := readReplicas(info)
 	if len(online)+len(syncing) == 0 {
-		mend := "start one with REPLICAOF"
+		fix := "start one with REPLICAOF"
 		if s.kind == cluster {
-			mend = "add one with redis-cli --cluster add-node --cluster-slave"
+			fix = "add one with redis-cli --cluster add-node --cluster-slave"
 		}
-		v.add(problem{fail, "no replica is connected to it", lostReplicas, mend + ", or see in its log why one has no link; or remove read_from from the rules"}, primary.Addr)
+		v.add(problem{fail, "no replica is connected to it", lostReplicas, fix + ", or see in its log why one has no link; or remove read_from from the rules"}, primary.Addr)
 		return
 	}
-	replicas := s.meet(ctx, server{announced: true}, online)
-	faults := sideBySide(replicas, func(n *server) *problem { return s.replicaFault(n, infoField(info, "master_replid")) })
+	replicas := s.connectAll(ctx, server{announced: true}, online)
+	faults := inParallel(replicas, func(n *server) *problem { return s.replicaFault(n, infoField(info, "master_replid")) })
 	severity := fail
 	lost := lostReplicas
 	for _, fault := range faults {
@@ -67,7 +68,7 @@ func (s *survey) judgeShard(ctx context.Context, v *verdict, primary *server, in
 	}
 	for i, fault := range faults {
 		if fault != nil {
-			v.add(problem{severity, fault.what, lost, fault.mend}, replicas[i].Addr)
+			v.add(problem{severity, fault.what, lost, fault.fix}, replicas[i].Addr)
 		}
 	}
 	for _, replica := range syncing {
@@ -75,39 +76,40 @@ func (s *survey) judgeShard(ctx context.Context, v *verdict, primary *server, in
 	}
 }
 
-// replicaFault says why a sidecar wouldn't read from n. history is its primary's replication ID.
-func (s *survey) replicaFault(n *server, history string) *problem {
+// replicaFault says why a sidecar wouldn't read from n, or returns nil if it would. replicationID is its
+// primary's.
+func (s *survey) replicaFault(n *server, replicationID string) *problem {
 	switch {
 	case !n.answered() && n.err != nil:
-		return &problem{what: "this replica can't be reached: " + n.unreachable.what, mend: "see that it is running, with TLS as its primary has, and that no firewall is in the way; " + announce}
-	case !n.answered() && n.says("role") != "replica":
+		return &problem{what: "this replica can't be reached: " + n.unreachable.what, fix: "see that it is running, with TLS as its primary has, and that no firewall is in the way; " + announce}
+	case !n.answered() && n.helloField("role") != "replica":
 		return n.unreachable
 	case n.rejected != nil:
 		return n.rejected
 	}
 	info := n.ask("INFO", "replication")
-	if p := s.withoutInfo(n, info); p != nil {
+	if p := s.infoProblem(n, info); p != nil {
 		return p
 	}
 	link := infoField(info, "master_link_status")
 	switch {
 	case link == "down":
-		return &problem{what: "its link to its primary is down", mend: "its log says why; see that it can reach the primary, and check its masteruser and masterauth"}
-	case link != "up" || infoField(info, "master_replid") != history:
-		return &problem{what: "what answers here isn't a replica of the primary that reports it", mend: announce}
+		return &problem{what: "its link to its primary is down", fix: "its log says why; see that it can reach the primary, and check its masteruser and masterauth"}
+	case link != "up" || infoField(info, "master_replid") != replicationID:
+		return &problem{what: "what answers here isn't a replica of the primary that reports it", fix: announce}
 	}
 	return n.unreachable
 }
 
-// withoutInfo says why a server gave no INFO, if it didn't.
-func (s *survey) withoutInfo(n *server, reply []byte) *problem {
+// infoProblem says why a server gave no INFO, if it didn't.
+func (s *survey) infoProblem(n *server, reply []byte) *problem {
 	switch {
 	case n.err != nil:
-		return s.broken(n)
+		return s.connectionProblem(n)
 	case refused(reply, "NOPERM"):
-		return &problem{what: fmt.Sprintf("to measure replicas' lag, %q needs +info", s.user()), mend: s.grant("+info")}
+		return &problem{what: fmt.Sprintf("to measure replicas' lag, %q needs +info", s.user()), fix: s.grant("+info")}
 	case isError(reply):
-		return &problem{what: "it refuses INFO, by which heatsink measures replicas' lag", mend: "let INFO be run under that name"}
+		return &problem{what: "it refuses INFO, by which heatsink measures replicas' lag", fix: "let INFO be run under that name"}
 	}
 	return nil
 }

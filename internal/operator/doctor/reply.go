@@ -7,7 +7,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
-// These read a reply, or the nil that a failed conn gives in its place.
+// The helpers in this file parse a reply. All accept nil, which conn.ask returns after a failure.
 
 // text is the content of a reply that isn't an aggregate, or empty for none.
 func text(reply []byte) string {
@@ -43,6 +43,6 @@ func isUnknown(reply []byte) bool {
 }
 
 func number(digits string) int {
-	n, _ := strconv.Atoi(digits) // 0 serves for anything else
+	n, _ := strconv.Atoi(digits) // anything that isn't a number gives 0
 	return n
 }

@@ -17,10 +17,11 @@ const (
 	fail level = "FAIL" // something that the configuration asks for won't work
 )
 
-// problem names no server, so that those of many servers are equal, and are said once.
+// problem is what is wrong, what heatsink loses by it, and how to fix it. It holds no address, so that the
+// same problem on several servers compares equal and is printed once.
 type problem struct {
-	level            level
-	what, lost, mend string
+	level           level
+	what, lost, fix string
 }
 
 // finding is a problem, and the addresses of the servers that have it, if any.
@@ -29,13 +30,13 @@ type finding struct {
 	at []string
 }
 
-// verdict is what one check found.
-type verdict struct {
-	fine     string // what to say if there are no findings
+// assessment is what one check found.
+type assessment struct {
+	okText   string // what to say if there are no findings
 	findings []finding
 }
 
-func (v *verdict) add(p problem, at ...string) {
+func (v *assessment) add(p problem, at ...string) {
 	if i := slices.IndexFunc(v.findings, func(f finding) bool { return f.problem == p }); i >= 0 {
 		v.findings[i].at = append(v.findings[i].at, at...)
 		return
@@ -45,7 +46,7 @@ func (v *verdict) add(p problem, at ...string) {
 
 type result struct {
 	check string
-	verdict
+	assessment
 }
 
 // Report is the outcome of every check.
@@ -77,12 +78,12 @@ func (r Report) Print(out io.Writer) {
 	}
 	for _, result := range r.results {
 		if len(result.findings) == 0 {
-			line(pass, result.check, result.fine)
+			line(pass, result.check, result.okText)
 		}
 		for _, f := range result.findings {
 			line(f.level, result.check, where(f.at)+f.what)
 			line("", "", "lost: "+f.lost)
-			line("", "", "mend: "+f.mend)
+			line("", "", "mend: "+f.fix)
 		}
 	}
 	tally := r.tally()
@@ -105,7 +106,8 @@ func where(addrs []string) string {
 	}
 }
 
-// printable keeps what a server or a certificate said from steering the terminal.
+// printable replaces control characters, so that text from a server or a certificate can't send escape
+// codes to the terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {

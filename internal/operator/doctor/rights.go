@@ -6,14 +6,14 @@ import (
 	"strings"
 )
 
-func checkRights(s *survey) verdict {
+func checkRights(s *survey) assessment {
 	needs := s.needs()
-	fine := fmt.Sprintf("%q has all that this configuration needs", s.user())
+	okText := fmt.Sprintf("%q has all that this configuration needs", s.user())
 	reply := s.usable()[0].ask(probeFor("pttl", keyMatching("*"))...)
 	if deniesKey(reply) {
-		fine += "; only keys that its patterns cover are cached"
+		okText += "; only keys that its patterns cover are cached"
 	}
-	return s.onPrimaries(fine, func(n *server) (found []problem) {
+	return s.onPrimaries(okText, func(n *server) (found []problem) {
 		for _, need := range needs {
 			found = append(found, s.checkNeed(n, need, probeFor)...)
 		}
@@ -40,7 +40,8 @@ func (s *survey) checkNeed(n *server, need need, probe prober) []problem {
 			absent = append(absent, strings.ToUpper(strings.ReplaceAll(command, "|", " ")))
 		}
 	}
-	// A pattern is asked for only on proof, since Redis refuses one that follows ~*.
+	// Suggest a key pattern only if access to its key was really denied. If the user already has ~*, Redis
+	// refuses an ACL SETUSER that adds another pattern.
 	var untried string
 	for _, keys := range need.keys {
 		pattern := s.rules.aclPattern(s.settings.ShowGlob(keys.pattern))
@@ -52,11 +53,12 @@ func (s *survey) checkNeed(n *server, need need, probe prober) []problem {
 			lacking = append(lacking, pattern)
 		}
 	}
-	return s.unmet(need, lacking, absent, untried)
+	return s.missingProblems(need, lacking, absent, untried)
 }
 
-// unmet words the rights that the user lacks, and the commands that Redis does.
-func (s *survey) unmet(need need, lacking, absent []string, untried string) (found []problem) {
+// missingProblems describes the rights that the user lacks, and the commands that are absent from the
+// server.
+func (s *survey) missingProblems(need need, lacking, absent []string, untried string) (found []problem) {
 	if len(lacking) > 0 {
 		rights := strings.Join(lacking, " ")
 		found = append(found, problem{need.level, fmt.Sprintf("to %s, %q needs %s%s", need.job, s.user(), rights, untried), need.lost, s.grant(rights)})
@@ -68,7 +70,8 @@ func (s *survey) unmet(need need, lacking, absent []string, untried string) (fou
 	return found
 }
 
-// tryKey learns nothing from a command that is itself denied.
+// tryKey reports whether access to keys.key is denied. tried is false if every command in tryWith was
+// itself denied, which says nothing about the key.
 func tryKey(n *server, keys keyNeed, probe prober) (denied, tried bool) {
 	for _, command := range keys.tryWith {
 		reply := n.ask(probe(command, keys.key)...)
@@ -80,8 +83,9 @@ func tryKey(n *server, keys keyNeed, probe prober) (denied, tried bool) {
 	return false, tried
 }
 
-// deniesKey tells Redis's two NOPERMs apart. The words vary with the version, but
-// a command is always "run", and a key "accessed".
+// deniesKey reports whether reply is a NOPERM about a key, and not about a command. The wording varies
+// with the version, but it is always "permissions to access" for a key, and "permissions to run" for a
+// command.
 func deniesKey(reply []byte) bool {
 	return refused(reply, "NOPERM") && strings.Contains(text(reply), "permissions to access")
 }

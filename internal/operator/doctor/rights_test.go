@@ -65,7 +65,7 @@ func TestASidecarDoesAllItsWorkOnTheAdvisedRights(t *testing.T) {
 			examine(t, rules, url).finds()
 			do(t, redis, "ACL LOG RESET")
 
-			running, err := sidecar.Start(configure(t, rules, url), quiet)
+			running, err := sidecar.Start(configure(t, rules, url), discardLog)
 			must(t, err)
 			client, sent := redistest.Dial(t, running.Addr), 0
 			redistest.Eventually(t, "caching, deferring and salting", func() bool {

@@ -8,14 +8,14 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/glob"
 )
 
-// rules are the globs of those that ask something of Redis. The mode is ignored,
-// so that a configuration can be proved while it only observes.
+// rules holds the globs of the configured rules, by the feature that they turn on. The mode is ignored, so
+// that a configuration can be checked in observe mode before it is made active.
 type rules struct{ deferred, salted, saltAuto, split, splitAuto, pinned, replicated []string }
 
-func (r rules) fold() bool { return len(r.deferred)+len(r.salted) > 0 }
+func (r rules) needFolds() bool { return len(r.deferred)+len(r.salted) > 0 }
 
-// aclPattern returns the right to a glob's keys. Redis refuses any pattern after ~*,
-// so if one rule needs that, it is the only one to be advised.
+// aclPattern returns the ACL key pattern that covers a glob. Redis refuses any pattern after ~*, so if
+// some rule matches every key, ~* is returned for all of them.
 func (r rules) aclPattern(pattern string) string {
 	if slices.Contains(slices.Concat(r.deferred, r.salted, r.split, r.pinned), "*") {
 		return "~*"

@@ -17,22 +17,24 @@ type server struct {
 	isSentinel bool // by the configuration
 	announced  bool // by a Cluster or a Sentinel, and not in the configuration
 
-	unreachable *problem
-	rejected    *problem // its credentials
-	roundTrip   time.Duration
-	chain       []*x509.Certificate
-	hello       []byte
-	release     func() bool // from the context that would close it
+	unreachable       *problem
+	rejected          *problem // set if logging in failed
+	roundTrip         time.Duration
+	chain             []*x509.Certificate
+	hello             []byte
+	stopCloseOnCancel func() bool // stops the context from closing the socket; false if it already has
 }
 
 func (n *server) answered() bool { return n.unreachable == nil }
-func (n *server) admitted() bool { return n.answered() && n.rejected == nil }
+func (n *server) loggedIn() bool { return n.answered() && n.rejected == nil }
 
-// says returns a field of HELLO, which unlike INFO no ACL can deny.
-func (n *server) says(name string) string { return field(n.hello, name) }
+// helloField returns a field of the server's reply to HELLO. Checks prefer that to INFO, since no ACL can
+// deny HELLO.
+func (n *server) helloField(name string) string { return field(n.hello, name) }
 
-// visit connects and logs in. A password is sent only once Redis has been heard.
-func (s *survey) visit(ctx context.Context, n *server) {
+// connect dials n and logs in, and records any problem in n. It sends HELLO first, so that a password goes
+// only to something that speaks Redis's protocol.
+func (s *survey) connect(ctx context.Context, n *server) {
 	n.timeout = s.settings.Redis.Timeout
 	n.socket, n.err = s.direct.Dial(ctx, n.Endpoint)
 	if n.err != nil {
@@ -40,7 +42,7 @@ func (s *survey) visit(ctx context.Context, n *server) {
 		n.unreachable = s.diagnose(ctx, n)
 		return
 	}
-	n.release = context.AfterFunc(ctx, func() { _ = n.socket.Close() })
+	n.stopCloseOnCancel = context.AfterFunc(ctx, func() { _ = n.socket.Close() })
 	if secure, ok := n.socket.(*tls.Conn); ok {
 		n.chain = secure.ConnectionState().VerifiedChains[0]
 	}
@@ -51,7 +53,7 @@ func (s *survey) visit(ctx context.Context, n *server) {
 		n.unreachable = s.diagnose(ctx, n)
 		return
 	}
-	n.unreachable = turnedAway(n.hello)
+	n.unreachable = notServing(n.hello)
 	if n.unreachable != nil {
 		return
 	}
@@ -59,19 +61,19 @@ func (s *survey) visit(ctx context.Context, n *server) {
 	if n.rejected != nil {
 		return
 	}
-	n.unreachable = turnedAway(n.ask("PING"))
+	n.unreachable = notServing(n.ask("PING"))
 	if n.err != nil {
-		n.unreachable = s.broken(n)
+		n.unreachable = s.connectionProblem(n)
 	}
 }
 
 func (n *server) close() {
-	if n.socket != nil && n.release() {
+	if n.socket != nil && n.stopCloseOnCancel() {
 		_ = n.socket.Close() // it carried nothing that could be lost
 	}
 }
 
-func those(servers []*server, keep func(*server) bool) (kept []*server) {
+func filter(servers []*server, keep func(*server) bool) (kept []*server) {
 	for _, n := range servers {
 		if keep(n) {
 			kept = append(kept, n)

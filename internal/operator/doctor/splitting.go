@@ -12,40 +12,42 @@ import (
 func (s *survey) splitNeed() need {
 	commands := words("eval info time type exists get getrange set rename unlink pttl pexpire persist spop hpttl")
 	return need{fail, "split", "collections aren't split, and commands on one that already is can fail",
-		slices.Concat(commands, command.OnParts()), slices.Concat(s.own("eval"), theirs(s.rules.split, "eval"))}
+		slices.Concat(commands, command.OnParts()), slices.Concat(s.ownKeyNeeds("eval"), ruleKeyNeeds(s.rules.split, "eval"))}
 }
 
-// checkSplitting tries the rights in a transaction that is bound to fail, since no argument
-// makes Redis refuse an SADD. The ACL is applied as each command is queued.
+// checkSplitting checks the rights needed to split. The usual probes won't do, since no argument makes
+// Redis refuse a command such as SADD. So the commands are queued in a transaction that is certain to be
+// aborted: Redis applies the ACL as it queues each one, and runs none.
 func (s *survey) checkSplitting(n *server) []problem {
 	need := s.splitNeed()
-	exec := n.ask("EXEC") // first, since nothing else would end the transaction
+	exec := n.ask("EXEC") // test EXEC before MULTI, since without it the transaction couldn't be ended
 	if isUnknown(exec) {
-		return s.unmet(need, nil, words("EXEC"), "")
+		return s.missingProblems(need, nil, words("EXEC"), "")
 	}
 	var lacking []string
-	if strings.Contains(text(exec), "NOPERM") { // after EXECABORT
+	if strings.Contains(text(exec), "NOPERM") { // a denied EXEC replies EXECABORT, with NOPERM later in the text
 		lacking = words("+exec")
 	}
 	multi := n.ask("MULTI")
 	switch {
 	case isUnknown(multi):
-		return s.unmet(need, lacking, words("MULTI"), "")
+		return s.missingProblems(need, lacking, words("MULTI"), "")
 	case refused(multi, "NOPERM"):
-		return s.unmet(need, append(words("+multi"), lacking...), nil, ", and until then its other rights can't be checked")
+		return s.missingProblems(need, append(words("+multi"), lacking...), nil, ", and until then its other rights can't be checked")
 	case text(multi) == "OK":
-		defer n.ask("EXEC") // which discards it, even if it is denied
+		defer n.ask("EXEC") // discards the aborted transaction, even if EXEC is denied
 		// A GET without a key is refused as it is queued, which makes Redis abort the transaction.
 		reply := n.ask("GET")
 		if isError(reply) {
-			return append(s.unmet(need, lacking, nil, ""), s.checkNeed(n, need, queuedProbe)...)
+			return append(s.missingProblems(need, lacking, nil, ""), s.checkNeed(n, need, queuedProbe)...)
 		}
 	}
 	return []problem{{warn, "couldn't check the rights to split, since a transaction didn't go as it does in Redis",
 		"the assurance that collections can be split", "see that redis.url leads to Redis itself, and not to a proxy"}}
 }
 
-// queuedProbe is never run, so it needs only enough arguments.
+// queuedProbe returns a command that tests right inside checkSplitting's transaction. It never runs, so
+// only the number of its arguments, and which are keys, matter.
 func queuedProbe(right, key string) []string {
 	switch right {
 	case "eval":

@@ -88,7 +88,7 @@ func TestCollectionsAreSplitReadAndReleasedOnTheRightsThatAreGiven(t *testing.T)
 }
 
 func splitAndRelease(t *testing.T, redis *redistest.Server) {
-	running, err := sidecar.Start(configure(t, splitRule+"\nsalt: {fold_interval: 100ms}", asHeatsink(redis.Addr)), quiet)
+	running, err := sidecar.Start(configure(t, splitRule+"\nsalt: {fold_interval: 100ms}", asHeatsink(redis.Addr)), discardLog)
 	must(t, err)
 	client, direct := redistest.Dial(t, running.Addr), redistest.Dial(t, redis.Addr)
 	redistest.Eventually(t, "three split keys", func() bool {

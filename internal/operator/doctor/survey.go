@@ -16,9 +16,9 @@ import (
 type kind string
 
 const (
-	standalone kind = "standalone"
-	watched    kind = "Sentinel"
-	cluster    kind = "Cluster"
+	standalone  kind = "standalone"
+	viaSentinel kind = "Sentinel"
+	cluster     kind = "Cluster"
 )
 
 // survey is what the checks share: the configuration, and a connection to each
@@ -28,60 +28,61 @@ type survey struct {
 	rules    rules
 	now      time.Time
 
-	direct   *upstream.Direct
-	unusable error // why there is no direct
+	direct    *upstream.Direct
+	directErr error // why direct couldn't be made, such as an unreadable password file
 
 	kind      kind
 	servers   []*server // seeds or Sentinels, then whichever they announce
 	primaries []*server
-	layout    verdict // what was found wrong on the way to the primaries
+	topology  assessment // what was found wrong on the way to the primaries
 }
 
-var quiet = slog.New(slog.DiscardHandler)
+var discardLog = slog.New(slog.DiscardHandler)
 
-// explore finds the primaries as a sidecar would.
-func (s *survey) explore(ctx context.Context) {
-	s.direct, s.unusable = upstream.NewDirect(s.settings.Redis, quiet)
-	if s.unusable != nil {
+// discover finds the primaries as a sidecar would.
+func (s *survey) discover(ctx context.Context) {
+	s.direct, s.directErr = upstream.NewDirect(s.settings.Redis, discardLog)
+	if s.directErr != nil {
 		return
 	}
 	if s.settings.Redis.Sentinel.Master != "" {
-		s.kind = watched
-		s.primaries = s.meet(ctx, server{announced: true}, s.askSentinels(ctx))
+		s.kind = viaSentinel
+		s.primaries = s.connectAll(ctx, server{announced: true}, s.askSentinels(ctx))
 		return
 	}
-	seeds := s.meet(ctx, server{}, s.direct.Seeds)
-	admitted := those(seeds, (*server).admitted)
+	seeds := s.connectAll(ctx, server{}, s.direct.Seeds)
+	loggedIn := filter(seeds, (*server).loggedIn)
 	switch {
-	case len(admitted) == 0:
-	case admitted[0].says("mode") == "sentinel":
-		s.layout.add(sentinelInURL, admitted[0].Addr)
-	case admitted[0].says("mode") == "standalone":
+	case len(loggedIn) == 0:
+	case loggedIn[0].helloField("mode") == "sentinel":
+		s.topology.add(sentinelInURL, loggedIn[0].Addr)
+	case loggedIn[0].helloField("mode") == "standalone":
 		s.kind = standalone
-		s.primaries = admitted[:1]
+		s.primaries = loggedIn[:1]
 	default:
-		s.primaries = s.meet(ctx, server{announced: true}, s.askCluster(admitted))
+		s.primaries = s.connectAll(ctx, server{announced: true}, s.askCluster(loggedIn))
 	}
 }
 
-// meet returns the server at each endpoint, once. Those that are new begin as like.
-func (s *survey) meet(ctx context.Context, like server, endpoints []upstream.Endpoint) (met []*server) {
-	var visits sync.WaitGroup
-	defer visits.Wait()
+// connectAll returns the servers at endpoints, without duplicates. Each that the survey doesn't yet have
+// starts as a copy of template, and those are connected in parallel.
+func (s *survey) connectAll(ctx context.Context, template server, endpoints []upstream.Endpoint) (servers []*server) {
+	var connecting sync.WaitGroup
+	defer connecting.Wait()
 	for _, endpoint := range endpoints {
 		i := slices.IndexFunc(s.servers, func(n *server) bool { return n.Endpoint == endpoint })
 		if i < 0 {
-			n := new(like)
+			n := new(template)
 			n.Endpoint = endpoint
 			i = len(s.servers)
 			s.servers = append(s.servers, n)
-			visits.Go(func() { s.visit(ctx, n) })
+			connecting.Go(func() { s.connect(ctx, n) })
 		}
-		if !slices.Contains(met, s.servers[i]) {
-			met = append(met, s.servers[i])
+		if !slices.Contains(servers, s.servers[i]) {
+			servers = append(servers, s.servers[i])
 		}
 	}
-	return met
+	return servers
 }
 
 func (s *survey) close() {
@@ -92,20 +93,21 @@ func (s *survey) close() {
 
 // usable returns the primaries that can still be asked.
 func (s *survey) usable() []*server {
-	return those(s.primaries, func(n *server) bool { return n.admitted() && n.err == nil })
+	return filter(s.primaries, func(n *server) bool { return n.loggedIn() && n.err == nil })
 }
 
-// onPrimaries runs a check on each that is usable, side by side.
-func (s *survey) onPrimaries(fine string, check func(*server) []problem) verdict {
+// onPrimaries runs check on every usable primary in parallel. okText is what to print if none has a
+// problem.
+func (s *survey) onPrimaries(okText string, check func(*server) []problem) assessment {
 	usable := s.usable()
 	if len(usable) < len(s.primaries) {
-		fine += fmt.Sprintf(" (checked on %d of %d primaries)", len(usable), len(s.primaries))
+		okText += fmt.Sprintf(" (checked on %d of %d primaries)", len(usable), len(s.primaries))
 	}
-	v := verdict{fine: fine}
-	for i, problems := range sideBySide(usable, check) {
+	v := assessment{okText: okText}
+	for i, problems := range inParallel(usable, check) {
 		n := usable[i]
-		if n.err != nil { // so some of what it was asked has no answer
-			problems = []problem{*s.broken(n)}
+		if n.err != nil { // the connection failed during the check, so its results can't be trusted
+			problems = []problem{*s.connectionProblem(n)}
 		}
 		for _, p := range problems {
 			v.add(p, n.Addr)
@@ -114,7 +116,7 @@ func (s *survey) onPrimaries(fine string, check func(*server) []problem) verdict
 	return v
 }
 
-func sideBySide[T []problem | *problem | opinion | []byte](servers []*server, ask func(*server) T) []T {
+func inParallel[T []problem | *problem | sentinelAnswer | []byte](servers []*server, ask func(*server) T) []T {
 	answers := make([]T, len(servers))
 	var asking sync.WaitGroup
 	for i, n := range servers {
@@ -124,8 +126,9 @@ func sideBySide[T []problem | *problem | opinion | []byte](servers []*server, as
 	return answers
 }
 
-// weigh lowers the problem of a seed or a Sentinel that heatsink can do without.
-func (s *survey) weigh(p problem, n *server) problem {
+// downgradeIfSpare turns p into a warning if n is a seed or a Sentinel, and the primaries were found
+// without it.
+func (s *survey) downgradeIfSpare(p problem, n *server) problem {
 	switch {
 	case len(s.primaries) == 0 || slices.Contains(s.primaries, n):
 	case n.isSentinel:
@@ -138,5 +141,5 @@ func (s *survey) weigh(p problem, n *server) problem {
 	return p
 }
 
-// user is heatsink's own, as Redis names it.
+// user returns the name of the ACL user that heatsink logs in as.
 func (s *survey) user() string { return cmp.Or(s.direct.Own.Username, "default") }

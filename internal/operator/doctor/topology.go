@@ -8,11 +8,11 @@ import (
 var sentinelInURL = problem{fail, "redis.url leads to a Sentinel", "every command on a key fails",
 	"list it in redis.sentinel.addresses, and set redis.sentinel.master to a name from SENTINEL MASTERS"}
 
-func checkTopology(s *survey) verdict {
-	v := s.onPrimaries(s.layout.fine, s.checkRole)
-	v.findings = slices.Concat(s.layout.findings, v.findings)
+func checkTopology(s *survey) assessment {
+	v := s.onPrimaries(s.topology.okText, s.checkRole)
+	v.findings = slices.Concat(s.topology.findings, v.findings)
 	if s.kind == standalone {
-		v.fine = "a single server"
+		v.okText = "a single server"
 		if len(s.servers) > 1 {
 			v.add(problem{warn, "redis.url lists several servers, and they aren't a Cluster",
 				"each sidecar keeps to the first that answers as it starts, so they may not agree",
@@ -32,7 +32,7 @@ func checkTopology(s *survey) verdict {
 }
 
 func (s *survey) checkRole(n *server) []problem {
-	replica := n.says("role") == "replica"
+	replica := n.helloField("role") == "replica"
 	switch {
 	case replica && s.kind == standalone:
 		return []problem{{fail, "redis.url leads to a replica", "every write fails with READONLY",
@@ -43,7 +43,7 @@ func (s *survey) checkRole(n *server) []problem {
 	case s.kind != cluster:
 		return nil
 	}
-	down := s.isDown(n)
+	down := s.probeClusterDown(n)
 	if down {
 		return []problem{{fail, "it says that the Cluster is down", "commands on keys fail with CLUSTERDOWN",
 			"bring back or fail over each primary that CLUSTER NODES marks fail, and cover every slot"}}

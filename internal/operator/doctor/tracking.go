@@ -2,7 +2,7 @@ package doctor
 
 import "fmt"
 
-func checkTracking(s *survey) verdict {
+func checkTracking(s *survey) assessment {
 	late := fmt.Sprintf("hot reads are shared but not cached; under reads: cached or max_stale, others' writes show only after cache.max_age (%v)",
 		s.settings.Cache.MaxAge)
 	return s.onPrimaries("RESP3 and CLIENT TRACKING work", func(n *server) []problem {

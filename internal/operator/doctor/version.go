@@ -6,15 +6,15 @@ import (
 	"strings"
 )
 
-func checkVersion(s *survey) verdict {
+func checkVersion(s *survey) assessment {
 	var versions []string
 	for _, n := range s.usable() {
-		versions = append(versions, n.says("server")+" "+n.says("version"))
+		versions = append(versions, n.helloField("server")+" "+n.helloField("version"))
 	}
 	slices.Sort(versions)
 	return s.onPrimaries(strings.Join(slices.Compact(versions), ", "), func(n *server) []problem {
 		const upgrade = "upgrade to Redis 7.0 or later, or to Valkey"
-		version := n.says("version")
+		version := n.helloField("version")
 		first, _, _ := strings.Cut(version, ".")
 		major, err := strconv.Atoi(first)
 		switch {

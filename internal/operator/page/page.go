@@ -9,8 +9,8 @@ import (
 //go:embed index.html page.css icon.svg *.js
 var files embed.FS
 
-// policy allows only the page's own files. Keys are chosen by strangers, so it also
-// has the browser refuse every way of turning a string into markup.
+// policy is the Content-Security-Policy, which allows only the page's own files. Key names may come from
+// untrusted input, so it also requires Trusted Types, which disables innerHTML and the like.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 

@@ -88,7 +88,7 @@ func (s *Sidecar) serveAdmin(listener net.Listener) {
 	})
 }
 
-// Stats is the proxy's, with what only the sidecar knows.
+// Stats returns the proxy's statistics, with the counts of reloads added.
 func (s *Sidecar) Stats() report.Stats {
 	stats := s.Proxy.Stats()
 	s.mu.Lock()
@@ -97,10 +97,10 @@ func (s *Sidecar) Stats() report.Stats {
 	return stats
 }
 
-// HotKeys is the proxy's.
+// HotKeys returns the proxy's n hottest keys.
 func (s *Sidecar) HotKeys(n int) []report.HotKey { return s.Proxy.HotKeys(n) }
 
-// Findings is the proxy's.
+// Findings returns the proxy's findings, given each shard's load.
 func (s *Sidecar) Findings(loads []report.ShardLoad) []report.Finding { return s.Proxy.Findings(loads) }
 
 // NoteReload counts a try at reloading, which may have failed before it reached the proxy.

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	patience       = 3 * time.Second
+	requestTimeout = 3 * time.Second
 	maxAnswerBytes = 8 << 20
 )
 
@@ -69,13 +69,14 @@ func parseBase(addr string) (base *url.URL, ok bool) {
 // reading is one answer from the sidecar.
 type reading struct {
 	report.Overview
-	json []byte // as it was sent, with any fields that only a newer sidecar has
+	json []byte // the raw body, with any fields that only a newer sidecar has
 	at   time.Time
 }
 
-// read returns errors that are safe to print.
+// read fetches the overview. Its errors hold no control characters from the server, so they are safe to
+// print.
 func (c *Client) read(ctx context.Context) (*reading, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer in %s", patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, fmt.Errorf("no answer in %s", requestTimeout))
 	defer cancel()
 	status, body, err := c.get(ctx)
 	if failed, ok := errors.AsType[*net.OpError](err); ok {

@@ -7,12 +7,14 @@ import (
 	"strings"
 )
 
-// sparks stop short of the full block, which would join one row's line to the next.
+// sparks are the levels of a sparkline. The full block is left out, since it would touch the sparkline in
+// the row above.
 const sparks = "▁▂▃▄▅▆▇"
 
-// scale returns how many of so many steps share fills.
+// scale maps a share from 0 to 1 onto a whole number from 0 to steps. Anything outside that range is
+// clamped.
 func scale(share float64, steps int) int {
-	if share > 0 { // and not NaN
+	if share > 0 { // false for NaN too
 		return int(math.Round(min(share, 1) * float64(steps)))
 	}
 	return 0

@@ -21,17 +21,18 @@ func markOf(severity report.Severity) span {
 	}
 }
 
-// briefFindings gives each a line, which the frame clips.
+// briefFindings gives each finding one line, which frame truncates to the terminal's width.
 func briefFindings(findings []report.Finding, width int) table {
 	t := table{heading: line{{findingsHeading + " (--once gives fixes)", faint}}}
 	for _, f := range findings {
-		subject := line{{f.Subject, strong}}.squeeze(max(width/3, 1))
+		subject := line{{f.Subject, strong}}.truncateMiddle(max(width/3, 1))
 		t.rows = append(t.rows, []line{slices.Concat(line{markOf(f.Severity), {text: f.Code + " "}}, subject, line{{text: "  " + f.Summary}})})
 	}
 	return t
 }
 
-// fullFindings wraps all but the rules to width.
+// fullFindings shows each finding in full. Everything is wrapped to width, except the YAML of a suggested
+// rule.
 func fullFindings(findings []report.Finding, width int) (lines []line) {
 	if len(findings) > 0 {
 		lines = []line{nil, {{findingsHeading, faint}}}
@@ -47,9 +48,9 @@ func fullFindings(findings []report.Finding, width int) (lines []line) {
 
 func fullFinding(f report.Finding, width int) []line {
 	mark := markOf(f.Severity)
-	lines := hang(mark, line{{string(f.Severity), mark.style}, {text: " " + f.Code + " "}, {f.Subject, strong}}, width)
+	lines := wrapIndented(mark, line{{string(f.Severity), mark.style}, {text: " " + f.Code + " "}, {f.Subject, strong}}, width)
 	add := func(label, text string) {
-		lines = append(lines, hang(span{"  " + label, faint}, line{{text: text}}, width)...)
+		lines = append(lines, wrapIndented(span{"  " + label, faint}, line{{text: text}}, width)...)
 	}
 	add("", f.Summary)
 	for _, culprit := range f.Blame {

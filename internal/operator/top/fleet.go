@@ -18,12 +18,12 @@ func fleetTable(fleet *report.Fleet, width int) table {
 	}
 	t := table{heading: line{{"FLEET ", faint}, {fleet.Name, strong}, {" · " + sidecars, faint}}}
 	if fleet.Problem != "" {
-		t.rows = append(t.rows, hang(span{"exchange failing: ", warn}, line{{text: fleet.Problem}}, width))
+		t.rows = append(t.rows, wrapIndented(span{"exchange failing: ", warn}, line{{text: fleet.Problem}}, width))
 	}
 	add := func(words line, undone, reason string) {
 		lines := words.wrap(width)
 		if reason != "" {
-			lines = append(lines, hang(span{"  └ ", faint}, line{{undone + ": ", warn}, {reason, faint}}, width)...)
+			lines = append(lines, wrapIndented(span{"  └ ", faint}, line{{undone + ": ", warn}, {reason, faint}}, width)...)
 		}
 		t.rows = append(t.rows, lines)
 	}
@@ -31,7 +31,7 @@ func fleetTable(fleet *report.Fleet, width int) table {
 		add(line{{text: "override "}, {o.Rule, strong}, {text: " until " + o.Until.UTC().Format(time.DateTime) + " UTC"}}, "refused", o.Refused)
 	}
 	for _, key := range fleet.HotKeys {
-		name := line{{key.Key, strong}}.squeeze(max(width/2, 1))
+		name := line{{key.Key, strong}}.truncateMiddle(max(width/2, 1))
 		if key.DB != 0 {
 			name = append(name, span{fmt.Sprintf(" db %d", key.DB), faint})
 		}

@@ -11,31 +11,31 @@ import (
 )
 
 // frame returns at most room.height lines, none wider than room.width.
-func (v view) frame(room size) []line {
+func (v view) frame(area size) []line {
 	lines := []line{v.status(), nil}
 	for _, n := range v.verdict() {
-		lines = append(lines, hang(n.mark, n.words, room.width)...)
+		lines = append(lines, wrapIndented(n.mark, n.words, area.width)...)
 	}
 	if v.latest != nil {
-		lines = append(lines, saving(v.latest.Load, room.width)...)
-		lines = append(lines, diversions(v.latest.Load, v.latest.Replicas)...)
+		lines = append(lines, saving(v.latest.Load, area.width)...)
+		lines = append(lines, replicaAndLimitLines(v.latest.Load, v.latest.Replicas)...)
 
 		// The findings may have a third of what is left, the fleet a third of the rest, and the
 		// shards half of what then remains. Each also gets whatever those above it don't need.
-		findings := briefFindings(v.latest.Findings, room.width)
-		fleet := fleetTable(v.latest.Fleet, room.width)
-		aboveFindings := room.height - len(findings.fit((room.height-len(lines))/3))
+		findings := briefFindings(v.latest.Findings, area.width)
+		fleet := fleetTable(v.latest.Fleet, area.width)
+		aboveFindings := area.height - len(findings.fit((area.height-len(lines))/3))
 		height := aboveFindings - len(fleet.fit((aboveFindings-len(lines))/3))
-		keys := hotKeys(v.latest.Keys, room.width)
-		shards := shardLoads(v.latest.Shards, room.width)
+		keys := hotKeys(v.latest.Keys, area.width)
+		shards := shardLoads(v.latest.Shards, area.width)
 		lines = append(lines, keys.fit(height-len(lines)-len(shards.fit((height-len(lines))/2)))...)
 		lines = append(lines, shards.fit(height-len(lines))...)
 		lines = append(lines, fleet.fit(aboveFindings-len(lines))...)
-		lines = append(lines, findings.fit(room.height-len(lines))...)
+		lines = append(lines, findings.fit(area.height-len(lines))...)
 	}
-	lines = lines[:min(len(lines), room.height)]
+	lines = lines[:min(len(lines), area.height)]
 	for i := range lines {
-		lines[i] = lines[i].clip(room.width)
+		lines[i] = lines[i].truncate(area.width)
 	}
 	return lines
 }
@@ -76,9 +76,9 @@ func (v view) verdict() []notice {
 			retrying += " The figures below are from " + v.latest.at.Format(time.DateTime) + "."
 		}
 		problem := v.problem.Error()
-		return []notice{{markBad, line{{strings.ToUpper(problem[:1]) + problem[1:] + ".", bad}}}, say(markInfo, retrying)}
+		return []notice{{markBad, line{{strings.ToUpper(problem[:1]) + problem[1:] + ".", bad}}}, plainNotice(markInfo, retrying)}
 	case v.latest == nil:
-		return []notice{say(markInfo, "Waiting for the sidecar…")}
+		return []notice{plainNotice(markInfo, "Waiting for the sidecar…")}
 	}
 	return notices(v.latest.Overview)
 }
@@ -90,10 +90,10 @@ func saving(load report.Load, width int) []line {
 		share = percent(load.SavedPerSecond / load.OfferedPerSecond)
 	}
 	top := max(peak(load.OfferedHistory), peak(load.SentHistory))
-	history := func(label string, rate float64, rates []float64, ink style) line {
+	history := func(label string, rate float64, rates []float64, color style) line {
 		return line{
 			{fmt.Sprintf("%-8s", label), faint}, {text: fmt.Sprintf("%10s/s  ", report.Count(rate))},
-			{sparkline(rates, top, min(max(width-labelWidth, 0), longestHistory)), ink},
+			{sparkline(rates, top, min(max(width-labelWidth, 0), longestHistory)), color},
 		}
 	}
 	return []line{
@@ -104,8 +104,9 @@ func saving(load report.Load, width int) []line {
 	}
 }
 
-// diversions are the commands that were kept from a primary without being saved.
-func diversions(load report.Load, replicas report.Replicas) (lines []line) {
+// replicaAndLimitLines shows the reads sent to replicas and the commands refused by a rate limit. Neither
+// reaches a primary, but neither counts as saved.
+func replicaAndLimitLines(load report.Load, replicas report.Replicas) (lines []line) {
 	add := func(label string, rate float64, note string) {
 		lines = append(lines, line{{fmt.Sprintf("%-8s", label), faint}, {text: fmt.Sprintf("%10s/s  ", report.Count(rate))}, {note, faint}})
 	}
@@ -190,7 +191,9 @@ func shardLoads(shards []report.ShardLoad, width int) table {
 	}, rows, width)
 }
 
-// rank puts trouble first. Shares count in whole percents, so that equals keep their places.
+// rank orders shards for display, highest first: unreachable ones, then those with errors, then by share
+// of the load. Shares are rounded to whole percents, so that nearly equal shards don't swap places every
+// second.
 func rank(shard report.ShardLoad) int {
 	rank := scale(shard.Share, 100)
 	if shard.ErrorsPerSecond > 0 {

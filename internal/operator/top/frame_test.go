@@ -33,8 +33,8 @@ func views() map[string]view {
 func TestFramesAreAsRecorded(t *testing.T) {
 	for name, v := range views() {
 		var got strings.Builder
-		for _, room := range []size{{120, 30}, {80, 23}, {50, 23}} {
-			fmt.Fprintf(&got, "-- %d by %d --\n%s\n", room.width, room.height, paint(v.frame(room), false, "\n"))
+		for _, area := range []size{{120, 30}, {80, 23}, {50, 23}} {
+			fmt.Fprintf(&got, "-- %d by %d --\n%s\n", area.width, area.height, render(v.frame(area), false, "\n"))
 		}
 		path := "testdata/" + name + ".txt"
 		if *update {
@@ -52,7 +52,7 @@ func TestTopGivesEachScenesVerdict(t *testing.T) {
 	for _, scene := range pagetest.Scenes() {
 		var got []string
 		for _, n := range notices(scene.Overview) {
-			got = append(got, paint([]line{n.words}, false, ""))
+			got = append(got, render([]line{n.words}, false, ""))
 		}
 		if !slices.Equal(got, scene.Verdict) {
 			t.Errorf("%s: got %q\nwant %q", scene.Name, got, scene.Verdict)
@@ -68,7 +68,7 @@ func TestAFrameFitsAnyTerminal(t *testing.T) {
 				if len(lines) > height {
 					t.Errorf("%s: %d lines in a height of %d", name, len(lines), height)
 				}
-				for text := range strings.SplitSeq(paint(lines, false, "\n"), "\n") {
+				for text := range strings.SplitSeq(render(lines, false, "\n"), "\n") {
 					if utf8.RuneCountInString(text) > width {
 						t.Errorf("%s: %q is wider than %d", name, text, width)
 					}

@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	// The alternate screen, with no cursor, and no wrapping to garble a frame drawn during a resize.
+	// enterScreen switches to the alternate screen, hides the cursor and turns off line wrapping, which would
+	// garble a frame drawn during a resize. leaveScreen undoes all three.
 	enterScreen = "\x1b[?1049h\x1b[?25l\x1b[?7l"
 	leaveScreen = "\x1b[?7h\x1b[?25h\x1b[?1049l"
 	home        = "\x1b[H"
@@ -37,7 +38,7 @@ func terminal(out io.Writer) (*os.File, bool) {
 	return file, ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 }
 
-func measure(screen *os.File) size {
+func terminalSize(screen *os.File) size {
 	width, height, err := term.GetSize(int(screen.Fd()))
 	if err != nil || width == 0 || height == 0 {
 		return size{80, 24}
@@ -66,7 +67,7 @@ func interact(ctx context.Context, client *Client, screen *os.File, o Options) (
 
 	views := make(chan view)
 	tasks.Go(func() error {
-		return follow(ctx, client, func(v view) error {
+		return poll(ctx, client, func(v view) error {
 			select {
 			case views <- v:
 			case <-ctx.Done():
@@ -84,11 +85,11 @@ func redraw(ctx context.Context, screen *os.File, v view, views <-chan view, col
 	signal.Notify(resizes, unix.SIGWINCH)
 	defer signal.Stop(resizes)
 	for {
-		room := measure(screen)
-		lines := make([]line, room.height)
-		copy(lines, v.frame(size{room.width, room.height - 1}))
-		lines[room.height-1] = line{{"q quits", faint}}.clip(room.width)
-		if _, err := screen.WriteString(home + eraseLine + paint(lines, color, "\r\n"+eraseLine)); err != nil {
+		area := terminalSize(screen)
+		lines := make([]line, area.height)
+		copy(lines, v.frame(size{area.width, area.height - 1}))
+		lines[area.height-1] = line{{"q quits", faint}}.truncate(area.width)
+		if _, err := screen.WriteString(home + eraseLine + render(lines, color, "\r\n"+eraseLine)); err != nil {
 			return err
 		}
 		select {
@@ -100,15 +101,15 @@ func redraw(ctx context.Context, screen *os.File, v view, views <-chan view, col
 	}
 }
 
-// awaitQuitKey also returns when ctx ends. Nothing interrupts a read of a terminal,
-// so it reads only what has already been typed.
+// awaitQuitKey returns when a quit key is typed or ctx ends. A blocked read of a terminal can't be
+// interrupted, so it polls, and reads only when there is input.
 func awaitQuitKey(ctx context.Context, keyboard int) error {
-	const lookEvery = 100 * time.Millisecond
+	const pollInterval = 100 * time.Millisecond
 	typed := make([]byte, 64)
 	for ctx.Err() == nil {
 		var readable unix.FdSet
 		readable.Set(keyboard)
-		n, err := unix.Select(keyboard+1, &readable, nil, nil, new(unix.NsecToTimeval(lookEvery.Nanoseconds())))
+		n, err := unix.Select(keyboard+1, &readable, nil, nil, new(unix.NsecToTimeval(pollInterval.Nanoseconds())))
 		if err == nil && n > 0 {
 			n, err = unix.Read(keyboard, typed)
 			if err == nil && (n == 0 || strings.ContainsAny(string(typed[:n]), quitKeys)) {

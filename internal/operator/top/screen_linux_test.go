@@ -27,7 +27,7 @@ func openSession(t *testing.T) *session {
 	s.must(err)
 	s.user = os.NewFile(uintptr(fd), "ptmx")
 	t.Cleanup(func() { s.user.Close() })
-	s.must(s.user.SetDeadline(time.Now().Add(10 * patience)))
+	s.must(s.user.SetDeadline(time.Now().Add(10 * requestTimeout)))
 	s.must(unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
 	s.must(err)

@@ -8,12 +8,12 @@ import (
 
 const gap = 2
 
-// column is a column of a table. The first holds names, which are squeezed to fit.
+// column is a column of a table. The first holds names, which are shortened to fit.
 type column struct {
 	heading string
 	right   bool
-	width   int // at least, so that changing numbers don't shift the others
-	drop    int // its turn, from 1, to be left out for want of room; or 0 for never
+	width   int // the minimum, so that changing numbers don't shift other columns
+	drop    int // the order in which columns are dropped from a narrow table, from 1; 0 for never
 }
 
 // row is a cell for each column, and notes to go beneath them.
@@ -28,8 +28,10 @@ type table struct {
 	rows    [][]line
 }
 
-// allot sets the widths of columns, and 0 for one that is left out.
-func allot(columns []column, rows []row, width int) {
+// fitColumns sets each column's width so that the table fits in width. It shortens the names to
+// legibleName, then drops columns in their drop order by setting their width to 0, and then shortens the
+// names further.
+func fitColumns(columns []column, rows []row, width int) {
 	const legibleName, narrowestName = 20, 10
 	excess := -gap - width
 	for i := range columns {
@@ -53,14 +55,14 @@ func allot(columns []column, rows []row, width int) {
 }
 
 func layOut(columns []column, rows []row, width int) table {
-	allot(columns, rows, width)
+	fitColumns(columns, rows, width)
 	join := func(cells []line) (joined line) {
 		edge := 0
 		for i, c := range columns {
 			if c.width == 0 {
 				continue
 			}
-			cell := cells[i].squeeze(c.width)
+			cell := cells[i].truncateMiddle(c.width)
 			start := edge
 			if c.right {
 				start += c.width - cell.width()
@@ -78,15 +80,15 @@ func layOut(columns []column, rows []row, width int) table {
 	for _, r := range rows {
 		lines := []line{join(r.cells)}
 		for _, note := range r.notes {
-			lines = append(lines, hang(span{"  └ ", faint}, note, width)...)
+			lines = append(lines, wrapIndented(span{"  └ ", faint}, note, width)...)
 		}
 		t.rows = append(t.rows, lines)
 	}
 	return t
 }
 
-// fit returns a blank line, the heading and the whole rows that fit in height, and
-// counts the rest.
+// fit returns a blank line, the heading, and as many whole rows as fit in height. If any are left out, the
+// last line says how many.
 func (t table) fit(height int) []line {
 	const fewest = 3 // the blank line, the heading, and a row or the count
 	if len(t.rows) == 0 || height < fewest {

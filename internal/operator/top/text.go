@@ -6,7 +6,7 @@ import (
 	"unicode/utf8"
 )
 
-// style is the parameter of a terminal's "select graphic rendition".
+// style is the parameter of an ANSI SGR escape code, which sets colour and weight.
 type style string
 
 const (
@@ -19,7 +19,7 @@ const (
 	accent style = "36"
 )
 
-// span is text in one style. Each rune takes one column, as paint sees to.
+// span is text in one style. Each rune takes one column, since render replaces any that might not.
 type span struct {
 	text  string
 	style style
@@ -27,7 +27,7 @@ type span struct {
 
 type line []span
 
-// glyphs is all that is printed beyond ASCII.
+// glyphs are the only characters beyond ASCII that top prints.
 const glyphs = sparks + "━·…✓✕└→"
 
 // printable replaces each rune that might move the cursor by anything but one column.
@@ -41,8 +41,9 @@ func printable(text string) string {
 	}, text)
 }
 
-// paint is the only way from lines to a terminal.
-func paint(lines []line, color bool, between string) string {
+// render turns lines into text, joined by between. Every frame goes through it, so that all text is made
+// printable.
+func render(lines []line, color bool, between string) string {
 	rows := make([]string, len(lines))
 	for i, l := range lines {
 		var row strings.Builder
@@ -79,8 +80,8 @@ func (l line) cut(columns int) (before, after line) {
 	return l, nil
 }
 
-// clip shortens l at its end.
-func (l line) clip(width int) line {
+// truncate shortens l at its end.
+func (l line) truncate(width int) line {
 	if l.width() <= width {
 		return l
 	}
@@ -88,13 +89,13 @@ func (l line) clip(width int) line {
 	return append(start, span{"…", faint})
 }
 
-// squeeze shortens l in its middle, since keys tend to differ at their ends.
-func (l line) squeeze(width int) line {
+// truncateMiddle shortens l in its middle, since keys tend to differ at their ends.
+func (l line) truncateMiddle(width int) line {
 	if l.width() <= width {
 		return l
 	}
 	_, end := l.cut(l.width() - (width-1)/2)
-	return slices.Concat(l.clip(width-end.width()), end)
+	return slices.Concat(l.truncate(width-end.width()), end)
 }
 
 // wrap breaks l at spaces, or anywhere in a word that is longer than a line.
@@ -119,8 +120,9 @@ func (l line) wrap(width int) []line {
 	return append(lines, l)
 }
 
-// hang wraps l beside a prefix.
-func hang(prefix span, l line, width int) []line {
+// wrapIndented wraps l with a hanging indent: prefix begins the first line, and spaces of the same width
+// begin the others.
+func wrapIndented(prefix span, l line, width int) []line {
 	indent := line{prefix}.width()
 	lines := l.wrap(max(width-indent, 1))
 	for i := range lines {

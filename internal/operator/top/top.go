@@ -37,14 +37,14 @@ func Run(ctx context.Context, client *Client, o Options) error {
 	if screen, ok := terminal(o.Out); ok && !o.JSON {
 		return interact(ctx, client, screen, o)
 	}
-	away := false
-	return follow(ctx, client, func(v view) error {
-		wasAway := away
-		away = v.problem != nil
+	down := false
+	return poll(ctx, client, func(v view) error {
+		wasDown := down
+		down = v.problem != nil
 		switch {
-		case away && wasAway:
+		case down && wasDown:
 			return nil
-		case away && o.JSON:
+		case down && o.JSON:
 			o.Log.Warn("trying again every second", "error", v.problem)
 			return nil
 		}
@@ -59,8 +59,8 @@ type view struct {
 	problem error    // why the last read failed, if it did
 }
 
-// follow calls show once a second, until ctx ends or show fails.
-func follow(ctx context.Context, client *Client, show func(view) error) error {
+// poll calls show once a second, until ctx ends or show fails.
+func poll(ctx context.Context, client *Client, show func(view) error) error {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	v := view{addr: client.addr}
@@ -83,7 +83,7 @@ func follow(ctx context.Context, client *Client, show func(view) error) error {
 	}
 }
 
-// print writes a view to output that scrolls, and so has no height to fit.
+// print writes a view as scrolling output, with no limit on its height.
 func (o Options) print(v view) error {
 	if o.JSON {
 		return printJSON(o.Out, v.latest.json)
@@ -91,7 +91,7 @@ func (o Options) print(v view) error {
 	width := pipeWidth
 	color := false
 	if screen, ok := terminal(o.Out); ok {
-		width = measure(screen).width
+		width = terminalSize(screen).width
 		color = !o.NoColor
 	}
 	var lines []line
@@ -100,7 +100,7 @@ func (o Options) print(v view) error {
 	} else {
 		lines = append(v.frame(size{width, unlimited}), nil)
 	}
-	_, err := io.WriteString(o.Out, paint(lines, color, "\n")+"\n")
+	_, err := io.WriteString(o.Out, render(lines, color, "\n")+"\n")
 	return err
 }
 

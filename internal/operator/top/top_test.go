@@ -106,7 +106,7 @@ func TestTopCarriesOnThroughAnOutage(t *testing.T) {
 		}
 		answer(pagetest.Surge().Overview)(w, r)
 	})
-	ctx, stop := context.WithTimeout(t.Context(), 10*patience)
+	ctx, stop := context.WithTimeout(t.Context(), 10*requestTimeout)
 	defer stop()
 	frames, out := io.Pipe()
 	var running errgroup.Group

@@ -15,7 +15,7 @@ var (
 	markBad  = span{"✕ ", bad}
 )
 
-func say(mark span, words string) notice { return notice{mark, line{{text: words}}} }
+func plainNotice(mark span, words string) notice { return notice{mark, line{{text: words}}} }
 
 var marks = map[report.Tone]span{report.ToneGood: markGood, report.ToneInfo: markInfo, report.ToneWarn: markWarn, report.ToneBad: markBad}
 

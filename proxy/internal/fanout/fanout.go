@@ -13,7 +13,8 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
-// shardBits is the low part of a SCAN cursor that says which shard is being read.
+// shardBits is how many of a SCAN cursor's low bits say which shard it is for. Redis's own
+// cursor fits in the rest, being a position in a table.
 const shardBits = 10
 
 // Route takes a command that has a Spread, unless one shard can answer it as it is.

@@ -12,8 +12,8 @@ import (
 	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
-// Visit returns the document at url, as headless Chromium has it after so long on the
-// page's own clock, which skips ahead whenever the page is only waiting for a timer.
+// Visit loads url in headless Chromium, and returns the document once stay has passed in virtual time,
+// which skips ahead whenever the page is only waiting for a timer.
 func Visit(t *testing.T, url string, stay time.Duration) (html string) {
 	t.Helper()
 	args := []string{

@@ -13,16 +13,16 @@ import (
 	"github.com/heatsink/heatsink/internal/operator/sidecar"
 )
 
-// scene is one kind of surge on one key, which starts at 0.
-type scene struct {
+// scenario is one kind of surge on one key, which starts at 0.
+type scenario struct {
 	title, key        string
 	increments        bool // or else reads
 	sidecars, clients int
 	exactReplies      bool
-	price             string // what its rule gives up, if the verdict doesn't show it
+	price             string // what its rule gives up, if the summary doesn't show it
 }
 
-var scenes = []scene{
+var scenarios = []scenario{
 	{title: "Exact reads", key: "stock:7", sidecars: 1, clients: 64, exactReplies: true},
 	{
 		title: "Cached reads", key: celebrity, sidecars: 1, clients: 64,
@@ -34,28 +34,29 @@ var scenes = []scene{
 	{title: "Salting", key: "likes:7", increments: true, sidecars: 6, clients: 6},
 }
 
-// sceneCount includes splitting, which is played its own way.
-var sceneCount = len(scenes) + 1
+// scenarioCount includes splitting, which isn't in scenarios because it is run by runSplitting.
+var scenarioCount = len(scenarios) + 1
 
-func (sc scene) send(ctx context.Context, to redis.Cmdable, key string) (int64, error) {
+func (sc scenario) send(ctx context.Context, to redis.Cmdable, key string) (int64, error) {
 	if sc.increments {
 		return to.Incr(ctx, key).Result()
 	}
 	return to.Get(ctx, key).Int64()
 }
 
-func (s *stage) play(ctx context.Context, sc scene) error {
+func (s *environment) runScenario(ctx context.Context, sc scenario) error {
 	key := s.prefix + sc.key
 	request := func(ctx context.Context, to redis.Cmdable, _ int) (int64, error) { return sc.send(ctx, to, key) }
-	direct := surge{scene: sc, request: request, label: "without heatsink", key: key, targets: []redis.Cmdable{s.redis.Control(0)}}
+	direct := surge{scenario: sc, request: request, label: "without heatsink", key: key, targets: []redis.Cmdable{s.redis.Control(0)}}
 	without, err := s.measure(ctx, key, func() (replies []int64, err error) { return s.drive(ctx, direct) })
 	if err != nil {
 		return err
 	}
-	// The run through heatsink is measured from a cold start to its last fold.
-	var verdict string
+	// This measurement includes starting and stopping the sidecars, so it counts the commands sent before the
+	// key turned hot, and the final flush of increments.
+	var summary string
 	with, err := s.measure(ctx, key, func() (replies []int64, err error) {
-		replies, verdict, err = s.throughSidecars(ctx, surge{scene: sc, request: request, label: "with heatsink", key: key, requests: len(without.replies)})
+		replies, summary, err = s.throughSidecars(ctx, surge{scenario: sc, request: request, label: "with heatsink", key: key, requests: len(without.replies)})
 		return replies, err
 	})
 	if err != nil {
@@ -66,25 +67,25 @@ func (s *stage) play(ctx context.Context, sc scene) error {
 		if err != nil || stored != strconv.Itoa(len(with.replies)) {
 			return errors.Join(fmt.Errorf("after %d increments, Redis holds %q", len(with.replies), stored), err)
 		}
-		verdict += ", and Redis holds " + commas(int64(len(with.replies)))
+		summary += ", and Redis holds " + commas(int64(len(with.replies)))
 	}
-	s.print(sc, without, with, verdict)
+	s.print(sc, without, with, summary)
 	return nil
 }
 
-func (s *stage) throughSidecars(ctx context.Context, load surge) (replies []int64, verdict string, err error) {
+func (s *environment) throughSidecars(ctx context.Context, load surge) (replies []int64, summary string, err error) {
 	if load.sidecars > 1 {
 		defer func() { err = errors.Join(err, s.unsalt(ctx)) }()
 	}
 	for range load.sidecars {
-		running, failure := sidecar.Start(s.settings, quiet)
-		if failure != nil {
-			return nil, "", failure
+		running, setupErr := sidecar.Start(s.settings, discardLog)
+		if setupErr != nil {
+			return nil, "", setupErr
 		}
 		defer func() { err = errors.Join(err, running.Stop()) }()
-		client, failure := s.connect(running, load.clients)
-		if failure != nil {
-			return nil, "", failure
+		client, setupErr := s.connect(running, load.clients)
+		if setupErr != nil {
+			return nil, "", setupErr
 		}
 		defer client.Close()
 		load.targets = append(load.targets, client)
@@ -93,12 +94,12 @@ func (s *stage) throughSidecars(ctx context.Context, load surge) (replies []int6
 	if err != nil {
 		return nil, "", err
 	}
-	verdict, err = load.check(ctx, replies, s.redis.Control(0))
-	return replies, verdict, err
+	summary, err = load.check(ctx, replies, s.redis.Control(0))
+	return replies, summary, err
 }
 
 // check says what was right about a surge through the sidecars, or what was wrong.
-func (load surge) check(ctx context.Context, replies []int64, direct redis.Cmdable) (verdict string, err error) {
+func (load surge) check(ctx context.Context, replies []int64, direct redis.Cmdable) (summary string, err error) {
 	want := int64(len(replies))
 	slices.Sort(replies)
 	switch {
@@ -113,7 +114,7 @@ func (load surge) check(ctx context.Context, replies []int64, direct redis.Cmdab
 			writer = direct
 			way = "that bypassed"
 		}
-		verdict = "every reply was right, and a write " + way + " the sidecar showed at once"
+		summary = "every reply was right, and a write " + way + " the sidecar showed at once"
 		if err := writer.Set(ctx, load.key, want, 0).Err(); err != nil {
 			return "", err
 		}
@@ -123,24 +124,25 @@ func (load surge) check(ctx context.Context, replies []int64, direct redis.Cmdab
 				return "", fmt.Errorf("the number %d wasn't handed out exactly once", i+1)
 			}
 		}
-		verdict = "each number from 1 to " + commas(want) + " was handed out once"
+		summary = "each number from 1 to " + commas(want) + " was handed out once"
 	default:
-		verdict = "a GET through each sidecar gave " + commas(want) + " at once"
+		summary = "a GET through each sidecar gave " + commas(want) + " at once"
 	}
 	for _, target := range load.targets {
 		got, err := target.Get(ctx, load.key).Int64()
-		// Of several sidecars, one that hasn't yet read a new layout sees the key as of the last fold.
-		end := time.Now().Add(foldPatience)
+		// With several sidecars, one may not yet know of all the parts of a salted key. It reads too low a total
+		// until the parts are next folded (added into the key), so retry until then.
+		end := time.Now().Add(foldTimeout)
 		for err == nil && got < want && len(load.targets) > 1 && time.Now().Before(end) {
-			time.Sleep(foldPatience / 100)
+			time.Sleep(foldTimeout / 100)
 			got, err = target.Get(ctx, load.key).Int64()
-			verdict = "a GET through each sidecar gave " + commas(want) + " after a fold"
+			summary = "a GET through each sidecar gave " + commas(want) + " after a fold"
 		}
 		if err != nil || got != want {
 			return "", errors.Join(fmt.Errorf("a GET gave %d, not %d", got, want), err)
 		}
 	}
-	return verdict, nil
+	return summary, nil
 }
 
-const foldPatience = 10 * time.Second
+const foldTimeout = 10 * time.Second

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/heatsink/heatsink/internal/redis/glob"
+	"github.com/heatsink/heatsink/internal/redis/keyname"
 )
 
 const lostOverrides = "the fleet's rules: whoever can write those keys can cap, defer or serve stale any key, in every sidecar"
@@ -31,7 +32,7 @@ func (s *survey) fleetNeed() need {
 // overridesKey returns a key with the name that the fleet's overrides are stored under. It may exist, so
 // no probe may read or change it.
 func (s *survey) overridesKey() string {
-	return s.settings.Redis.KeyPrefix + "{0}:fleet:" + s.settings.Fleet + ":overrides"
+	return keyname.Prefix(s.settings.Redis.KeyPrefix).Tagged("0", "fleet:"+s.settings.Fleet+":overrides")
 }
 
 // checkFleet warns of other users who can write the fleet's keys, and so give rules to every sidecar.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/heatsink/heatsink/internal/redis/glob"
+	"github.com/heatsink/heatsink/internal/redis/keyname"
 )
 
 // probes maps each ACL right to a command that tests it and changes nothing. Redis checks the number of
@@ -121,7 +122,9 @@ func ruleKeyNeeds(globs []string, tryWith ...string) (keys []keyNeed) {
 }
 
 // ownKey returns a name like those of heatsink's keys, which nobody has used.
-func (s *survey) ownKey() string { return s.settings.Redis.KeyPrefix + "{0}:doctor-" + rand.Text() }
+func (s *survey) ownKey() string {
+	return keyname.Prefix(s.settings.Redis.KeyPrefix).Tagged("0", "doctor-"+rand.Text())
+}
 
 // everyRight returns the command rights to suggest for a new ACL user. It leaves out WAITAOF and HPTTL,
 // since a server that lacks one would refuse the whole ACL SETUSER.

@@ -1,13 +1,10 @@
 package e2e
 
 import (
-	"log/slog"
 	"runtime"
 	"strconv"
 	"testing"
 
-	"github.com/heatsink/heatsink/config"
-	"github.com/heatsink/heatsink/internal/operator/sidecar"
 	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
@@ -38,20 +35,12 @@ func BenchmarkMemory(b *testing.B) {
 // also makes it the one to profile.
 func BenchmarkAllocations(b *testing.B) {
 	redis, cluster := redistest.Start(b), redistest.StartCluster(b, 3)
-	embed := func(url string) contestant {
-		settings, err := config.Parse("bench", []byte("listen: 127.0.0.1:0\nadmin: 127.0.0.1:0\nredis: {url: '"+url+"'}"), config.Flags{})
-		if err != nil {
-			b.Fatal(err)
-		}
-		s, err := sidecar.Start(settings, slog.New(slog.DiscardHandler))
-		if err != nil {
-			b.Fatal(err)
-		}
-		b.Cleanup(func() { _ = s.Stop() })
+	filled := func(url string) contestant {
+		s := embed(b, url, "")
 		fill(b, s.Addr)
 		return contestant{addr: s.Addr}
 	}
-	single, clustered := embed(redis.URL()), embed(cluster[0].URL())
+	single, clustered := filled(redis.URL()), filled(cluster[0].URL())
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	allocations := table(b, "Allocations for each 1,000 commands")
 	count := func(w workload, c contestant) float64 {

@@ -236,11 +236,18 @@ func (r *Redis) heardOnReplicas(shard *Shard, question func(asker) (Events, *Rep
 	state.replicas = r.keepReplicas(shard, state.replicas, replicaAddresses(replication(info.Frame)))
 	silent := map[string]*acl.Grant{}
 	for _, p := range state.replicas {
-		if since := state.silent[p.shard.Addr]; stillRefused(since) {
+		since := state.silent[p.shard.Addr]
+		if stillRefused(since) {
 			silent[p.shard.Addr] = since
 			continue
 		}
-		events, failure := question(p.ask)
+		// Nothing is merged while the answer is late, so a slow replica is waited for. One that has
+		// been silent before is probably out of reach, and gets only a moment.
+		patience := r.Timeout() / 2
+		if since != nil {
+			patience = silentFor
+		}
+		events, failure := question(func(args ...string) Reply { return p.ask(patience, args...) })
 		heard |= events
 		if failure != nil {
 			silent[p.shard.Addr] = &asked

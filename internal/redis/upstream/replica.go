@@ -184,16 +184,16 @@ func (p *Replica) drop() {
 	p.shard.end(errReplicaLost)
 }
 
-// ask runs a command as heatsink's own user, and drops the replica if it is silent.
-func (p *Replica) ask(args ...string) Reply {
-	defer time.AfterFunc(silentFor, p.drop).Stop()
+// ask runs a command as heatsink's own user, and drops the replica if it is silent for patience.
+func (p *Replica) ask(patience time.Duration, args ...string) Reply {
+	defer time.AfterFunc(patience, p.drop).Stop()
 	await := NewAwait()
 	p.conn.Send(&Request{Frame: resp.Frame(args...), Slot: slot.None, To: await})
 	return <-await
 }
 
 func (p *Replica) check(samples []offsetSample) {
-	info := replication(p.ask("INFO", "replication").Frame)
+	info := replication(p.ask(silentFor, "INFO", "replication").Frame)
 	offset, _ := strconv.ParseInt(info["slave_repl_offset"], 10, 64)
 	var syncedAt mono.Time
 	for _, m := range samples {

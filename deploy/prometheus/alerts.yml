@@ -1,4 +1,4 @@
-# Each alert fires once for a job, not once for each sidecar, and has a section in docs/runbook.md.
+# Each alert fires once for a job, not once for each sidecar, and has a section in docs/monitoring.md.
 groups:
   - name: heatsink
     rules:
@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Sidecars that don't answer: {{ $value }}. Their applications may have no Redis."
-          runbook: docs/runbook.md#heatsinkdown
+          runbook: docs/monitoring.md#heatsinkdown
 
       - alert: HeatsinkShardFailing
         expr: |
@@ -18,7 +18,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the commands for {{ $labels.shard }} fail."
-          runbook: docs/runbook.md#heatsinkshardfailing
+          runbook: docs/monitoring.md#heatsinkshardfailing
 
       - alert: HeatsinkHotKeyUnhandled
         # A tenth or so of what a shard can do. Fit it to yours.
@@ -30,7 +30,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.key }} sends {{ $value | humanize }} requests a second on to {{ $labels.shard }}."
-          runbook: docs/runbook.md#heatsinkhotkeyunhandled
+          runbook: docs/monitoring.md#heatsinkhotkeyunhandled
 
       - alert: HeatsinkIncrementsLost
         # The second part is for a loss before the first scrape, as in a replay.
@@ -42,7 +42,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Sidecars that have lost acknowledged increments: {{ $value }}."
-          runbook: docs/runbook.md#heatsinkincrementslost
+          runbook: docs/monitoring.md#heatsinkincrementslost
 
       - alert: HeatsinkJournalFailing
         expr: count by (job) (heatsink_journal_state{state="failing"} == 1)
@@ -50,7 +50,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Sidecars that can't write their journal, and so don't defer: {{ $value }}."
-          runbook: docs/runbook.md#heatsinkjournalfailing
+          runbook: docs/monitoring.md#heatsinkjournalfailing
 
       - alert: HeatsinkDroppingClients
         expr: sum by (job, limit) (rate(heatsink_clients_dropped_total[5m])) > 0
@@ -58,7 +58,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Clients keep being dropped at the limit on {{ $labels.limit }}."
-          runbook: docs/runbook.md#heatsinkdroppingclients
+          runbook: docs/monitoring.md#heatsinkdroppingclients
 
       - alert: HeatsinkReloadFailed
         expr: count by (job) (heatsink_config_last_reload_successful == 0)
@@ -66,4 +66,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Sidecars with a bad configuration file, which won't survive a restart: {{ $value }}."
-          runbook: docs/runbook.md#heatsinkreloadfailed
+          runbook: docs/monitoring.md#heatsinkreloadfailed

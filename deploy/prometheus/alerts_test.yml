@@ -18,7 +18,7 @@ tests:
           - exp_labels: {job: app, severity: critical}
             exp_annotations:
               summary: "Sidecars that don't answer: 1. Their applications may have no Redis."
-              runbook: docs/runbook.md#heatsinkdown
+              runbook: docs/monitoring.md#heatsinkdown
 
   - name: one shard fails often, one seldom, and one is idle
     interval: 1m
@@ -36,7 +36,7 @@ tests:
           - exp_labels: {job: app, shard: sick, severity: critical}
             exp_annotations:
               summary: 50% of the commands for sick fail.
-              runbook: docs/runbook.md#heatsinkshardfailing
+              runbook: docs/monitoring.md#heatsinkshardfailing
 
   - name: a key is too hot only in sum; a hotter one is cached
     interval: 1m
@@ -54,7 +54,7 @@ tests:
           - exp_labels: {job: app, key: queue, db: "0", shard: s, severity: warning}
             exp_annotations:
               summary: queue sends 12k requests a second on to s.
-              runbook: docs/runbook.md#heatsinkhotkeyunhandled
+              runbook: docs/monitoring.md#heatsinkhotkeyunhandled
 
   - name: one sidecar loses some while it runs, and one before it is first scraped
     interval: 1m
@@ -70,7 +70,7 @@ tests:
           - exp_labels: {job: app, severity: warning}
             exp_annotations:
               summary: "Sidecars that have lost acknowledged increments: 2."
-              runbook: docs/runbook.md#heatsinkincrementslost
+              runbook: docs/monitoring.md#heatsinkincrementslost
       - {alertname: HeatsinkIncrementsLost, eval_time: 50m}
 
   - name: one journal keeps failing, and one recovers
@@ -86,7 +86,7 @@ tests:
           - exp_labels: {job: app, severity: warning}
             exp_annotations:
               summary: "Sidecars that can't write their journal, and so don't defer: 1."
-              runbook: docs/runbook.md#heatsinkjournalfailing
+              runbook: docs/monitoring.md#heatsinkjournalfailing
 
   - name: clients are dropped at one limit all the time, and at another once
     interval: 1m
@@ -100,7 +100,7 @@ tests:
           - exp_labels: {job: app, limit: clients, severity: warning}
             exp_annotations:
               summary: Clients keep being dropped at the limit on clients.
-              runbook: docs/runbook.md#heatsinkdroppingclients
+              runbook: docs/monitoring.md#heatsinkdroppingclients
 
   - name: one file stays bad, and one is mended
     interval: 1m
@@ -114,4 +114,4 @@ tests:
           - exp_labels: {job: app, severity: warning}
             exp_annotations:
               summary: "Sidecars with a bad configuration file, which won't survive a restart: 1."
-              runbook: docs/runbook.md#heatsinkreloadfailed
+              runbook: docs/monitoring.md#heatsinkreloadfailed

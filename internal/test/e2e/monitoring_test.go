@@ -155,7 +155,7 @@ func TestEveryAlertIsTestedAndInTheRunbook(t *testing.T) {
 	promtool(t, "", "check", "config", dir+"prometheus.yml")
 	promtool(t, "", "test", "rules", dir+"alerts_test.yml")
 	alerts := submatches(`- alert: (\w+)`, readFile(t, dir+"alerts.yml"))
-	tested, explained := submatches(`alertname: (\w+)`, readFile(t, dir+"alerts_test.yml")), submatches(`## (\w+)`, readFile(t, "../../../docs/runbook.md"))
+	tested, explained := submatches(`alertname: (\w+)`, readFile(t, dir+"alerts_test.yml")), submatches(`### (Heatsink\w+)`, readFile(t, "../../../docs/monitoring.md"))
 	if !slices.Equal(alerts, tested) || !slices.Equal(alerts, explained) {
 		t.Errorf("alerts: %s\ntested: %s\nin the runbook: %s", alerts, tested, explained)
 	}

@@ -19,14 +19,16 @@ func Example() {
 		batcher.Join(client, amount)
 		client.Pause()
 	}
-	for i := 0; i < len(inFlight); i++ {
+	for len(inFlight) > 0 {
+		batch := inFlight[0]
+		inFlight = inFlight[1:]
 		var sum buffer.Sum
-		for _, amount := range inFlight[i].Members {
+		for _, amount := range batch.Members {
 			sum.Add(amount)
 		}
 		fmt.Println("INCRBY", sum.Combined())
 		stored += sum.Combined()
-		for _, amount := range inFlight[i].Members {
+		for _, amount := range batch.Members {
 			fmt.Println("  reply", sum.Reply(amount, stored))
 		}
 		batcher.Done()

@@ -55,10 +55,10 @@ func TestAHitOrAForwardedCommandAllocatesNothing(t *testing.T) {
 			replies := make([]byte, depth*len(test.reply))
 			send := func() {
 				for range rounds {
-					if _, err := conn.Conn.Write(commands); err != nil {
+					if _, err := conn.Write(commands); err != nil {
 						t.Fatal(err)
 					}
-					if _, err := io.ReadFull(conn.Conn, replies); err != nil {
+					if _, err := io.ReadFull(conn, replies); err != nil {
 						t.Fatal(err)
 					}
 				}

@@ -165,10 +165,15 @@ func (r *Redis) askAudienceSoon(shard *Shard, now mono.Time, maxAge time.Duratio
 		return
 	}
 	r.goroutines.Go(func() {
-		if a := r.askAudience(shard); a != nil {
+		gap := min(maxAge/8, maxAskGap)
+		a := r.askAudience(shard)
+		if a != nil {
 			state.latest.Store(a)
 		}
-		state.askAfter.Store(int64(mono.Now().Add(min(maxAge/8, maxAskGap))))
+		if a != nil && !a.ofReplicas && a.asked.Current() { // the first hot counter needs another answer, and mustn't wait for it
+			gap = 0
+		}
+		state.askAfter.Store(int64(mono.Now().Add(gap)))
 	})
 }
 

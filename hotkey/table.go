@@ -55,7 +55,8 @@ func (t table[S]) remove(k *Key[S]) {
 	}
 	link.Store(k.next.Load())
 
-	group, marks := i/chainsPerMark, uint64(0)
+	group := i / chainsPerMark
+	var marks uint64
 	for other := range keysIn(t.chains[group*chainsPerMark:][:chainsPerMark]) {
 		marks |= mark(other.hash)
 	}

@@ -50,16 +50,16 @@ func (p *Pool) Send(r *Request) { p.send(queueOf(r)) }
 
 func (p *Pool) send(requests queue) {
 	deadline := mono.Now().Add(p.redis.timeout)
-	gated := false
+	intercepted := false
 	for r := requests.head; r != nil; r = r.next {
 		r.redirects = 0
 		r.router = nil
 		r.unverified = nil
 		r.unbundled = false
 		r.setDeadline(deadline)
-		gated = gated || r.Interceptor != nil
+		intercepted = intercepted || r.Interceptor != nil
 	}
-	if gated {
+	if intercepted {
 		requests = p.admitted(requests)
 	}
 	switch layout := p.redis.layout.Load(); {

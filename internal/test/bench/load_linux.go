@@ -126,7 +126,8 @@ func RoundTrips(t testing.TB, addr string, n int, request func(i int) []byte) []
 		frame, sent := request(i), time.Now()
 		_, _ = unix.Write(fd, frame) // the read reports a failure
 		length, err := unix.Read(fd, reply)
-		if latencies[i] = time.Since(sent); length <= 0 || resp.IsError(reply) {
+		latencies[i] = time.Since(sent)
+		if length <= 0 || resp.IsError(reply) {
 			t.Fatalf("request %d: %v %q", i, err, reply[:max(length, 0)])
 		}
 	}

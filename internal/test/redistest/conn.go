@@ -80,7 +80,8 @@ func (c *Conn) Reply() string {
 		c.unread = slices.Grow(c.unread, max(len(c.unread), 512))
 		_ = c.SetReadDeadline(time.Now().Add(patience))
 		n, err := c.Read(c.unread[len(c.unread):cap(c.unread)])
-		if c.unread = c.unread[:len(c.unread)+n]; err != nil {
+		c.unread = c.unread[:len(c.unread)+n]
+		if err != nil {
 			return Closed
 		}
 	}

@@ -126,7 +126,9 @@ func (s *Server) Kill() {
 // Restart starts an empty server at the same address.
 func (s *Server) Restart() {
 	s.t.Helper()
-	if s.Kill(); !s.launch() {
+	s.Kill()
+	up := s.launch()
+	if !up {
 		s.t.Fatalf("redis-server didn't start again:\n%s", s.log())
 	}
 }

@@ -131,7 +131,7 @@ func (c *client) handle(data []byte) (used int, err error) {
 	if !c.admitted {
 		c.checkAdmission()
 	}
-	for c.Ready() {
+	for c.MayRoute() {
 		if !c.ended {
 			paused := c.PauseIfLagging(len(data) - used)
 			if paused {

@@ -5,6 +5,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/proxy/internal/fanout"
 )
@@ -46,13 +47,13 @@ func (c *client) Dispatch(op *pipeline.Op) {
 		c.Answer(report.Local, pipeline.ReplyCrossSlot)
 		return
 	}
-	c.noteEffects(op)
+	c.noteWrite(op)
 	seen := c.relief.Detect(op)
 	taken := c.relief.Handle(seen)
 	if taken {
 		return
 	}
-	call, err := c.relief.Before(seen)
+	call, err := c.before(seen)
 	if err != nil {
 		c.Fail(err)
 		return
@@ -66,23 +67,23 @@ func (c *client) Dispatch(op *pipeline.Op) {
 
 // Prepare is the part of Dispatch that a caller needs if it will send the op itself.
 func (c *client) Prepare(op *pipeline.Op) (*pipeline.Call, error) {
-	if op.Transaction == nil {
-		c.noteEffects(op)
-	} else {
-		for queued := range op.Transaction.Commands {
-			c.noteEffects(queued)
-		}
-	}
-	return c.relief.Before(c.relief.Detect(op))
+	op.EachCommand(c.noteWrite)
+	return c.before(c.relief.Detect(op))
 }
 
-// noteEffects remembers what a later WAIT or EVALSHA needs to know of a command.
-func (c *client) noteEffects(op *pipeline.Op) {
+// before readies an op that is going to Redis as it is.
+func (c *client) before(op *relief.Op) (*pipeline.Call, error) {
+	call, err := c.relief.Before(op)
+	if err == nil && call.Request.Script { // only now is it sure to be sent
+		op.EachCommand(func(op *pipeline.Op) { c.proxy.scripts.Share(&c.Conn, op) })
+	}
+	return call, err
+}
+
+// noteWrite remembers where the client writes, for WAIT.
+func (c *client) noteWrite(op *pipeline.Op) {
 	if op.Spec.Is(command.Changes) {
 		c.Session.NoteWrite(op.Slot)
-	}
-	if op.Spec.Is(command.Lua) {
-		c.proxy.scripts.Before(&c.Conn, op)
 	}
 }
 

@@ -1,12 +1,14 @@
 package proxy_test
 
 import (
+	"crypto/sha1"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
@@ -43,4 +45,42 @@ func TestALimitRefusesAllOfATransactionOrAnMSETOrNone(t *testing.T) {
 		}
 	}
 	wantReplies(t, slices.Sorted(slices.Values(cluster.Keys())), "a1", "a2", "a3", "b{1}1", "b{1}2", "b{1}3")
+}
+
+// exhaust reads a key until its limit refuses that.
+func exhaust(t *testing.T, conn *redistest.Conn, key string, then ...string) (replies []string) {
+	t.Helper()
+	replies = conn.Pipeline(append(slices.Repeat([]string{"TTL " + key}, 20), then...)...)
+	if !strings.Contains(replies[19], "rate limit") {
+		t.Fatalf("got %q", replies[19])
+	}
+	return replies[20:]
+}
+
+func TestAScriptThatALimitRefusedIsStillLoadedWhereItIsNeeded(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2) // a and b are on different shards
+	conn := startHeatsink(t, cluster[0].URL(), "rules: [{match: a, limit: {rate: 2}}]").dial()
+	conn.Want("EVAL return(7) 1 b", redistest.Int(7))
+	if refused := exhaust(t, conn, "a", "EVAL return(7) 1 a")[0]; !strings.Contains(refused, "rate limit") {
+		t.Fatalf("got %q", refused)
+	}
+	var reply string
+	redistest.Eventually(t, "the limit to have room", func() bool {
+		reply = conn.Do("EVALSHA", fmt.Sprintf("%x", sha1.Sum([]byte("return(7)"))), "1", "a")
+		return !strings.Contains(reply, "rate limit")
+	})
+	wantReplies(t, []string{reply}, redistest.Int(7))
+}
+
+func TestACommandWhosePartsAreAllLimitedCountsAsLimited(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2)
+	h := startHeatsink(t, cluster[0].URL(), "rules: [{match: '[ab]', limit: {rate: 1}}]")
+	conn := h.dial()
+	exhaust(t, conn, "a", slices.Repeat([]string{"MGET a b"}, 100)...)
+	conn.Do("CLIENT", "ID") // counts are added at the end of a batch, which this follows
+	if limited := h.count(report.Limited); limited < 100 {
+		t.Errorf("%d of 120 were counted as limited", limited)
+	}
 }

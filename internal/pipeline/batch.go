@@ -12,8 +12,8 @@ import (
 // BeginBatch comes before the first command.
 func (c *Conn) BeginBatch() { c.Queue.newBatch = true }
 
-// Ready reports whether the next command may run: the client is neither blocked nor leaving.
-func (c *Conn) Ready() bool { return c.suspension.Load() == nil && !c.leaving.Load() }
+// MayRoute reports whether the next command may run: the client is neither blocked nor leaving.
+func (c *Conn) MayRoute() bool { return c.suspension.Load() == nil && !c.leaving.Load() }
 
 // Lagging reports whether the client was slow to read its replies when the queue last looked.
 func (c *Conn) Lagging() bool { return c.Queue.lagging }
@@ -27,7 +27,7 @@ func (c *Conn) PauseIfLagging(unparsed int) bool {
 // AwaitRoom follows each command. If the client has too many unanswered, it waits for half of them.
 func (c *Conn) AwaitRoom() {
 	if c.Queue.crowded && c.suspension.Load() == nil {
-		c.Relief.Flush()
+		c.Relief.SendHeld()
 		c.Queue.await(func() bool { return !c.Queue.fullerThan(2) })
 	}
 }

@@ -23,14 +23,15 @@ type Dispatcher interface {
 
 // Relief is what a connection needs to know of the mechanisms for hot keys.
 type Relief interface {
-	// Flush sends or answers every command that is being held back. It comes before any wait for replies.
-	Flush()
+	// SendHeld sends or answers every command that is being held back. It comes before any wait for replies.
+	SendHeld()
 	// FlushCounters waits until the keys hold the client's deferred and salted increments.
 	FlushCounters() error
-	// Isolates reports whether a key must have a command to itself, when one such as DEL names several.
-	Isolates(key []byte) bool
-	// Admit is for a write that is about to be cut into parts, so that all are refused or none.
-	Admit(op *Op) error
+	// MayBeSplit reports whether a rule lets a key be split. A DEL or the like of several keys must
+	// then be cut up, so that this one goes alone.
+	MayBeSplit(key []byte) bool
+	// CheckWhole is for a write that is about to be cut into parts, so that all are refused or none.
+	CheckWhole(op *Op) error
 	// Replied is told of the reply to a call that has a Read or an Attempt, on any goroutine.
 	Replied(call *Call, size int, refused bool)
 }
@@ -76,7 +77,7 @@ func (c *Conn) ID() uint64 { return c.Session.ID() }
 
 // Barrier waits until all of the client's earlier commands have been answered.
 func (c *Conn) Barrier() {
-	c.Relief.Flush()
+	c.Relief.SendHeld()
 	c.Queue.await(func() bool { return c.Queue.head == nil })
 }
 

@@ -60,14 +60,14 @@ func (g *Gather) add(frame []byte) []byte {
 }
 
 // CountIn is Count for a command that was routed earlier, as a part of g if that isn't nil. The
-// parts count as one command, which was answered from memory only if they all were.
+// parts count as one command, which stayed away from Redis only if they all did, for one reason.
 func (c *Conn) CountIn(g *Gather, route report.Route) {
 	if g == nil {
 		c.routes[route]++
 		return
 	}
-	fromMemory := route == report.Cached || route == report.Shared
-	if !fromMemory || g.counted > 0 && route != g.route {
+	spared := route == report.Cached || route == report.Shared || route == report.Limited
+	if !spared || g.counted > 0 && route != g.route {
 		route = report.Passed
 	}
 	g.route = route

@@ -30,8 +30,8 @@ type Op struct {
 	Serial uint64
 	// Pipelined is set if more bytes came with the command.
 	Pipelined bool
-	// Admitted is set for one part of a command that Relief.Admit has passed as a whole.
-	Admitted bool
+	// Prepaid is set for one part of a command that Relief.CheckWhole has charged to its limits.
+	Prepaid bool
 	// Transaction is nil unless the op is an EXEC.
 	Transaction *Transaction
 }
@@ -66,6 +66,17 @@ func (op *Op) Reset() {
 	}
 	clear(keys[:cap(keys)])
 	*op = Op{Keys: keys, Serial: op.Serial}
+}
+
+// EachCommand calls visit with each of a transaction's commands, or else with op itself.
+func (op *Op) EachCommand(visit func(*Op)) {
+	if op.Transaction == nil {
+		visit(op)
+		return
+	}
+	for queued := range op.Transaction.Commands {
+		visit(queued)
+	}
 }
 
 // WellFormed reports whether the command has the right number of arguments. Redis refuses any other.

@@ -21,7 +21,7 @@ import (
 //  3. Each hot key's handlers ready it. So it waits until its keys hold their deferred and salted increments.
 func (c *Conn) Before(op *Op) (*pipeline.Call, error) {
 	c.keepBehindReads(op.Slot)
-	if err := c.ready(c.engine.rules.Load().before, op); err != nil {
+	if err := c.runBefore(c.engine.rules.Load().before, op); err != nil {
 		return nil, err
 	}
 	call := c.newCall(op)
@@ -104,7 +104,7 @@ func (c *Conn) readyKey(key *keyState, op *Op, call *pipeline.Call) error {
 	if key == nil {
 		return nil
 	}
-	err := c.ready(key.handlers, op)
+	err := c.runBefore(key.handlers, op)
 	call.Hazards |= op.hazards | pipeline.OnHotKey
 	return err
 }
@@ -157,6 +157,24 @@ func (c *Conn) countWriteOnReply(op *Op, call *pipeline.Call) {
 		}
 		call.Receive(reply)
 	})
+}
+
+// takeWrite stands in for Before, for a handler that will send a write on one key by a route of its
+// own. It returns the write's call, which has its place in the queue. It returns nil if the key's
+// state is being retired, and the handler must then leave the op alone.
+func (c *Conn) takeWrite(op *Op, key *keyState) (*pipeline.Call, error) {
+	if err := c.goingToRedis(op); err != nil {
+		return nil, err
+	}
+	call := c.newCall(op)
+	counted := key.beginWrite(call)
+	if !counted {
+		call.Cancel()
+		return nil, nil
+	}
+	c.engine.keepFromReplicas(call, op.Keys[0])
+	c.Queue.Reserve(call)
+	return call, nil
 }
 
 // coldWrites counts the unanswered writes to keys that have no state, by hash. A

@@ -31,7 +31,7 @@ func (h *cacheHandler) Handle(c *Conn, op *Op) (taken bool) {
 		return false
 	}
 	if h.key.buffered {
-		if err := c.ready(h.key.handlers, op); err != nil {
+		if err := c.runBefore(h.key.handlers, op); err != nil {
 			c.Fail(err)
 			return true
 		}

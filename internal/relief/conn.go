@@ -112,8 +112,8 @@ func (c *Conn) Replied(call *pipeline.Call, size int, refused bool) {
 	}
 }
 
-// Flush implements pipeline.Relief.
-func (c *Conn) Flush() {
+// SendHeld implements pipeline.Relief.
+func (c *Conn) SendHeld() {
 	c.finishReads(false)
 	c.Session.Flush()
 	c.Commit()
@@ -122,7 +122,7 @@ func (c *Conn) Flush() {
 // FinishReads answers or sends the reads that wait for a check. It is the first step at the end of a batch.
 func (c *Conn) FinishReads() { c.finishReads(false) }
 
-// EndBatch is the last. Unlike Flush, it lets a batch of many clients' commands go on gathering.
+// EndBatch is the last. Unlike SendHeld, it lets a batch of many clients' commands go on gathering.
 func (c *Conn) EndBatch() {
 	c.Session.Pause()
 	c.Commit()

@@ -66,7 +66,7 @@ func (h *counterHandler) increment(c *Conn, op *Op) (taken bool) {
 	if !ok {
 		return false
 	}
-	c.keepBehindReads(op.Slot)
+	c.keepBehindReads(op.Slot) // even if it is deferred, since a fold may follow at once
 	increment := counter.Increment{Session: c.Session, Delta: delta}
 	// Ask the scoreboard first. A script stores its time and then retires, so if none is pending,
 	// LastScript is up to date.
@@ -79,19 +79,15 @@ func (h *counterHandler) increment(c *Conn, op *Op) (taken bool) {
 		c.answerDeferred(op, h, estimate)
 		return true
 	}
-	if err := c.charge(op); err != nil {
+
+	call, err := c.takeWrite(op, h.key)
+	if err != nil {
 		c.Fail(err)
 		return true
 	}
-
-	call := c.newCall(op)
-	counted := h.key.beginWrite(call)
-	if !counted {
-		call.Cancel()
+	if call == nil {
 		return false
 	}
-	c.engine.keepFromReplicas(call, op.Keys[0])
-	c.Queue.Reserve(call)
 	route := h.merger.Send(increment, &call.Request)
 	if route == report.Salted {
 		c.Queue.Raise(pipeline.ViaPart)

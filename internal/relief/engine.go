@@ -71,7 +71,7 @@ func New(redis *upstream.Redis, settings *atomic.Pointer[config.Config], log *sl
 	e.rules.Store(newRules(initial, nil))
 	e.steered.Store(&steered{own: initial, shown: []report.Override{}})
 	e.diagnoser.Sampler = findings.NewSampler(findingsSamples)
-	e.detector = hotkey.New(hotkey.Options[keyState]{Settings: initial.Detection(), Admit: e.admit, Release: (*keyState).retire})
+	e.detector = hotkey.New(hotkey.Options[keyState]{Settings: initial.Detection(), Admit: e.firstKeyState, Release: (*keyState).retire})
 	e.reader = reads.New(redis, initial.Cache.Size, log)
 	e.counters = counter.NewStore(counter.Options{Redis: redis, Log: log, ShowKey: func(name string) string { return e.Settings().ShowKey(name) }})
 	e.splits = split.New(redis, initial, log, e.isHot)

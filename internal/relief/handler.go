@@ -64,8 +64,8 @@ func (c *Conn) offer(handlers []Handler, op *Op) (taken bool) {
 	return false
 }
 
-// ready has each of handlers do what must come before op.
-func (c *Conn) ready(handlers []Handler, op *Op) error {
+// runBefore has each of handlers do what must come before op.
+func (c *Conn) runBefore(handlers []Handler, op *Op) error {
 	for _, h := range handlers {
 		if err := h.Before(c, op); err != nil {
 			return err

@@ -44,7 +44,7 @@ func stateOf(counted *countedKey) *keyState {
 	return counted.State()
 }
 
-func (e *Engine) admit(db int, name string, hot func() bool) *keyState {
+func (e *Engine) firstKeyState(db int, name string, hot func() bool) *keyState {
 	return e.newKeyState(db, name, hot, e.coldWrites.of([]byte(name)))
 }
 

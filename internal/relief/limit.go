@@ -25,7 +25,7 @@ func (limitHandler) Before(c *Conn, op *Op) error {
 
 // charge counts an op that is about to go to Redis against its limits, once, or else returns the refusal.
 func (c *Conn) charge(op *Op) error {
-	if op.charged != nil || op.Admitted {
+	if op.charged != nil || op.Prepaid {
 		return nil
 	}
 	var refusal []byte
@@ -33,7 +33,8 @@ func (c *Conn) charge(op *Op) error {
 	return limited(refusal)
 }
 
-// chargeTransaction lets one in whole, if each of its caps has room for a command. Later commands pay for the rest.
+// chargeTransaction lets one in whole, if each of its caps has room for one command. Its other commands
+// are charged even so, which may put a cap in debt until time has refilled it.
 func (c *Conn) chargeTransaction(t *pipeline.Transaction) error {
 	rules := c.engine.rules.Load()
 	var admitted []*limit.Cap

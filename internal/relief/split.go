@@ -23,7 +23,7 @@ type splitHandler struct{ passive }
 func (h splitHandler) Handle(c *Conn, op *Op) (taken bool) {
 	// A client that tracks a key would never hear of changes to its parts.
 	servable := len(op.Keys) == 1 && split.Servable(op.Spec, op.Args) && !op.Oversized() && !c.Has(pipeline.Tracking)
-	if servable && c.Isolates(op.Keys[0]) {
+	if servable && c.MayBeSplit(op.Keys[0]) {
 		op.mayBeSplit = true
 		op.hazards |= pipeline.InSplitQueue
 		if op.Spec.Is(command.Writes) {
@@ -56,13 +56,13 @@ func (splitHandler) Before(c *Conn, op *Op) error {
 	return c.makePlain(keys)
 }
 
-// Isolates implements pipeline.Relief. It is true of a key that may be split.
-func (c *Conn) Isolates(name []byte) bool {
+// MayBeSplit implements pipeline.Relief.
+func (c *Conn) MayBeSplit(name []byte) bool {
 	return c.engine.splits.InPlay() && c.engine.splits.Covers(c.Session.DB(), name)
 }
 
-// Admit implements pipeline.Relief.
-func (c *Conn) Admit(op *pipeline.Op) error {
+// CheckWhole implements pipeline.Relief.
+func (c *Conn) CheckWhole(op *pipeline.Op) error {
 	// A DEL may be cut up only because a key of it may be split. Redis would refuse it whole for
 	// one key that the client has no right to.
 	if op.Spec.Spread == command.ByKeySum && !op.SpansSlots(c.Redis) {
@@ -92,7 +92,7 @@ func (c *Conn) keysToHold(db int, op *pipeline.Op) (keys []keyInDB) {
 		return nil
 	}
 	mayReachAny := len(op.Keys) == 0 || op.Spec.Is(command.WritesUnnamed)
-	if c.Queue.Pending(pipeline.InSplitQueue) && (mayReachAny || slices.ContainsFunc(op.Keys, c.Isolates)) {
+	if c.Queue.Pending(pipeline.InSplitQueue) && (mayReachAny || slices.ContainsFunc(op.Keys, c.MayBeSplit)) {
 		c.Barrier()
 	}
 	if op.Spec.Is(command.NamesChannel) {

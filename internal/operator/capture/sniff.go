@@ -78,7 +78,7 @@ func decide(head []byte, ended bool) (Format, error) {
 	case !ended && len(head) < bufferSize && len(lines) < enoughLines:
 		return "", nil
 	case isBinary(head):
-		return "", notCapture("it is binary; if it is compressed, but not by gzip, unpack it into a pipe")
+		return "", notCapture("it is binary; if it is compressed, but not by gzip, unpack it into a pipe; if it is UTF-16, save it with a byte-order mark")
 	case bytes.Count(head, []byte("\r")) > 1 && !bytes.Contains(head, []byte("\n")):
 		return "", errors.New(`its lines end in CR alone; pipe it through tr '\r' '\n'`)
 	case len(lines) == 0 && ended:

@@ -131,7 +131,7 @@ func (m *Merger) Send(inc Increment, request *upstream.Request) report.Route {
 			return report.Salted
 		}
 		first := g.join(toKey, inc.Session, self)
-		if first { // it stands for the batch's one command
+		if first { // a batch sends one command, which is counted as its first member's
 			return report.Passed
 		}
 		return report.Merged

@@ -46,7 +46,9 @@ func (k *Key) newFetch(query cache.Query[*upstream.Pool], splits Splits) *fetch 
 	if !k.options.Exact && splits != nil {
 		v = k.lookAtParts(v, parts)
 	}
-	if parts != nil { // the client's rights may have been checked half of it earlier
+	// Package split answers on a grant that may be half of max_age old. So the reply is kept only
+	// for the other half, and a revoked right still lapses within max_age.
+	if parts != nil {
 		v.MaxAge /= 2
 	}
 

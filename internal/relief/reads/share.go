@@ -18,7 +18,7 @@ type batcherID struct {
 // as that of a read of its own.
 func (k *Key) share(read Read, to upstream.Receiver) report.Route {
 	first := k.batcherFor(read).Join(read.Session.Sender(), to)
-	if first { // it stands for the batch's one command
+	if first { // a batch sends one command, which is counted as its first member's
 		return report.Passed
 	}
 	return report.Shared

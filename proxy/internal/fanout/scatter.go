@@ -13,7 +13,7 @@ import (
 // scatter cuts a command such as MGET into one for each slot, if it has several. Each part is
 // routed as a command of its own, so a hot key's never leaves the process.
 func scatter(c *pipeline.Conn, op *pipeline.Op) (taken bool) {
-	isolating := op.Spec.Spread == command.ByKeySum && len(op.Keys) > 1 && slices.ContainsFunc(op.Keys, c.Relief.Isolates)
+	isolating := op.Spec.Spread == command.ByKeySum && len(op.Keys) > 1 && slices.ContainsFunc(op.Keys, c.Relief.MayBeSplit)
 	step := 1
 	if op.Spec.Spread == command.ByKeyPair {
 		step = 2
@@ -34,11 +34,11 @@ func scatter(c *pipeline.Conn, op *pipeline.Op) (taken bool) {
 		return false
 	}
 	if op.Spec.Is(command.Writes) {
-		if err := c.Relief.Admit(op); err != nil {
+		if err := c.Relief.CheckWhole(op); err != nil {
 			c.Fail(err)
 			return true
 		}
-		part.Admitted = true
+		part.Prepaid = true
 	}
 
 	spread := op.Spec.Spread
@@ -66,7 +66,7 @@ func cut(c *pipeline.Conn, op *pipeline.Op, step int, isolating bool) (parts [][
 	partOfSlot := make(map[int]int, len(op.Keys))
 	for item := range slices.Chunk(op.Args[1:], step) {
 		keySlot := c.Redis.SlotOf(item[0])
-		if isolating && c.Relief.Isolates(item[0]) {
+		if isolating && c.Relief.MayBeSplit(item[0]) {
 			keySlot = slot.Count + len(parts) // which no other key has
 		}
 		i, known := partOfSlot[keySlot]

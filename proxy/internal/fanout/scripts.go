@@ -36,8 +36,9 @@ func NewScripts() *Scripts {
 	return &Scripts{known}
 }
 
-// Before remembers the script of an EVAL, or loads that of an EVALSHA where it is about to run.
-func (s *Scripts) Before(c *pipeline.Conn, op *pipeline.Op) {
+// Share remembers the script of an EVAL that is about to be sent. For an EVALSHA, it loads the
+// script where that is about to run, and waits.
+func (s *Scripts) Share(c *pipeline.Conn, op *pipeline.Op) {
 	if !c.Redis.Cluster() || len(op.Args) < 2 {
 		return
 	}

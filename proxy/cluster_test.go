@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"crypto/sha1"
 	"fmt"
 	"regexp"
 	"slices"
@@ -266,5 +267,16 @@ func TestAPipelineOnOneTagKeepsItsOrderWhenAMigrationBegins(t *testing.T) {
 		}
 		cluster.BeginMigration("t", from, another(cluster, from)).Move("{t}moves")
 		check(50)
+	}
+}
+
+func TestEVALSHAFindsTheScriptOfAnEVALThatItOvertakes(t *testing.T) {
+	t.Parallel()
+	conn := startHeatsink(t, redistest.StartCluster(t, 1)[0].URL(), allCold).dial()
+	for i := range 20 {
+		script := fmt.Sprintf("return(%d)", i)
+		// The EVAL waits in its slot for the writes ahead of it, and the EVALSHA has none to wait for.
+		replies := conn.Pipeline("COPY {t}a {t}b", "COPY {t}a {t}b", "EVAL "+script+" 1 {t}b", fmt.Sprintf("EVALSHA %x 1 a", sha1.Sum([]byte(script))))
+		wantReplies(t, replies[2:], redistest.Int(i), redistest.Int(i))
 	}
 }

@@ -75,7 +75,7 @@ func (c *client) Prepare(op *pipeline.Op) (*pipeline.Call, error) {
 func (c *client) before(op *relief.Op) (*pipeline.Call, error) {
 	call, err := c.relief.Before(op)
 	if err == nil && call.Request.Script { // only now is it sure to be sent
-		op.EachCommand(func(op *pipeline.Op) { c.proxy.scripts.Share(&c.Conn, op) })
+		c.proxy.scripts.Share(&c.Conn, op.Op, call)
 	}
 	return call, err
 }

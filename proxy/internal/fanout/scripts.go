@@ -27,7 +27,7 @@ type Scripts struct {
 
 type script struct {
 	load   []byte   // the SCRIPT LOAD command
-	loaded sync.Map // has the shards that were sent it
+	loaded sync.Map // has the shards that are known to have it
 }
 
 // NewScripts returns Scripts that know of none.
@@ -36,25 +36,33 @@ func NewScripts() *Scripts {
 	return &Scripts{known}
 }
 
-// Share remembers the script of an EVAL that is about to be sent. For an EVALSHA, it loads the
-// script where that is about to run, and waits.
-func (s *Scripts) Share(c *pipeline.Conn, op *pipeline.Op) {
-	if !c.Redis.Cluster() || len(op.Args) < 2 {
+// Share comes just before a call with a script is sent. It remembers the script of each EVAL. For
+// each EVALSHA, it loads the script where that is about to run, and waits.
+func (s *Scripts) Share(c *pipeline.Conn, op *pipeline.Op, call *pipeline.Call) {
+	if !c.Redis.Cluster() {
 		return
 	}
-	shard := c.Redis.AnyShard()
-	if op.Slot != slot.None {
-		shard = c.Redis.Owner(op.Slot)
-	}
-	switch {
-	case strings.HasPrefix(op.Spec.Name, "evalsha"):
-		s.load(c, op.Args[1:2], shard)
-	case strings.HasPrefix(op.Spec.Name, "eval") && len(op.Args[1]) <= maxScriptBytes:
-		s.remember(op.Args[1], shard)
-	}
+	op.EachCommand(func(cmd *pipeline.Op) {
+		if len(cmd.Args) < 2 {
+			return
+		}
+		shard := c.Redis.AnyShard()
+		if cmd.Slot != slot.None {
+			shard = c.Redis.Owner(cmd.Slot)
+		}
+		switch {
+		case strings.HasPrefix(cmd.Spec.Name, "evalsha"):
+			s.load(c, cmd.Args[1:2], shard)
+		case strings.HasPrefix(cmd.Spec.Name, "eval") && len(cmd.Args[1]) <= maxScriptBytes:
+			known := s.remember(cmd.Args[1])
+			if op.Transaction == nil { // whose reply wouldn't tell
+				known.loadedOnceAnswered(call, shard)
+			}
+		}
+	})
 }
 
-func (s *Scripts) remember(source []byte, shard *upstream.Shard) {
+func (s *Scripts) remember(source []byte) *script {
 	sum := sha1.Sum(source)
 	sha := hex.EncodeToString(sum[:])
 	known, ok := s.known.Get(sha)
@@ -62,7 +70,21 @@ func (s *Scripts) remember(source []byte, shard *upstream.Shard) {
 		known = &script{load: resp.Frame("SCRIPT", "LOAD", string(source))}
 		s.known.Add(sha, known)
 	}
-	known.loaded.Store(shard, true)
+	return known
+}
+
+// loadedOnceAnswered notes that an EVAL has loaded the script. It can't do so sooner, since an
+// EVALSHA in another slot may overtake the EVAL.
+func (s *script) loadedOnceAnswered(call *pipeline.Call, shard *upstream.Shard) {
+	if _, loaded := s.loaded.Load(shard); loaded {
+		return
+	}
+	call.Edit(func(reply []byte) []byte {
+		if !resp.IsError(reply) {
+			s.loaded.Store(shard, true)
+		}
+		return reply
+	})
 }
 
 // load loads those that a shard lacks. If that fails the client gets

@@ -52,7 +52,7 @@ func TestRepeatingARefusedCommandForcesNoFold(t *testing.T) {
 	for _, command := range commands {
 		pinger.WantError(command, "NOPERM")
 		total++
-		writer.Want("INCR n:views", redistest.Int(total))
+		intOf(t, writer.Do("INCR", "n:views")) // an estimate
 	}
 	writer.Do("CLIENT", "ID") // counts are added at the end of a batch, which this follows
 	if extra := h.Proxy.Stats().Counters.Folds - folds; extra != 0 {
@@ -61,6 +61,7 @@ func TestRepeatingARefusedCommandForcesNoFold(t *testing.T) {
 	if got := h.count(report.Deferred) - deferred; got != len(commands) {
 		t.Errorf("only %d of the %d increments between them were deferred", got, len(commands))
 	}
+	writer.Want("GET n:views", redistest.BulkInt(total))
 }
 
 func TestARightThatIsGrantedAfterARefusalWorksAtOnce(t *testing.T) {

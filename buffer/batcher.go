@@ -10,7 +10,8 @@ const MaxBatch = 1024
 
 // Batcher lets one request speak for the like commands of many senders. There is no
 // timer: a batch gathers while the one before it is in flight, so batches grow
-// with the load, and a lone command doesn't wait.
+// with the load, and a lone command doesn't wait. Senders that would rather wait for
+// others use JoinPatiently, and keep their own time.
 //
 //  1. A batch is sent after every member has joined it, so each sees all that was
 //     acknowledged before it asked.
@@ -21,6 +22,7 @@ type Batcher[M any] struct {
 	mu       sync.Mutex
 	open     Batch[M]
 	number   uint64 // of the open batch
+	wanted   bool   // some member of it is ready for it to leave
 	inFlight int
 	stalled  uint64 // one more than the number of the batch that Hurry last found waiting
 	lastSize int    // of the batch before, as a guess at this one's
@@ -41,12 +43,19 @@ func NewBatcher[M any](send func(Batch[M])) *Batcher[M] { return &Batcher[M]{sen
 
 // Join adds a command of s to the open batch, and reports whether it was the first.
 // The batch may wait until s calls Pause or Flush.
-func (b *Batcher[M]) Join(s *Sender, member M) (first bool) {
+func (b *Batcher[M]) Join(s *Sender, member M) (first bool) { return b.join(s, member, true) }
+
+// JoinPatiently is Join, but the batch goes on gathering until s calls Pause or Flush, which it must, or until
+// another member wants it to leave.
+func (b *Batcher[M]) JoinPatiently(s *Sender, member M) (first bool) { return b.join(s, member, false) }
+
+func (b *Batcher[M]) join(s *Sender, member M, wanted bool) (first bool) {
 	s.flushUnless(b)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s.waitsIn = b
 	s.number = b.number
+	b.wanted = b.wanted || wanted
 
 	first = len(b.open.Members) == 0
 	if first {
@@ -66,10 +75,10 @@ func (b *Batcher[M]) Done() (idle bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.inFlight--
-	if b.inFlight == 0 && len(b.open.Members) > 0 {
+	if b.inFlight == 0 && b.wanted {
 		b.sendOpen()
 	}
-	return b.inFlight == 0
+	return b.inFlight == 0 && len(b.open.Members) == 0
 }
 
 // Hurry sends the open batch if it was already waiting at the last call. A caller that calls it now and
@@ -78,7 +87,7 @@ func (b *Batcher[M]) Hurry() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
-	case len(b.open.Members) == 0:
+	case !b.wanted:
 	case b.stalled == b.number+1:
 		b.sendOpen()
 	default:
@@ -90,7 +99,11 @@ func (b *Batcher[M]) Hurry() {
 func (b *Batcher[M]) flush(number uint64, force bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if number == b.number && (force || b.inFlight == 0) {
+	if number != b.number {
+		return
+	}
+	b.wanted = true
+	if force || b.inFlight == 0 {
 		b.sendOpen()
 	}
 }
@@ -98,6 +111,7 @@ func (b *Batcher[M]) flush(number uint64, force bool) {
 func (b *Batcher[M]) sendOpen() {
 	batch := b.open
 	b.open = Batch[M]{}
+	b.wanted = false
 	b.lastSize = len(batch.Members)
 	b.number++
 	b.inFlight++

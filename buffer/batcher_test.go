@@ -83,3 +83,25 @@ func TestOnlyMembersThatNothingHasOvertakenAreResent(t *testing.T) {
 		t.Errorf("resent %v, and not %v", resent, overtaken)
 	}
 }
+
+func TestAPatientBatchGathersUntilAMemberWantsItToLeave(t *testing.T) {
+	r := newRecorder()
+	a, b, c := &Sender{ID: 1}, &Sender{ID: 2}, &Sender{ID: 3}
+	r.Join(a, "a")
+	a.Pause()
+	r.JoinPatiently(b, "b")
+	r.Hurry()
+	r.Hurry()
+	if r.Done() {
+		t.Error("idle with a batch gathering")
+	}
+	r.JoinPatiently(c, "c")
+	r.want(t, "[[a]]")
+	c.Pause()
+	r.want(t, "[[a] [b c]]")
+
+	r.JoinPatiently(b, "d")
+	r.Join(a, "e")
+	r.Done()
+	r.want(t, "[[a] [b c] [d e]]")
+}

@@ -20,6 +20,7 @@ type Config struct {
 	Redis   Redis
 	Hotkey  Hotkey
 	Cache   Cache
+	Pacing  Pacing
 	Buffer  Buffer
 	Salt    Salt
 	Scripts Scripts
@@ -71,6 +72,12 @@ type Cache struct {
 	MaxAge time.Duration
 }
 
+// Pacing says when hot keys' commands wait, so that more of them share a round trip.
+type Pacing struct {
+	ShardCPU float64 // in percent of one core, or 0 for off
+	MaxWait  time.Duration
+}
+
 // Buffer is for deferred increments.
 type Buffer struct {
 	Interval    time.Duration
@@ -104,6 +111,7 @@ func defaults() *Config {
 		Redis:  Redis{URLs: []string{"redis://127.0.0.1:6379"}, Timeout: 5 * time.Second, KeyPrefix: "heatsink:"},
 		Hotkey: Hotkey{Threshold: 50, Bandwidth: 1 << 20, Cooldown: 10 * time.Second, MaxKeys: 4096},
 		Cache:  Cache{Size: 64 << 20, MaxAge: time.Second},
+		Pacing: Pacing{ShardCPU: 60, MaxWait: 20 * time.Millisecond},
 		Buffer: Buffer{Interval: 100 * time.Millisecond},
 		Salt:   Salt{RatePerPart: 5000, MaxWidth: 32, FoldInterval: time.Second, Cooldown: time.Minute},
 		Limits: Limits{Clients: 20_000, ClientMemory: 192 << 20},

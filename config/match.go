@@ -22,6 +22,8 @@ const (
 	fieldIncrements
 	fieldWrites
 	fieldScripts
+	fieldPace
+	fieldLease
 	fieldSalt
 	fieldSplit
 	fieldReadFrom
@@ -111,6 +113,10 @@ func (d *decision) take(f field, r *rule) (taken bool) {
 		d.WritesDirect = from.WritesDirect
 	case fieldScripts:
 		d.Scripts = from.Scripts
+	case fieldPace:
+		d.Pace = from.Pace
+	case fieldLease:
+		d.Lease = from.Lease
 	case fieldSalt:
 		if conflict(from.Salt, d.Increments) {
 			return false
@@ -198,6 +204,21 @@ func (c *Config) Limited() func(key []byte) (glob string) {
 			return ""
 		}
 		return d.by[fieldLimitRate].match
+	}
+}
+
+// Leased returns a way to find a key's lease, which is 0 if it has none in force.
+func (c *Config) Leased() func(key []byte) time.Duration {
+	if !c.anyRule(func(p Policy) bool { return p.Lease > 0 }) {
+		return nil
+	}
+	rules := c.setting(fieldLease, fieldMode)
+	return func(key []byte) time.Duration {
+		d := c.decide(rules, key)
+		if d.Observe {
+			return 0
+		}
+		return d.Lease
 	}
 }
 

@@ -45,7 +45,7 @@ func TestMatchingAllocatesNothing(t *testing.T) {
 
 func TestEachFieldOfARuleReachesThePolicy(t *testing.T) {
 	c := withRules(t, `[{match: "*", mode: active, threshold: 7, pin: true, reads: direct, max_stale: 1s, increments: direct, split: 3,
-		read_from: replicas, limit: {rate: 5, per: sidecar}, redact: true, salt: off, writes: direct, scripts: shared}]`)
+		read_from: replicas, limit: {rate: 5, per: sidecar}, redact: true, salt: off, writes: direct, scripts: shared, pace: 5ms, lease: 2s}]`)
 	want := c.rules[0].policy
 	want.IncrementsChosen = true
 	want.WritesChosen = true
@@ -103,6 +103,20 @@ func TestWritesAndScriptsAreExplainedPrintedAndSteered(t *testing.T) {
 			if got := c.Explain(key); !strings.Contains(got, want[0]) || !strings.Contains(got, want[1]) {
 				t.Errorf("want %q in\n%s", want, got)
 			}
+		}
+	}
+}
+
+func TestPacingAndLeasesAreReadPrintedAndSteered(t *testing.T) {
+	c := parse(t, "pacing: {shard_cpu: 7.5 %}\nrules: [{match: 'a*', pace: false, lease: off}, {match: '*', pace: 5ms, lease: 2s}]", Flags{})
+	c = parse(t, c.String(), Flags{})
+	steered, err := c.Overridden("ab", []string{"pace=auto", "lease=1s"})
+	if err != nil || c.Pacing.ShardCPU != 7.5 {
+		t.Fatal(err, c.Pacing)
+	}
+	for key, want := range map[string][2]time.Duration{"a": {PaceOff, 0}, "ab": {PaceAuto, time.Second}, "b": {5 * time.Millisecond, 2 * time.Second}} {
+		if got := [2]time.Duration{steered.PolicyFor([]byte(key)).Pace, steered.Leased()([]byte(key))}; got != want {
+			t.Errorf("%s: got %v, want %v", key, got, want)
 		}
 	}
 }

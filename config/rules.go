@@ -43,6 +43,15 @@ const (
 // SaltAuto is the Salt or Split of a key whose width follows its rate.
 const SaltAuto = -1
 
+// The values of a rule's pace field, besides a duration.
+const (
+	PaceAuto time.Duration = 0
+	PaceOff  time.Duration = -1
+)
+
+// MaxLease is the longest that a rule's lease may be. What a lease stores depends on it.
+const MaxLease = time.Minute
+
 // Policy is what the rules say of one key.
 type Policy struct {
 	Observe    bool
@@ -58,6 +67,9 @@ type Policy struct {
 	WritesDirect, WritesChosen bool
 	Scripts                    ScriptCalls
 	Salt, Split                int // 0 for off, SaltAuto, or a width
+
+	Pace  time.Duration // PaceAuto, PaceOff, or a fixed gap between round trips
+	Lease time.Duration // the longest that readers wait for a missing key, or 0
 
 	FromReplicas bool
 	Limit        RateLimit

@@ -46,6 +46,8 @@ const (
 	million  = 1_000_000
 	day      = 24 * time.Hour
 	maxWidth = 256
+	maxPace  = time.Second
+	minLease = 10 * time.Millisecond
 )
 
 func (c *Config) settings() settings {
@@ -80,6 +82,8 @@ func (c *Config) settings() settings {
 		{"hotkey.max_keys", count(&c.Hotkey.MaxKeys, million)},
 		{"cache.size", size(&c.Cache.Size)},
 		{"cache.max_age", duration(&c.Cache.MaxAge, time.Millisecond)},
+		{"pacing.shard_cpu", percentOrOff(&c.Pacing.ShardCPU)},
+		{"pacing.max_wait", durationUpTo(&c.Pacing.MaxWait, time.Millisecond, maxPace)},
 		{"buffer.interval", duration(&c.Buffer.Interval, time.Millisecond)},
 		{"buffer.journal", journal(&c.Buffer.Journal)},
 		{"buffer.fsync", either(&c.Buffer.FsyncAlways, "interval", "always")},
@@ -103,6 +107,8 @@ func (p *Policy) settings() settings {
 		{"increments", choice(&p.Increments, "merged", "deferred", "direct")},
 		{"writes", either(&p.WritesDirect, "merged", "direct")},
 		{"scripts", choice(&p.Scripts, "known", "shared", "direct")},
+		{"pace", pace(&p.Pace)},
+		{"lease", lease(&p.Lease)},
 		{"salt", width(&p.Salt)},
 		{"split", width(&p.Split)},
 		{"read_from", either(&p.FromReplicas, "primary", "replicas")},

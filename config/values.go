@@ -176,12 +176,44 @@ func width(at *int) value {
 	}}
 }
 
-func duration(at *time.Duration, least time.Duration) value {
-	expected := fmt.Sprintf("a duration with its unit, such as 250ms or 5s, from %v to 24h", least)
+func duration(at *time.Duration, least time.Duration) value { return durationUpTo(at, least, day) }
+
+func durationUpTo(at *time.Duration, least, most time.Duration) scalar[time.Duration] {
+	longest := strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(most.String())
+	expected := fmt.Sprintf("a duration with its unit, such as 250ms, from %v to %s", least, longest)
 	return scalar[time.Duration]{at, expected, func(s string) (time.Duration, bool) {
 		d, err := time.ParseDuration(strings.ReplaceAll(s, " ", ""))
-		return d, err == nil && least <= d && d <= day
+		return d, err == nil && least <= d && d <= most
 	}, time.Duration.String}
+}
+
+// orWord also takes a word, which stands for one value.
+func orWord[T comparable](s scalar[T], word string, meaning T) scalar[T] {
+	return scalar[T]{s.at, word + ", or " + s.expected, func(text string) (T, bool) {
+		if text == word || word == "off" && isOff(text) {
+			return meaning, true
+		}
+		return s.parse(text)
+	}, func(v T) string {
+		if v == meaning {
+			return word
+		}
+		return s.format(v)
+	}}
+}
+
+func pace(at *time.Duration) value {
+	return orWord(orWord(durationUpTo(at, time.Millisecond, maxPace), "off", PaceOff), "auto", PaceAuto)
+}
+
+func lease(at *time.Duration) value { return orWord(durationUpTo(at, minLease, MaxLease), "off", 0) }
+
+func percentOrOff(at *float64) value {
+	return orWord(scalar[float64]{at, "a percentage with its sign, such as 60%, above 0% and up to 100%", func(s string) (float64, bool) {
+		number, hasSign := strings.CutSuffix(s, "%")
+		percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+		return percent, hasSign && err == nil && 0 < percent && percent <= 100
+	}, func(percent float64) string { return fmt.Sprint(percent, "%") }}, "off", 0)
 }
 
 // Redis's units and Kubernetes's agree wherever they overlap, case aside.

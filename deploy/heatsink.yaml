@@ -38,6 +38,10 @@ cache:
   size: 64mb
   max_age: 1s
 
+pacing:
+  shard_cpu: 60%
+  max_wait: 20ms
+
 buffer:
   interval: 100ms
   journal: ""
@@ -67,6 +71,8 @@ rules:
   #   max_stale: 1s
   # - match: "views:*"        # also needs buffer.journal
   #   increments: deferred
+  # - match: "page:*"
+  #   lease: 2s
   # - match: "stock:*"
   #   scripts: shared
   # - match: "audit:*"

@@ -105,6 +105,7 @@ func (c *client) converse() {
 	err := c.Socket.Consume(c.handle)
 	c.seat.Leave()
 	err = cmp.Or(c.handleRest(), err)
+	c.relief.StopLeasing()
 	if malformed, ok := errors.AsType[resp.ProtocolError](err); ok {
 		c.Queue.Put(resp.Error("ERR " + malformed.Error()))
 	}
@@ -195,7 +196,7 @@ func (c *client) handle(data []byte) (used int, err error) {
 
 // endBatch sends or answers whatever was waiting to see what else the batch held.
 func (c *client) endBatch(unparsed int) {
-	c.relief.FinishReads()
+	c.relief.FinishReads(unparsed > 0)
 	c.transaction.Validate()
 	c.Report(&c.proxy.counts, c.Socket.Unmetered(unparsed)+c.parser.Arguments()*argumentOverhead+c.transaction.Size())
 	if c.Session.Pinned() {

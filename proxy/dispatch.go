@@ -64,6 +64,15 @@ func (c *client) Dispatch(op *pipeline.Op) {
 	c.Send(call, op.Spec.Is(command.Dedicated))
 }
 
+// Redispatch implements pipeline.Dispatcher.
+func (c *client) Redispatch(op *pipeline.Op) {
+	if op.Spec.Spread == command.OneShard {
+		c.Dispatch(op)
+	} else {
+		c.spread(op)
+	}
+}
+
 // Prepare is the part of Dispatch that a caller needs if it will send the op itself.
 func (c *client) Prepare(op *pipeline.Op) (*pipeline.Call, error) {
 	op.EachCommand(c.noteWrite)
@@ -117,6 +126,7 @@ func (c *client) load(cmd resp.Command, pipelined bool) *pipeline.Op {
 	op.Set(c.Redis, c.proxy.catalog.Lookup(cmd.Args, c.admitted), cmd)
 	op.Serial++
 	op.Pipelined = pipelined
+	op.InMulti = c.transaction.InMulti()
 	c.Latest = op.Spec
 	return op
 }

@@ -8,7 +8,6 @@ func (p *Proxy) Stats() report.Stats {
 	stats.Ready = p.draining.Err() == nil
 	stats.Clients = p.clients.Len()
 	stats.ClientMemory = int(p.redis.Memory.Used())
-	stats.Shards = p.redis.Stats()
 	stats.ConnectionFailures = p.redis.ConnectionFailures()
 	for limit := range p.dropped {
 		stats.Dropped[limit] = p.dropped[limit].Load()

@@ -33,6 +33,13 @@ func Decline(op *Op) []byte {
 // Count notes the route of the command being routed.
 func (c *Conn) Count(route report.Route) { c.CountIn(c.Queue.next.gather, route) }
 
+// Uncounted routes a command that the client hasn't sent.
+func (c *Conn) Uncounted(route func()) {
+	counts := c.routes
+	route()
+	c.routes = counts
+}
+
 // Answer replies without Redis.
 func (c *Conn) Answer(route report.Route, frame []byte) {
 	c.Count(route)

@@ -241,6 +241,7 @@ func (q *Queue) giveUp() {
 			call.reply = nil
 		}
 	}
+	q.detained = nil
 	q.held = 0
 	q.behindBy = 0
 	q.large = nil

@@ -32,7 +32,8 @@ type Call struct {
 	frame        []byte
 	inReadBuffer bool           // frame wasn't copied, so the socket's lease counts its memory
 	writes       []*epoch.Clock // that count it as in flight
-	inOrder      bool           // nothing that Redis sends after the reply can overtake it
+	afterWrite   []func(reply []byte)
+	inOrder      bool // nothing that Redis sends after the reply can overtake it
 	suspension   *Suspension
 
 	// Guarded by the queue.
@@ -109,6 +110,11 @@ func (call *Call) BeginWrite(clock *epoch.Clock) {
 // AdoptWrite is BeginWrite for a clock whose Begin the caller has called.
 func (call *Call) AdoptWrite(clock *epoch.Clock) { call.writes = append(call.writes, clock) }
 
+// AfterWrite has note called with the reply to a call that has begun a write, unless Redis refuses it. note mustn't block.
+func (call *Call) AfterWrite(note func(reply []byte)) {
+	call.afterWrite = append(call.afterWrite, note)
+}
+
 // Edit has the reply pass through change.
 func (call *Call) Edit(change func(reply []byte) []byte) {
 	call.Request.To = upstream.ReceiverFunc(func(reply upstream.Reply) {
@@ -137,6 +143,11 @@ func (call *Call) Receive(reply upstream.Reply) {
 	// The clocks come before the reply, so that whoever hears of a write finds it over.
 	refused := call.wasRefused(reply)
 	call.endWrites(refused)
+	if !refused {
+		for _, note := range call.afterWrite {
+			note(reply.Frame)
+		}
+	}
 	if call.Hazards&Script != 0 {
 		c.scriptAt.Store(int64(mono.Now()))
 	}

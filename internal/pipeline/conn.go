@@ -17,6 +17,8 @@ import (
 type Dispatcher interface {
 	// Dispatch routes a command that one shard can answer on any connection.
 	Dispatch(op *Op)
+	// Redispatch routes a read that the client has sent before, on as many shards as it needs.
+	Redispatch(op *Op)
 	// Prepare readies an op that the caller will send itself, and returns its call. The caller
 	// must pass an error to Fail.
 	Prepare(op *Op) (*Call, error)

@@ -46,8 +46,9 @@ func (q *Queue) Gathering(g *Gather, route func()) {
 // Gather returns the one that the command being routed is a part of, or nil.
 func (q *Queue) Gather() *Gather { return q.next.gather }
 
-// gather takes the next part's reply, and emits the client's once it has them all.
-func (q *Queue) gather(g *Gather, frame []byte) {
+// gather takes the next part's reply, and passes on the client's once it has them all.
+func (q *Queue) gather(t treatment, frame []byte) {
+	g := t.gather
 	memory := q.unread.quota
 	// Joining them takes as much again, and more while the joined reply grows.
 	if int64(g.bytes+len(frame)) > memory.Largest()/3 {
@@ -58,7 +59,7 @@ func (q *Queue) gather(g *Gather, frame []byte) {
 	g.keep(frame)
 	if len(g.replies) == g.Parts {
 		q.unread.add(-g.bytes)
-		q.emit(g.Join(g.replies))
+		q.pass(g.Join(g.replies), t.detention)
 	}
 }
 

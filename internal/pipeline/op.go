@@ -26,6 +26,8 @@ type Op struct {
 	Serial uint64
 	// Pipelined is set if more bytes came with the command.
 	Pipelined bool
+	// InMulti is set if it comes while a transaction is open.
+	InMulti bool
 	// Prepaid is set for one part of a command that Relief.CheckWhole has charged to its limits.
 	Prepaid bool
 	// Transaction is nil unless the op is an EXEC.

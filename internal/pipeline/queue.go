@@ -25,7 +25,7 @@ const (
 //  2. A reply is written at the end of the batch that brought it, or sooner if a
 //     buffer fills. A batch is whatever one read of a socket returned.
 //
-// This file has the order; backlog.go has the writing.
+// This file has the order; backlog.go has the writing, and detain.go the replies that wait for a lease.
 type Queue struct {
 	socket *sock.Conn
 
@@ -44,7 +44,8 @@ type Queue struct {
 	sent       holding   // the calls' own memory
 	next       treatment // of the replies to the commands being routed
 	late       []byte    // invalidations that wait for next.gather
-	replySize  int       // the largest of late, fading
+	detained   []Detained
+	replySize  int // the largest of late, fading
 
 	bulky    bool // a reply has been large, since the queue last rested
 	onSpare  bool // the client has a spare lane, to give back once all is answered
@@ -70,6 +71,8 @@ type treatment struct {
 	silent bool    // CLIENT REPLY has turned it off
 	gather *Gather // it is one of several that make up the client's
 	last   bool    // the connection ends in its place
+
+	detention Detention
 }
 
 // Reserve gives a call the next place in line, and raises its hazards.
@@ -255,12 +258,13 @@ func (q *Queue) hold(call *Call, frame []byte) {
 func (q *Queue) deliver(frame []byte, t treatment) {
 	switch {
 	case t.last:
+		q.releaseWhile(all)
 		q.cut = true
 	case t.silent || q.broken:
 	case t.gather != nil:
-		q.gather(t.gather, frame)
+		q.gather(t, frame)
 	default:
-		q.emit(frame)
+		q.pass(frame, t.detention)
 	}
 }
 

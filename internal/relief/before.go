@@ -20,6 +20,9 @@ import (
 //     nor their increments combined. Its facts may spare them either.
 //  3. Each hot key's handlers ready it. So it waits until its keys hold their deferred and salted increments.
 func (c *Conn) Before(op *Op) (*pipeline.Call, error) {
+	if !op.paced {
+		c.leaveUnpaced()
+	}
 	c.keepBehindReads(op.Slot)
 	if op.hazards&pipeline.MayRerun == 0 {
 		c.Await(pipeline.MayRerun)
@@ -91,6 +94,9 @@ func (c *Conn) readyKeys(op *Op, call *pipeline.Call, writes bool) error {
 	}
 	for i, name := range op.Keys {
 		key := stateOf(op.counted[i])
+		if writes {
+			c.noteLeasedWrite(call, op.Spec, name)
+		}
 		switch {
 		case !writes:
 		case i == 0 && key != nil && op.keepsCache(key):

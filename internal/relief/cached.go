@@ -59,6 +59,7 @@ func (h *cacheHandler) readCached(c *Conn, op *Op) {
 		c.readReplica(op, replica, maxStale)
 		return
 	}
+	read.Patient = c.pace(op, h.key) != 0
 	call := c.newCall(op)
 	c.noteOnHotKey(call, h.key)
 	c.Queue.Expect(h.key.reads.LongestReply())
@@ -122,7 +123,8 @@ func (c *Conn) mayBeOn(key *keyState) bool {
 }
 
 func (c *Conn) readOf(op *Op) reads.Read {
-	read := reads.Read{Session: c.Session, Frame: op.Frame, After: c.LastScript(), Alone: !op.Pipelined && c.held.isEmpty()}
+	alone := !op.Pipelined && c.held.isEmpty() && c.pacing.until == 0
+	read := reads.Read{Session: c.Session, Frame: op.Frame, After: c.LastScript(), Alone: alone}
 	if op.mayBeSplit {
 		read.Splits = c.engine.splits
 	}

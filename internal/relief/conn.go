@@ -22,6 +22,9 @@ type Conn struct {
 	onHotKeys     uint64     // the bits of the keys for which OnHotKey has been raised
 	mergingOn     uint64     // those of the keys on which this batch has merged a write
 	shared        sharedCall
+	pacing        pacing
+	leasing       *leasing // or nil
+	readingAgain  bool     // the op is a leased read, which must reach the primary
 	dirty         dirtyCounters
 	uncommitted   uncommitted
 }
@@ -46,10 +49,15 @@ type Op struct {
 	mayBeSplit bool
 	// plain is set once its keys are sure not to be split.
 	plain bool
+	// paced is set if it is joining a batch, and so needs no round trip of its own.
+	paced bool
 }
 
 // Order comes first for every command. It waits for the client's earlier ones that this could overtake.
 func (c *Conn) Order(op *pipeline.Op) {
+	if terms := c.engine.rules.Load().leased; terms != nil || c.leasing != nil {
+		c.orderLeased(op, terms)
+	}
 	hazards := pipeline.MayRetry
 	if !op.Spec.Is(command.Reads) {
 		hazards |= pipeline.OnReplica
@@ -127,20 +135,33 @@ func (c *Conn) Replied(call *pipeline.Call, size int, refused bool) {
 
 // SendHeld implements pipeline.Relief.
 func (c *Conn) SendHeld() {
+	c.pacing.hurried = true
+	c.endPacing()
 	c.finishReads(false)
 	c.Session.Flush()
 	c.Commit()
 }
 
-// FinishReads answers or sends the reads that wait for a check. It is the first step at the end of a batch.
-func (c *Conn) FinishReads() { c.finishReads(false) }
+// FinishReads sees to the reads that wait for a lease or a check. It is the first step at the end of a batch.
+// unfinished says that more has come than was routed.
+func (c *Conn) FinishReads(unfinished bool) {
+	if c.leasing != nil {
+		c.tendLeases()
+	}
+	if unfinished || !c.pacing.waitsForBeat() {
+		c.endPacing()
+	}
+	enrolled := c.enrolPacedReads()
+	if !enrolled {
+		c.finishReads(false)
+	}
+}
 
 // EndBatch is the last. Unlike SendHeld, it lets a batch of many clients' commands go on gathering.
 func (c *Conn) EndBatch() {
-	c.Session.Pause()
+	c.pauseSession()
 	c.Commit()
 	c.interruptions = 0
-	c.mergingOn = 0
 	c.dirty.failed = nil
 	if cap(c.current.counted) > keptKeys {
 		c.current.counted = nil

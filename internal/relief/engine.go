@@ -16,7 +16,9 @@ import (
 	"github.com/heatsink/heatsink/internal/relief/findings"
 	"github.com/heatsink/heatsink/internal/relief/fleet"
 	"github.com/heatsink/heatsink/internal/relief/journal"
+	"github.com/heatsink/heatsink/internal/relief/lease"
 	"github.com/heatsink/heatsink/internal/relief/merge"
+	"github.com/heatsink/heatsink/internal/relief/pace"
 	"github.com/heatsink/heatsink/internal/relief/reads"
 	"github.com/heatsink/heatsink/internal/relief/split"
 	"github.com/heatsink/heatsink/internal/report"
@@ -37,6 +39,8 @@ type Engine struct {
 	detector  *hotkey.Detector[keyState]
 	reader    *reads.Reader
 	merger    *merge.Merger
+	pacer     *pace.Pacer
+	leases    *lease.Leases
 	counters  *counter.Store
 	splits    *split.Keys
 	journal   atomic.Pointer[journal.Journal]
@@ -78,6 +82,8 @@ func New(redis *upstream.Redis, settings *atomic.Pointer[config.Config], log *sl
 	e.detector = hotkey.New(hotkey.Options[keyState]{Settings: initial.Detection(), Admit: e.firstKeyState, Release: (*keyState).retire})
 	e.reader = reads.New(redis, initial.Cache.Size, log)
 	e.merger = merge.New(redis)
+	e.pacer = pace.New(redis)
+	e.leases = lease.New(redis, log)
 	e.counters = counter.NewStore(counter.Options{Redis: redis, Log: log, ShowKey: func(name string) string { return e.Settings().ShowKey(name) }})
 	e.splits = split.New(redis, initial, log, e.isHot)
 	e.useJournal(disk, initial)
@@ -107,6 +113,9 @@ func (e *Engine) Tick() {
 	e.detector.Tick()
 	e.reader.Tick(settings.Cache.MaxAge)
 	e.merger.Tick()
+	if e.draining.Err() == nil { // Close waits for its readings
+		e.pacer.Tick(settings.Pacing)
+	}
 	e.replay.Tick()
 	if !settings.Observing() {
 		e.redis.PrimeAudiences(settings.Cache.MaxAge)
@@ -141,4 +150,6 @@ func (e *Engine) closeCounters() error {
 func (e *Engine) Close() {
 	e.exchanging.Wait()
 	e.splits.Close()
+	e.pacer.Close()
+	e.leases.Close()
 }

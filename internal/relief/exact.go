@@ -10,6 +10,7 @@ package relief
 //  3. From the first that has no valid entry on, they are fetched, which keeps that order.
 //  4. If other commands go to the shard too, a check would take a round trip of its own. Then
 //     reads are fetched with those commands, unless they are worth more than the round trip.
+//  5. Paced reads take their places in a check at the end of the batch, and stay held until the beat.
 
 import (
 	"slices"
@@ -50,6 +51,7 @@ var heldReadsPool = sync.Pool{New: func() any { return new(heldReads) }}
 
 // holdRead takes a cacheable read of a key whose reads are exact.
 func (c *Conn) holdRead(op *Op, key *keyState) {
+	c.pace(op, key)
 	read := heldRead{call: c.newCall(op), key: key.reads}
 	c.Queue.Expect(key.reads.LongestReply())
 	h := c.holding()
@@ -66,6 +68,9 @@ func (c *Conn) holdRead(op *Op, key *keyState) {
 
 // holdMGET takes an MGET whose keys all have hits.
 func (c *Conn) holdMGET(op *Op, hits []reads.Hit) {
+	for _, counted := range op.counted {
+		c.pace(op, counted.State())
+	}
 	read := heldRead{call: c.newCall(op)}
 	length := 0
 	for _, hit := range hits {
@@ -120,6 +125,21 @@ func (c *Conn) keepBehindReads(keySlot int) {
 	}
 }
 
+// enrolPacedReads reports whether the held reads will wait for the beat.
+func (c *Conn) enrolPacedReads() (enrolled bool) {
+	h := c.held
+	if h == nil || h.missed || !c.pacing.waitsForBeat() || c.Queue.Unanswered(c.precedes(h)) {
+		return false
+	}
+	reads.Enrol(h.hits)
+	return true
+}
+
+// precedes returns a test for the calls that must be answered before the held reads' check.
+func (c *Conn) precedes(h *heldReads) func(*pipeline.Call) bool {
+	return func(other *pipeline.Call) bool { return !other.Unsent && c.concerns(h, other.Request.Slot) }
+}
+
 // finishReads answers or sends the reads that are held, if any are. followed says that
 // another command is about to go to their shards.
 func (c *Conn) finishReads(followed bool) {
@@ -151,7 +171,7 @@ func (c *Conn) awaitTurn(h *heldReads, followed bool) bool {
 	if len(h.hits) == 0 {
 		return false
 	}
-	precedes := func(other *pipeline.Call) bool { return !other.Unsent && c.concerns(h, other.Request.Slot) }
+	precedes := c.precedes(h)
 	preceded := c.Queue.Unanswered(precedes)
 	if preceded || followed || h.missed {
 		if h.work < reads.RoundTripWork || c.interruptions == maxInterruptions {
@@ -218,10 +238,11 @@ func (c *Conn) fetchHeld(read heldRead) report.Route {
 		return report.Limited
 	}
 	if read.key == nil {
+		c.pacing.hurried = true
 		c.Session.Queue(&call.Request)
 		return report.Passed
 	}
-	fetch := reads.Read{Session: c.Session, Frame: call.Request.Frame}
+	fetch := reads.Read{Session: c.Session, Frame: call.Request.Frame, Patient: c.pacing.waitsForBeat()}
 	if call.Request.Interceptor != nil {
 		fetch.Splits = c.engine.splits
 	}

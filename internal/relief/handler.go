@@ -44,7 +44,7 @@ func (passive) Close() bool             { return true }
 func (c *Conn) Handle(op *Op) (taken bool) {
 	rules := c.engine.rules.Load()
 	taken = c.offer(rules.first, op)
-	if taken || op.Oversized() || c.HoldsState() {
+	if taken || op.Oversized() || c.HoldsState() || c.readingAgain {
 		return taken
 	}
 	taken = c.offer(op.handlers(), op)

@@ -11,6 +11,7 @@ import (
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/relief/counter"
 	"github.com/heatsink/heatsink/internal/relief/merge"
+	"github.com/heatsink/heatsink/internal/relief/pace"
 	"github.com/heatsink/heatsink/internal/relief/reads"
 )
 
@@ -32,6 +33,7 @@ type keyState struct {
 	handlers []Handler
 	reads    *reads.Key      // the cache handler's; nil if the policy rules that out
 	merge    *merge.Key      // nil only under observe
+	gate     *pace.Gate      // nil if it is never paced
 	counter  *counterHandler // nil unless it is buffered
 	// buffered is set if its increments may be deferred or salted, so that Redis may lack some.
 	buffered bool
@@ -66,6 +68,7 @@ func (e *Engine) newKeyState(db int, name string, hot func() bool, prior *epoch.
 		return key
 	}
 	key.merge = e.newMergeKey(key)
+	key.gate = e.newGate(key.policy)
 	// The counter is first because it alone may refuse to close, and the rest must then stay open.
 	if key.policy.Increments == config.IncrementsDeferred || key.policy.Salt != 0 {
 		key.handlers = append(key.handlers, e.newCounterHandler(key, hot))

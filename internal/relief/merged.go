@@ -4,6 +4,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/sock"
@@ -69,6 +70,7 @@ func (c *Conn) readJoins(op *Op, key *keyState) bool {
 func (c *Conn) submit(op *Op, key *keyState, alone bool) {
 	c.StayShared()
 	op.accounted = key
+	until := c.pace(op, key)
 	call, err := c.Before(op)
 	if err != nil {
 		c.Fail(err)
@@ -81,15 +83,32 @@ func (c *Conn) submit(op *Op, key *keyState, alone bool) {
 	merged.Commands = append(merged.Commands, merge.Command{Merging: op.merging, Spec: op.Spec, Key: key.merge, Edit: op.account(key)})
 	merged.Alone = alone
 	merged.Caps = op.charged
+	c.merge(merged, call, until)
+}
+
+// merge gives an operation its place among the replies, and submits it.
+func (c *Conn) merge(merged *merge.Operation, call *pipeline.Call, until mono.Time) {
+	merged.Until = until
 	merged.Load(&call.Request)
 	c.Queue.Reserve(call)
-	c.engine.merger.Submit(c.Session, merged)
+	waits := c.engine.merger.Submit(c.Session, merged)
+	if !waits {
+		c.pacing.hurried = true
+	}
 }
 
 // sharedCall is the one that a client may have unanswered under pipeline.MayRerun, any number of times.
 type sharedCall struct {
 	key  *keyState
 	hash uint64
+	held *merge.CallQueue // where it waits for the beat, or nil
+}
+
+func (s *sharedCall) release() {
+	if s.held != nil {
+		s.held.Release()
+		s.held = nil
+	}
 }
 
 // shareCall takes a call of a script that may turn out to write nothing.
@@ -99,20 +118,23 @@ func (c *Conn) shareCall(op *Op, key *keyState) (taken bool) {
 	if !wanted || !op.Spec.IsEval() || c.interruptions == maxInterruptions || !key.merge.WantsCall() {
 		return false
 	}
-	shared := sharedCall{key, xxhash.Sum64(op.Frame)}
-	if shared != c.shared {
+	hash := xxhash.Sum64(op.Frame)
+	if key != c.shared.key || hash != c.shared.hash {
 		c.Await(pipeline.MayRerun)
 	}
 	c.StayShared()
 	op.hazards |= pipeline.MayRerun
+	c.pace(op, key)
 	call, err := c.Before(op)
 	if err != nil {
 		c.Fail(err)
 		return true
 	}
-	c.shared = shared
 	c.Queue.Reserve(call)
-	key.merge.Share(c.Session, op.Spec, &call.Request)
+	c.shared = sharedCall{key, hash, key.merge.Share(c.Session, op.Spec, &call.Request)}
+	if !c.pacing.waitsForBeat() {
+		c.shared.release()
+	}
 	return true
 }
 

@@ -128,6 +128,7 @@ func (c *Conn) replicaFor(op *Op, cacheable bool) (replica *upstream.Replica, ma
 
 // readReplica falls back on the primary if the replica fails, or answers too late.
 func (c *Conn) readReplica(op *Op, replica *upstream.Replica, maxStale time.Duration) {
+	c.leaveUnpaced()
 	call := c.newCall(op)
 	call.Hazards |= pipeline.OnReplica
 	c.Count(report.Replica)

@@ -19,6 +19,7 @@ type rules struct {
 	since      mono.Time                       // a write that was sent under other rules is over by then
 	replicated func(name []byte) time.Duration // or nil
 	limited    func(name []byte) (glob string) // or nil
+	leased     func(name []byte) time.Duration // or nil
 	caps       map[string]*limit.Cap           // by glob
 	splits     bool
 	scripts    *command.Scripts
@@ -28,6 +29,7 @@ type rules struct {
 // mechanism that applies to cold keys is added here.
 func newRules(settings *config.Config, old *rules) *rules {
 	r := &rules{replicated: settings.Replicated(), limited: settings.Limited(), caps: map[string]*limit.Cap{}, splits: settings.Splittable() != nil}
+	r.leased = settings.Leased()
 	r.scripts = KnownScripts(settings.Scripts)
 	var oldCaps map[string]*limit.Cap
 	if old != nil {

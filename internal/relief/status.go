@@ -21,6 +21,10 @@ func (e *Engine) Stats() report.Stats {
 	stats := report.Stats{
 		Observing: e.Settings().Observing(), Cache: e.reader.Stats(), Counters: e.counters.Stats(), Splits: e.splits.Stats(),
 		Commands: e.merger.Routes(), Journal: e.journalState(), Fleet: e.fleetStats(), Replicas: e.redis.Replicas(),
+		Leases: e.leases.Stats(), Shards: e.redis.Stats(),
+	}
+	for i := range stats.Shards {
+		stats.Shards[i].Pacing = e.pacer.Wait(stats.Shards[i].Addr)
 	}
 	stats.Replicas.Fallbacks = e.replicaReads.fallbacks.Load()
 	for counted := range e.detector.Admitted() {
@@ -137,6 +141,15 @@ func (e *Engine) describe(key *keyState, shown *report.HotKey) {
 	}
 	if key.counter != nil && key.counter.salt != nil && parts.Width == 0 {
 		shown.Width = max(key.counter.salt.Width(), 1)
+	}
+	if key.gate != nil {
+		shown.PacingSeconds = key.gate.Wait().Seconds()
+	}
+	if shown.PacingSeconds > 0 {
+		add(report.Paced, "")
+	}
+	if key.policy.Lease > 0 && !key.policy.Observe {
+		add(report.Leased, "")
 	}
 }
 

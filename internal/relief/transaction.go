@@ -3,6 +3,7 @@ package relief
 import (
 	"slices"
 
+	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/relief/merge"
@@ -69,6 +70,10 @@ func (c *Conn) submitTransaction(op *pipeline.Op, commands []hotCommand, alone b
 	c.StayShared()
 	seen := c.Detect(op)
 	seen.accounted = commands[0].key
+	var until mono.Time
+	for _, h := range commands {
+		until = c.pace(seen, h.key)
+	}
 	call, err := c.Before(seen)
 	if err != nil {
 		return err
@@ -79,8 +84,6 @@ func (c *Conn) submitTransaction(op *pipeline.Op, commands []hotCommand, alone b
 		merged.Commands = append(merged.Commands, merge.Command{Merging: h.merging, Spec: h.spec, Key: h.key.merge, Edit: h.account(h.key)})
 	}
 	merged.Alone = alone
-	merged.Load(&call.Request)
-	c.Queue.Reserve(call)
-	c.engine.merger.Submit(c.Session, merged)
+	c.merge(merged, call, until)
 	return nil
 }

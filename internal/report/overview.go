@@ -60,6 +60,8 @@ type ShardLoad struct {
 	CommandsPerSecond float64 `json:"commands_per_second"`
 	Share             float64 `json:"share"` // of all shards' commands, from 0 to 1
 	ErrorsPerSecond   float64 `json:"errors_per_second"`
+	// PacingSeconds is the longest that its hot keys' commands now wait.
+	PacingSeconds float64 `json:"pacing_seconds,omitempty"`
 	// These are over the last ten seconds, and null if nothing was sent in them.
 	P50Seconds *float64 `json:"p50_seconds"`
 	P99Seconds *float64 `json:"p99_seconds"`

@@ -2,7 +2,11 @@
 // for the admin port to turn into metrics and JSON.
 package report
 
-import "github.com/heatsink/heatsink/internal/base/latency"
+import (
+	"time"
+
+	"github.com/heatsink/heatsink/internal/base/latency"
+)
 
 // Route is the way that a client's command was answered.
 type Route uint8
@@ -48,6 +52,7 @@ type Stats struct {
 	Cache                 Cache
 	Counters              Counters
 	Splits                Splits
+	Leases                Leases
 	Journal               Journal
 	Shards                []Shard
 	ConnectionFailures    uint64
@@ -111,6 +116,14 @@ type Splits struct {
 	Moves, Withdrawn, Copied uint64
 }
 
+// Leases counts what came of misses under a lease rule.
+type Leases struct {
+	// Granted is the readers who were left to refill a key, and Refilled the clients who waited until it had been.
+	Granted, Refilled uint64
+	// Failures is the times that a lease couldn't be tried for.
+	Failures uint64
+}
+
 // Shard is the traffic to one primary.
 type Shard struct {
 	Addr string
@@ -119,6 +132,8 @@ type Shard struct {
 	Reachable        bool
 	Commands, Errors uint64
 	Latency          latency.Counts
+	// Pacing is the longest that its hot keys' commands now wait.
+	Pacing time.Duration
 }
 
 // HotKey is an entry of /api/v1/hotkeys.
@@ -136,11 +151,19 @@ type HotKey struct {
 	// MovingTo is the width that a split key is changing to.
 	MovingTo int        `json:"moving_to,omitempty"`
 	Withheld []Withheld `json:"withheld"`
+	// PacingSeconds is the longest that its commands now wait, for more of them to share a round trip.
+	PacingSeconds float64 `json:"pacing_seconds,omitempty"`
 	// Handled is set if an action relieves the larger side of the key's traffic: its reads or its writes.
 	Handled bool `json:"handled"`
 	// Heat ranks keys, by requests or by bytes.
 	Heat float64 `json:"-"`
 }
+
+// The actions that go with others, and so have no Route.
+const (
+	Paced  = "paced"
+	Leased = "leased"
+)
 
 // Withheld is something that heatsink would do for a key, and why it doesn't.
 type Withheld struct {

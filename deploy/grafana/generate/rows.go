@@ -94,6 +94,13 @@ var rows = []row{
 		{graph, 12, "p99 ÷ p50", "A wide gap on one shard means that commands queue there.", plain,
 			[]query{{"{{shard}}", "topk(5, " + latency("0.99") + " / " + latency("0.5") + ")"}}},
 	}},
+	{"Pacing and leases", []panel{
+		{graph, 8, "Wait added by pacing", "The longest that hot keys' commands wait, on the sidecar where that is most. On average they wait half as long.", units.Seconds,
+			[]query{{"{{shard}}", "topk(5, " + by("max", "shard", of("shard_pacing_seconds")) + ")"}}},
+		{keyGraph, 8, "Wait of the top keys", "", units.Seconds, []query{{"{{key}}", "topk(10, " + by("max", "key, db", of("hot_key_pacing_seconds")) + ")"}}},
+		{graph, 8, "Leases", "A reader who is granted one goes to the origin. One who waits until the key is refilled doesn't.", perSecond,
+			[]query{{"{{result}}", by("sum", "result", rate("leases_total"))}}},
+	}},
 	{"Caching", []panel{
 		{graph, 8, "Hot reads", "", perSecond, []query{route("cached"), route("shared"), {"fetched", sum(rate("cache_fetches_total"))}, {"checks", sum(rate("cache_checks_total"))}}},
 		{graph, 8, "Invalidations and evictions", "Steady evictions mean that cache.size is too small.", perSecond,

@@ -52,6 +52,7 @@ func (c *keyCollector) Collect(out chan<- prometheus.Metric) {
 		gauge("bytes_per_second", "Its requests' and replies' bytes a second.", key.BytesPerSecond, labels{})
 		gauge("handled", "1 if an action covers its reads or its writes, whichever are more.", oneIf(key.Handled),
 			labels{"actions": cmp.Or(strings.Join(key.Actions, ","), "none")})
+		gauge("pacing_seconds", "The longest that its commands now wait to share a round trip.", key.PacingSeconds, labels{})
 		gauge("width", "Its parts, or 1 if it has none.", float64(key.Width), labels{})
 	}
 }

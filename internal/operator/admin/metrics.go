@@ -54,6 +54,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.cache(stats.Cache)
 	s.counters(&stats)
 	s.splits(stats.Splits)
+	s.leases(stats.Leases)
 	s.fleet(stats.Fleet)
 	s.replicas(stats.Replicas)
 	s.shards(stats.Shards, c.recorder.latest().Shards)
@@ -116,6 +117,13 @@ func (s scrape) splits(splits report.Splits) {
 	s.counter("split_members_copied_total", "Members that this sidecar's moves have copied.", splits.Copied, nil)
 }
 
+func (s scrape) leases(leases report.Leases) {
+	const help = "Misses under a lease rule, by what came of them."
+	s.counter("leases_total", help, leases.Granted, labels{"result": "granted"})
+	s.counter("leases_total", help, leases.Refilled, labels{"result": "refilled"})
+	s.counter("leases_total", help, leases.Failures, labels{"result": "failed"})
+}
+
 // fleet exports zeros if the sidecar is in no fleet, so that no panel or alert has to allow for missing
 // series.
 func (s scrape) fleet(fleet *report.Fleet) {
@@ -166,6 +174,7 @@ func (s scrape) shards(shards []report.Shard, recent []report.ShardLoad) {
 		l := labels{"shard": shardLabel(shard.Addr)}
 		s.counter("shard_commands_total", "Commands for a shard, heatsink's own included.", shard.Commands, l)
 		s.counter("shard_errors_total", "Those that failed because the shard was away, overloaded or unfit to serve.", shard.Errors, l)
+		s.gauge("shard_pacing_seconds", "The longest that hot keys' commands now wait to share a round trip.", shard.Pacing.Seconds(), l)
 		if quantiles[shard.Addr] == nil {
 			quantiles[shard.Addr] = map[float64]float64{0.5: math.NaN(), 0.99: math.NaN()}
 		}

@@ -144,6 +144,7 @@ func (r *recorder) shards() []report.ShardLoad {
 		loads[i] = report.ShardLoad{
 			Shard: shard.Addr, Reachable: shard.Reachable, P50Seconds: quantile(0.5), P99Seconds: quantile(0.99),
 			CommandsPerSecond: rates.rate(was.Commands, shard.Commands), ErrorsPerSecond: rates.rate(was.Errors, shard.Errors),
+			PacingSeconds: shard.Pacing.Seconds(),
 		}
 		total += loads[i].CommandsPerSecond
 	}

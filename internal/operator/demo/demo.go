@@ -73,6 +73,9 @@ func Run(ctx context.Context, options Options) (err error) {
 	if err := splitting.wrapError(ctx, s.runSplitting(ctx)); err != nil {
 		return err
 	}
+	if err := stampede.wrapError(ctx, s.runStampede(ctx)); err != nil {
+		return err
+	}
 	if s.Stay {
 		return s.stay(ctx)
 	}
@@ -105,7 +108,8 @@ salt: {rate_per_part: 100}
 rules:
   - {match: %q, reads: cached}
   - {match: %q, increments: deferred}
-  - {match: %q, salt: %s}`, keys+"profile:*", keys+"views:*", keys+"likes:*", width)
+  - {match: %q, lease: 2s}
+  - {match: %q, salt: %s}`, keys+"profile:*", keys+"views:*", keys+"page:*", keys+"likes:*", width)
 	}
 	var err error
 	s.settings, err = parse("auto")

@@ -31,6 +31,10 @@ func TestTheDemoNeedsNoRedis(t *testing.T) {
 	if !strings.Contains(printed, "Exact: a limit of 100 allowed 100 calls and refused ") {
 		t.Errorf("no rate limiter held its limit:\n%s", printed)
 	}
+	_, calls, _ := strings.Cut(printed, "which cost the origin ")
+	if _, err := fmt.Sscanf(calls, "%d calls instead of %d", &with, &without); err != nil || with > losses+1 || without < 4*with {
+		t.Errorf("the lease didn't stop the stampede (%v):\n%s", err, printed)
+	}
 	_, limiter, _ := strings.Cut(printed, "Rate limiter: ")
 	_, limiter, _ = strings.Cut(limiter, "The busiest shard's load is ")
 	var percent float64

@@ -38,15 +38,18 @@ func (s *environment) printShards(without, with measurement) {
 
 	busiestWithout := slices.Max(slices.Collect(maps.Values(without.commands)))
 	busiestWith := slices.Max(slices.Collect(maps.Values(with.commands)))
-	bar := func(commands int64) string {
-		filled := int(commands * barWidth / max(busiestWithout, busiestWith, 1))
-		return fmt.Sprintf("%s%s %9s", strings.Repeat("█", filled), strings.Repeat("·", barWidth-filled), commas(commands))
-	}
+	most := max(busiestWithout, busiestWith)
 	for i, shard := range s.redis.Shards() {
-		fmt.Fprintf(s.Out, "  shard %-2d %s    %s\n", i+1, bar(without.commands[shard.Addr]), bar(with.commands[shard.Addr]))
+		fmt.Fprintf(s.Out, "  shard %-2d %s    %s\n", i+1, bar(without.commands[shard.Addr], most), bar(with.commands[shard.Addr], most))
 	}
 	perRequest := func(commands int64, m measurement) float64 { return float64(commands) / float64(len(m.replies)) }
 	fmt.Fprintf(s.Out, "  The busiest shard's load is %.1f%% of what it was.\n", 100*perRequest(busiestWith, with)/perRequest(busiestWithout, without))
+}
+
+// bar draws a count, which fills it if it is the most.
+func bar(count, most int64) string {
+	filled := int(count * barWidth / max(most, 1))
+	return fmt.Sprintf("%s%s %9s", strings.Repeat("█", filled), strings.Repeat("·", barWidth-filled), commas(count))
 }
 
 // busiestShare is the percentage of all commands that the busiest shard ran.

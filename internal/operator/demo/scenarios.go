@@ -36,8 +36,8 @@ var scenarios = []scenario{
 	{title: "Salting", key: "likes:7", increments: true, sidecars: 6, clients: 6},
 }
 
-// scenarioCount includes splitting, which isn't in scenarios because it is run by runSplitting.
-var scenarioCount = len(scenarios) + 1
+// scenarioCount includes splitting and the stampede, which are run in their own ways.
+var scenarioCount = len(scenarios) + 2
 
 func (sc scenario) send(ctx context.Context, to redis.Cmdable, key string) (int64, error) {
 	switch {

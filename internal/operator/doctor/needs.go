@@ -97,6 +97,13 @@ func (s *survey) needs() []need {
 		needs = append(needs, need{fail, "defer and salt", "increments aren't deferred or salted, or their sums can't be folded into Redis", commands,
 			append(s.ownKeyNeeds("evalsha", "incrby", "del"), ruleKeyNeeds(slices.Concat(s.rules.deferred, s.rules.salted), "evalsha", "incrby")...)})
 	}
+	if s.settings.Pacing.ShardCPU > 0 {
+		needs = append(needs, need{warn, "pace", "a shard's load is guessed from its latency, whatever causes that", words("info"), nil})
+	}
+	if len(s.rules.leased) > 0 {
+		needs = append(needs, need{fail, "lease", "misses are answered at once, so every reader goes to the origin", words("set del pttl pexpire"),
+			append(s.ownKeyNeeds("set", "del", "pttl", "pexpire"), ruleKeyNeeds(s.rules.leased, "pttl")...)})
+	}
 	if len(s.rules.deferred) > 0 {
 		needs = append(needs, need{warn, "defer a hash's fields", "HINCRBY is only merged", words("hget hincrby"), nil})
 	}

@@ -24,7 +24,7 @@ func TestAShardNeedsAReplicaThatHeatsinkCanCheck(t *testing.T) {
 	examine(t, fromReplicas, url).finds().says("1 replica can take reads")
 	for _, node := range []*redistest.Server{redis, first} {
 		do(t, node, "ACL SETUSER heatsink -info")
-		examine(t, fromReplicas, url).finds("FAIL replicas: " + node.Addr + ": to measure").mend(node)
+		examine(t, fromReplicas+"\npacing: {shard_cpu: off}", url).finds("FAIL replicas: " + node.Addr + ": to measure").mend(node)
 	}
 
 	// The test plays a second replica, so that it can announce any address.

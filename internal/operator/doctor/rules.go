@@ -10,14 +10,14 @@ import (
 
 // rules holds the globs of the configured rules, by the feature that they turn on. The mode is ignored, so
 // that a configuration can be checked in observe mode before it is made active.
-type rules struct{ deferred, salted, saltAuto, split, splitAuto, pinned, replicated []string }
+type rules struct{ deferred, salted, saltAuto, split, splitAuto, pinned, replicated, leased []string }
 
 func (r rules) needFolds() bool { return len(r.deferred)+len(r.salted) > 0 }
 
 // aclPattern returns the ACL key pattern that covers a glob. Redis refuses any pattern after ~*, so if
 // some rule matches every key, ~* is returned for all of them.
 func (r rules) aclPattern(pattern string) string {
-	if slices.Contains(slices.Concat(r.deferred, r.salted, r.split, r.pinned), "*") {
+	if slices.Contains(slices.Concat(r.deferred, r.salted, r.split, r.pinned, r.leased), "*") {
 		return "~*"
 	}
 	return "~" + strings.ReplaceAll(pattern, " ", "?") // an ACL can't hold a space
@@ -32,6 +32,7 @@ func rulesOf(settings *config.Config) rules {
 		splitAuto:  settings.Globs(func(p config.Policy) bool { return p.Split == config.SaltAuto }),
 		pinned:     settings.Globs(func(p config.Policy) bool { return p.Pin }),
 		replicated: settings.Globs(func(p config.Policy) bool { return p.FromReplicas }),
+		leased:     settings.Globs(func(p config.Policy) bool { return p.Lease > 0 }),
 	}
 }
 

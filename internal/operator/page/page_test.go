@@ -102,6 +102,11 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 			}
 		}
 	})
+	t.Run("a paced key shows its wait", func(t *testing.T) {
+		if got := of("paced").Tags; !slices.Contains(got, "paced, up to 12 ms") || !slices.Contains(got, "leased") {
+			t.Errorf("got %q", got)
+		}
+	})
 	t.Run("findings are shown in full, as text", func(t *testing.T) {
 		if got := notes[0].Findings; !slices.Equal(got, []string{"When load is uneven, its cause and a fix show here."}) {
 			t.Errorf("with none: %q", got)

@@ -67,12 +67,19 @@ function keyRow(key) {
 
 function treatment(key) {
   const width = key.moving_to ? `${key.width} → ${key.moving_to}` : key.width > 1 && key.width;
-  const label = (action) => (width && ["salted", "split"].includes(action) ? `${action} over ${width} parts` : action);
+  const label = (action) => {
+    if (action === "paced") return paced(key);
+    return width && ["salted", "split"].includes(action) ? `${action} over ${width} parts` : action;
+  };
   return [
     !key.handled && el("span.tag", { "data-tone": "warn" }, "not handled"),
     key.actions.map((action) => el("span.tag", { "data-tone": "good" }, label(action))),
     key.withheld.map(({ action, because }) => el("small", {}, `Not ${action}: ${because}.`)),
   ];
+}
+
+function paced({ pacing_seconds }) {
+  return `paced, up to ${duration(pacing_seconds)}`;
 }
 
 export function shards(o) {
@@ -85,7 +92,9 @@ export function shards(o) {
 
 function shardRow(shard) {
   return el("tr", { "data-id": shard.shard },
-    el("th", { scope: "row" }, name(shard.shard), !shard.reachable && el("span.tag", { "data-tone": "bad" }, "unreachable")),
+    el("th", { scope: "row" }, name(shard.shard),
+      !shard.reachable && el("span.tag", { "data-tone": "bad" }, "unreachable"),
+      shard.pacing_seconds > 0 && el("small", {}, `hot keys ${paced(shard)}`)),
     el("td.graphic", {}, el("div.share", {}, bar(shard.share), el("span", {}, percent(shard.share)))),
     number("Commands/s", count(shard.commands_per_second)),
     number("p50", duration(shard.p50_seconds)),

@@ -153,6 +153,9 @@ func keyRow(key report.TrackedKey, trendWidth int) row {
 	} else if i >= 0 && key.Width > 1 {
 		actions[i] += fmt.Sprintf(" x%d", key.Width)
 	}
+	if i := slices.Index(actions, report.Paced); i >= 0 {
+		actions[i] += " " + duration(&key.PacingSeconds)
+	}
 	if !key.Hot {
 		actions = []string{"not hot"}
 		tone = faint
@@ -216,6 +219,8 @@ func shardRow(shard report.ShardLoad, barWidth int) row {
 	}}
 	if !shard.Reachable {
 		r.notes = []line{{{"unreachable", bad}}}
+	} else if shard.PacingSeconds > 0 {
+		r.notes = []line{{{"hot keys paced, up to " + duration(&shard.PacingSeconds), faint}}}
 	}
 	return r
 }

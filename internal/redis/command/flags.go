@@ -20,6 +20,9 @@ const (
 	Searches
 	// Shareable marks a script whose identical calls may share a reply, if they write nothing.
 	Shareable
+	// Leasable marks a read that can wait for its missing key to be refilled, and Fills a write that does that.
+	Leasable
+	Fills
 
 	// ReadsUnnamed means that it may read keys that it doesn't name, as a script or SORT with GET can.
 	ReadsUnnamed

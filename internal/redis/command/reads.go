@@ -5,6 +5,12 @@ import "github.com/heatsink/heatsink/internal/redis/resp"
 // searches are the cacheable reads that can take Redis long, however short their reply.
 var searches = []string{"bitcount", "bitpos", "lpos", "geosearch", "georadius_ro", "georadiusbymember_ro", "argrep", "arop"}
 
+// leasable are the reads with which applications look in a cache, and fills the writes with which they refill it.
+var (
+	leasable = []string{"get", "mget", "hget", "hmget", "hgetall", "hkeys", "hvals", "hlen", "hexists", "hstrlen"}
+	fills    = []string{"set", "setex", "psetex", "setnx", "getset", "mset", "msetnx", "msetex", "hset", "hmset", "hsetnx", "hsetex"}
+)
+
 // fieldReads says which of a hash's fields a cacheable read shows. HLEN shows none: Redis
 // counts a field until it is deleted, which may be some time after its expiry.
 var fieldReads = map[string]fieldRead{
@@ -32,6 +38,9 @@ func (s *Spec) Fields(args [][]byte) Fields {
 	}
 	return Fields{All: s.fieldRead == everyField}
 }
+
+// NamesFields reports whether the command reads only some of a hash's fields.
+func (s *Spec) NamesFields() bool { return s.fieldRead == namedFields }
 
 // readsByPattern marks SORT as ReadsUnnamed when it has a BY or GET option.
 func readsByPattern(spec *Spec) {

@@ -184,6 +184,12 @@ func (g group) addTo(specs map[string]*Spec, from origin) {
 		if slices.Contains(searches, name) {
 			spec.flags |= Searches
 		}
+		if slices.Contains(leasable, name) {
+			spec.flags |= Leasable
+		}
+		if slices.Contains(fills, name) {
+			spec.flags |= Fills
+		}
 		if slices.Contains(broadcasts, name) {
 			spec.flags |= Broadcasts
 		}

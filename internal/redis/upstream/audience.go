@@ -238,7 +238,7 @@ func (r *Redis) heardOnReplicas(shard *Shard, question func(asker) (Events, *Rep
 		state.infoRefused = &asked
 		return 0
 	}
-	state.replicas = r.keepReplicas(shard, state.replicas, replicaAddresses(replication(info.Frame)))
+	state.replicas = r.keepReplicas(shard, state.replicas, replicaAddresses(infoFields(info.Frame)))
 	silent := map[string]*acl.Grant{}
 	for _, p := range state.replicas {
 		since := state.silent[p.shard.Addr]

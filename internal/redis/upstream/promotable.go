@@ -138,7 +138,7 @@ func (r *Redis) promotableInSlots(shard *Shard) (promotable int, err error) {
 
 func (r *Redis) replicationOf(shard *Shard) (map[string]string, error) {
 	reply, err := r.askShard(shard, "INFO", "replication")
-	return replication(reply), err
+	return infoFields(reply), err
 }
 
 // askShard runs a command that has no key, with heatsink's own credentials.

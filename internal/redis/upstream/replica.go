@@ -104,7 +104,7 @@ func (r *Redis) checkReplicas(primary *Shard) {
 	for mono.Now().Sub(mono.Time(set.wantedAt.Load())) < wantedFor {
 		at := mono.Now()
 		reply := own.RunOn(primary, &Request{Frame: infoFrame, Slot: slot.None})
-		info := replication(reply.Frame)
+		info := infoFields(reply.Frame)
 		if info["role"] == "master" {
 			offset, _ := strconv.ParseInt(info["master_repl_offset"], 10, 64)
 			samples = append(samples[max(len(samples)-keptSamples, 0):], offsetSample{at, info["master_replid"], offset})
@@ -122,15 +122,6 @@ func (r *Redis) checkReplicas(primary *Shard) {
 		case <-time.After(time.Duration(set.gap.Load()) - mono.Now().Sub(at)):
 		}
 	}
-}
-
-func replication(reply []byte) map[string]string {
-	fields := map[string]string{}
-	for line := range strings.Lines(string(resp.Text(reply))) {
-		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
-		fields[name] = value
-	}
-	return fields
 }
 
 // onlineReplica is a replica as its primary knows it.
@@ -193,7 +184,7 @@ func (p *Replica) ask(patience time.Duration, args ...string) Reply {
 }
 
 func (p *Replica) check(samples []offsetSample) {
-	info := replication(p.ask(silentFor, "INFO", "replication").Frame)
+	info := infoFields(p.ask(silentFor, "INFO", "replication").Frame)
 	offset, _ := strconv.ParseInt(info["slave_repl_offset"], 10, 64)
 	var syncedAt mono.Time
 	for _, m := range samples {

@@ -187,26 +187,27 @@ func (s *Session) Do(r *Request) Reply {
 
 // Flush sends the session's latest commands, so that what it does next comes after them.
 func (s *Session) Flush() {
-	s.sendQueued()
+	s.SendQueued()
 	s.sender.Flush()
 }
 
 // Pause says that the client has no more commands for now. Queued ones are sent, and a batch that it has
 // joined may leave as soon as the previous batch has been answered.
 func (s *Session) Pause() {
-	s.sendQueued()
+	s.SendQueued()
 	s.sender.Pause()
 }
 
 // Sender returns what joins a batch for the session. It first sends what is queued, which
 // must stay ahead of that batch.
 func (s *Session) Sender() *buffer.Sender {
-	s.sendQueued()
+	s.SendQueued()
 	s.onLane = true
 	return &s.sender
 }
 
-func (s *Session) sendQueued() {
+// SendQueued is Pause, except that a batch which it has joined patiently goes on gathering.
+func (s *Session) SendQueued() {
 	if s.queued.head != nil {
 		s.Via().send(s.queued)
 		s.queued = queue{}

@@ -40,6 +40,7 @@ type Shard struct {
 
 	audience      audienceState
 	dryRunRefused atomic.Pointer[acl.Grant] // when it last refused heatsink ACL DRYRUN
+	usageRefused  atomic.Pointer[acl.Grant] // and INFO
 
 	generation       uint64
 	commands, errors atomic.Uint64

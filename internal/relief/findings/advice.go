@@ -21,6 +21,8 @@ const (
 	foldCommands = 6
 )
 
+const narrowRedacted = " The name is redacted, so this rule matches every key that is redacted with it: narrow it before use."
+
 // usage is how a key, or keys that take turns, are used, in commands a second.
 type usage struct {
 	all, cacheable, onMembers, writes, mergeable float64
@@ -198,7 +200,7 @@ func (d *diagnosis) advised(f report.Finding, t *tally, glob string) report.Find
 		fix = report.Fix{Advice: "heatsink is already relieving it."}
 	}
 	if fix.Rule != "" && latest.isRedacted() {
-		fix.Advice += " The name is redacted, so this rule matches every key that is redacted with it: narrow it before use."
+		fix.Advice += narrowRedacted
 	}
 	fix.Advice = strings.TrimSpace(fix.Advice + " " + f.Fix.Advice)
 	f.Fix = fix

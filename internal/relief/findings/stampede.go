@@ -86,11 +86,28 @@ func (d *diagnosis) stampedes() (found []report.Finding) {
 			Code: "stampede", Severity: report.Warning, Subject: k.shown(),
 			Summary:  fmt.Sprintf("%d times, about %.0f readers missed this key together, and each wrote the same value back.", w.bursts, each),
 			Evidence: evidence{"bursts": float64(w.bursts), "writes_per_burst": each, "reads_per_second": d.rate(k.reads)},
-			Fix: report.Fix{Advice: "Refresh it before it expires: from one job, or from a reader picked with a chance that rises as the expiry nears. " +
-				"Or let the one that wins SET NX on a lock do the work. Add jitter to expiries, so that keys don't go together."},
+			Fix:      d.againstStampede(k),
 		})
 	}
 	return worst(found, func(a, b report.Finding) int {
 		return cmp.Compare(b.Evidence["writes_per_burst"], a.Evidence["writes_per_burst"])
 	})
+}
+
+func (d *diagnosis) againstStampede(k key) report.Fix {
+	const otherwise = "Or refresh it before it expires, from one job."
+	latest := k.samples[len(k.samples)-1]
+	if policy := d.Settings.PolicyFor([]byte(latest.real)); policy.Lease > 0 && !policy.Observe {
+		return report.Fix{Advice: fmt.Sprintf("It has a lease of %v, but readers still miss together. Lengthen that if a refill takes over two thirds of it, "+
+			"and see that every reader's sidecar has the rule. A read that other commands follow on its connection doesn't wait. ", policy.Lease) + otherwise}
+	}
+	fix := report.Fix{
+		Advice: "Give it a lease, so that one reader refills it while the others wait. Make that three times as long as a slow refill. " + otherwise,
+		Rule:   "rules:\n  - match: " + yamlString(k.glob()) + "\n    lease: 2s\n",
+		Price:  "After a miss, readers wait for the refill, and for up to the lease if none comes.",
+	}
+	if latest.isRedacted() {
+		fix.Advice += narrowRedacted
+	}
+	return fix
 }

@@ -189,6 +189,12 @@ func (k *Key) mayJoin(identity *upstream.Pool, c *Command, now mono.Time) bool {
 	return true
 }
 
+func (k *Key) staysOccupied(until mono.Time) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return until < k.occupiedUntil
+}
+
 func (k *Key) mayAdd(identity *upstream.Pool, c *Command, now mono.Time) bool {
 	own := k.right(identity, c.Spec)
 	if c.How == command.Counting && k.decrementedAt != 0 && now.Sub(k.decrementedAt) < k.options.MaxAge {

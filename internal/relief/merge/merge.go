@@ -4,7 +4,7 @@
 //
 //		Operations ─ gather in a batch ─ plan: runs of like commands ─ steps to Redis ─ each run's recipe answers
 //
-//	 1. A batch gathers only while the one before it is in flight, so a lone command doesn't wait.
+//	 1. A batch gathers only while the one before it is in flight, so a lone command doesn't wait unless it is paced.
 //	 2. A client's commands take effect in the order sent. See plan.go.
 //	 3. Nothing is sent or answered on a right that Redis hasn't lately shown. See evidence.go.
 //	 4. Nothing is sent again unless it is sure not to have run. See flight.go.
@@ -61,19 +61,22 @@ func (m *Merger) Tick() {
 	}
 }
 
-// Submit gets an operation to Redis, with others if it can. It returns before the reply has come.
-func (m *Merger) Submit(session *upstream.Session, op *Operation) {
+// Submit gets an operation to Redis, with others if it can. It returns before the reply has come, and
+// reports whether the operation will wait as its Until allows.
+func (m *Merger) Submit(session *upstream.Session, op *Operation) (waits bool) {
 	op.identity = session.Pool()
 	op.client = session.ID()
-	if op.mayJoin(mono.Now()) {
-		m.join(session, op)
-		return
+	if !op.mayJoin(mono.Now()) {
+		m.routes[report.Passed].Add(1)
+		session.Queue(m.alone(op))
+		return false
 	}
-	m.routes[report.Passed].Add(1)
-	session.Queue(m.alone(op))
+	waits = op.mayWait()
+	m.join(session, op, waits)
+	return waits
 }
 
-func (m *Merger) join(session *upstream.Session, op *Operation) {
+func (m *Merger) join(session *upstream.Session, op *Operation, patiently bool) {
 	id := batcherID{lane: session.Via()}
 	if m.redis.Cluster() {
 		id.key = op.Commands[0].Key
@@ -86,7 +89,11 @@ func (m *Merger) join(session *upstream.Session, op *Operation) {
 	op.refund()
 	sender := session.Sender()
 	op.place = batcher.Place(sender)
-	batcher.Join(sender, op)
+	if patiently {
+		batcher.JoinPatiently(sender, op)
+	} else {
+		batcher.Join(sender, op)
+	}
 }
 
 func (m *Merger) newBatcher(lane *upstream.Pool) (batcher *buffer.Batcher[*Operation]) {

@@ -21,6 +21,8 @@ type Operation struct {
 	Commands []Command
 	// Alone keeps it from merging.
 	Alone bool
+	// Until, unless it is 0, lets its batch go on gathering until the session pauses, which will be by then.
+	Until mono.Time
 	// Caps are the limits that it has been charged to, which count only what reaches Redis.
 	Caps []*limit.Cap
 
@@ -112,6 +114,20 @@ func (op *Operation) mayJoin(now mono.Time) bool {
 	for i := range op.Commands {
 		c := &op.Commands[i]
 		if !c.Key.mayJoin(op.identity, c, now) {
+			return false
+		}
+	}
+	return true
+}
+
+// mayWait reports whether the evidence on which the operation has joined will last until its batch leaves.
+func (op *Operation) mayWait() bool {
+	if op.Until == 0 {
+		return false
+	}
+	for i := range op.Commands {
+		c := &op.Commands[i]
+		if c.mayWakeWaiters() && !c.Key.staysOccupied(op.Until) {
 			return false
 		}
 	}

@@ -28,7 +28,7 @@ const (
 
 // sharing is guarded by its Key's lock.
 type sharing struct {
-	queues       map[queueID]*callQueue // while any of their calls is unanswered
+	queues       map[queueID]*CallQueue // while any of their calls is unanswered
 	credit, rest int
 }
 
@@ -37,13 +37,17 @@ type queueID struct {
 	frame string
 }
 
-// callQueue is identical calls. One round of them is in flight at a time, so they keep their order.
-type callQueue struct {
+// CallQueue is identical calls. One round of them is in flight at a time, so they keep their order.
+type CallQueue struct {
 	id       queueID
 	key      *Key
 	identity *upstream.Pool
 	spec     *command.Spec
+
+	// Guarded by the key's lock.
 	waiting  []*upstream.Request
+	wanted   bool // a client is ready for those to leave
+	inFlight bool
 }
 
 // WantsCall reports whether a call of a script should go to Share. It must be asked once for each.
@@ -54,38 +58,52 @@ func (k *Key) WantsCall() bool {
 	return k.rest == 0 && len(k.queues) < maxQueues
 }
 
-// Share gets a call to Redis after the session's earlier commands. The session's later ones must wait for its
-// reply, unless they are identical and come here too.
-func (k *Key) Share(session *upstream.Session, spec *command.Spec, request *upstream.Request) {
+// Share queues a call behind the session's earlier commands. It leaves after the next Release, which
+// the caller must see to. The session's later commands must wait for its reply, unless they are identical and come here too.
+func (k *Key) Share(session *upstream.Session, spec *command.Spec, request *upstream.Request) *CallQueue {
 	lane := session.Via()
 	session.Flush()
 	request.Origin = session.ID()
 	k.mu.Lock()
+	defer k.mu.Unlock()
 	q := k.queues[queueID{lane, string(request.Frame)}]
-	idle := q == nil
-	if idle {
-		q = &callQueue{id: queueID{lane, string(request.Frame)}, key: k, identity: session.Pool(), spec: spec}
+	if q == nil {
+		q = &CallQueue{id: queueID{lane, string(request.Frame)}, key: k, identity: session.Pool(), spec: spec}
 		if k.queues == nil {
-			k.queues = map[queueID]*callQueue{}
+			k.queues = map[queueID]*CallQueue{}
 		}
 		k.queues[q.id] = q
 	}
 	q.waiting = append(q.waiting, request)
-	k.mu.Unlock()
-	if idle {
+	return q
+}
+
+// Release lets the waiting calls leave, once the round before them has been answered.
+func (q *CallQueue) Release() {
+	q.key.mu.Lock()
+	q.wanted = len(q.waiting) > 0
+	starts := q.wanted && !q.inFlight
+	q.inFlight = q.inFlight || starts
+	q.key.mu.Unlock()
+	if starts {
 		q.next()
 	}
 }
 
-// next sends the next round, or ends the queue.
-func (q *callQueue) next() {
+// next sends the next round, if one is wanted. It ends a queue that is empty.
+func (q *CallQueue) next() {
 	k := q.key
 	k.mu.Lock()
-	round := q.waiting[:min(len(q.waiting), buffer.MaxBatch)]
-	q.waiting = q.waiting[len(round):]
-	if len(round) == 0 {
+	if len(q.waiting) == 0 {
 		delete(k.queues, q.id)
 	}
+	var round []*upstream.Request
+	if q.wanted {
+		round = q.waiting[:min(len(q.waiting), buffer.MaxBatch)]
+		q.waiting = q.waiting[len(round):]
+	}
+	q.wanted = q.wanted && len(q.waiting) > 0
+	q.inFlight = len(round) > 0
 	// Only a call as the client sent it proves its right.
 	tries := len(round) > 1 && k.rest == 0 && k.right(q.identity, q.spec).allows(mono.Now(), k.options.MaxAge)
 	k.mu.Unlock()
@@ -97,7 +115,7 @@ func (q *callQueue) next() {
 	}
 }
 
-func (q *callQueue) runAsUsual(round []*upstream.Request) {
+func (q *CallQueue) runAsUsual(round []*upstream.Request) {
 	q.key.merger.routes[report.Passed].Add(uint64(len(round)))
 	last := round[len(round)-1]
 	to := q.key.Renewing(q.identity, q.spec, last.To)
@@ -108,7 +126,7 @@ func (q *callQueue) runAsUsual(round []*upstream.Request) {
 	q.id.lane.SendAll(round)
 }
 
-func (q *callQueue) tryReadOnly(round []*upstream.Request) {
+func (q *CallQueue) tryReadOnly(round []*upstream.Request) {
 	first := round[0]
 	args := slices.Clone(resp.Parse(first.Frame).Args)
 	args[0] = []byte(strings.TrimSuffix(q.spec.Name, "_ro") + "_ro")

@@ -90,16 +90,25 @@ func (h Hit) Reply() []byte {
 	return e.Reply()
 }
 
-// Check asks Redis whether the hits still hold, and waits. Those of one shard take effect
-// at one instant.
+// Enrol gives the hits their places in the next checks, and neither sends those nor waits. The client's
+// earlier commands to their shards must have been answered.
+func Enrol(hits []Hit) {
+	for i := range hits {
+		if hits[i].batch == nil {
+			hits[i].entry.Meta.tracker.join(hits[i:])
+		}
+	}
+}
+
+// Check asks Redis whether the hits still hold, and waits. Those of one shard that are enrolled
+// together take effect at one instant.
 func Check(hits []Hit) {
+	Enrol(hits)
 	batches := make([]*batch, 0, 8)
 	for i := range hits {
-		tracker := hits[i].entry.Meta.tracker
-		if slices.ContainsFunc(batches, func(b *batch) bool { return b.tracker == tracker }) {
-			continue
+		if !slices.Contains(batches, hits[i].batch) {
+			batches = append(batches, hits[i].batch)
 		}
-		batches = append(batches, tracker.join(hits[i:]))
 	}
 	// Let every client that is ready join first. Under load this doubles a batch.
 	runtime.Gosched()
@@ -127,14 +136,15 @@ type batch struct {
 
 	// Guarded by the lock of the tracker's checks, until done is closed.
 	keys       []*Key // one for each command
+	wanted     bool   // a client is waiting for it
 	sentAt     mono.Time
 	unanswered int
 	failed     bool
 	ended      bool
 }
 
-// join adds those of hits that are the tracker's to its open batch, and returns that.
-func (t *tracker) join(hits []Hit) *batch {
+// join adds those of hits that are the tracker's to its open batch.
+func (t *tracker) join(hits []Hit) {
 	eachKey := t.reader.redis.Cluster()
 	c := &t.checks
 	c.mu.Lock()
@@ -156,13 +166,13 @@ func (t *tracker) join(hits []Hit) *batch {
 			key.checkedIn.Store(b)
 		}
 	}
-	return b
 }
 
 func (t *tracker) sendUnlessBusy(b *batch) {
 	c := &t.checks
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	b.wanted = true
 	switch {
 	case c.open != b: // another of its members has seen to it
 	case c.inFlight == nil:
@@ -212,7 +222,7 @@ func (ch *check) Receive(reply upstream.Reply) {
 	b.end()
 	c.inFlight = nil
 	c.stalled.Store(false)
-	if c.open != nil {
+	if c.open != nil && c.open.wanted {
 		b.tracker.sendOpen()
 	}
 }

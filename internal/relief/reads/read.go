@@ -17,6 +17,8 @@ type Read struct {
 	After mono.Time
 	// Alone is set if no other command came with it.
 	Alone bool
+	// Patient lets a shared fetch go on gathering until the session pauses.
+	Patient bool
 	// Splits is nil unless the key may be split.
 	Splits Splits
 }

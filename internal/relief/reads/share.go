@@ -8,7 +8,7 @@ import (
 )
 
 // batcherID names a command on one of an identity's lanes. A key has a batcher for it only while a
-// fetch is unanswered.
+// read is unanswered.
 type batcherID struct {
 	lane  *upstream.Pool
 	frame string
@@ -17,7 +17,12 @@ type batcherID struct {
 // share joins read to a fetch that hasn't been sent yet, so its reply is as fresh
 // as that of a read of its own.
 func (k *Key) share(read Read, to upstream.Receiver) report.Route {
-	first := k.batcherFor(read).Join(read.Session.Sender(), to)
+	batcher := k.batcherFor(read)
+	join := batcher.Join
+	if read.Patient {
+		join = batcher.JoinPatiently
+	}
+	first := join(read.Session.Sender(), to)
 	if first { // a batch sends one command, which is counted as its first member's
 		return report.Passed
 	}

@@ -3,6 +3,7 @@ package bench
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"runtime"
 	"sync"
@@ -23,6 +24,8 @@ type Load struct {
 	PerSecond int
 	For       time.Duration
 	Request   func(i int) []byte
+	// Scattered deals them at random instead, so that each address gets them at random times.
+	Scattered bool
 }
 
 // Same is a Request that never changes.
@@ -55,29 +58,49 @@ func (l Load) Run(t testing.TB) []time.Duration {
 		defer socket.Close()
 		sockets = append(sockets, socket)
 	}
+	dealtTo := make([]int, len(latencies))
+	hands := make([][]int, len(sockets)) // each client's requests
+	for i := range dealtTo {
+		dealtTo[i] = i % len(sockets)
+		if l.Scattered {
+			dealtTo[i] = rand.N(len(sockets))
+		}
+		hands[dealtTo[i]] = append(hands[dealtTo[i]], i)
+	}
 	start := time.Now().Add(5 * time.Millisecond) // for the readers to begin
 	var clients sync.WaitGroup
-	for first, socket := range sockets {
+	for client, socket := range sockets {
+		if hands[client] == nil {
+			continue
+		}
 		clients.Go(func() {
-			if err := l.receive(socket, first, start, latencies); !errors.Is(err, errAnswered) {
+			if err := l.receive(socket, hands[client], start, latencies); !errors.Is(err, errAnswered) {
 				t.Error(err)
 				socket.Abort()
 			}
 		})
 	}
 	clients.Go(func() {
-		// Go's timers are a millisecond coarse, so this thread sleeps by itself. It ends with the goroutine.
-		runtime.LockOSThread()
-		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
+		wakeOnTime()
 		for i := range latencies {
-			for wait := l.Due(i) - time.Since(start); wait > 0; wait = l.Due(i) - time.Since(start) {
-				_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(wait))), nil)
-			}
-			_, _ = sockets[i%len(sockets)].Write(l.Request(i)) // its reader reports a failure
+			sleepUntil(start.Add(l.Due(i)))
+			_, _ = sockets[dealtTo[i]].Write(l.Request(i)) // its reader reports a failure
 		}
 	})
 	clients.Wait()
 	return latencies
+}
+
+// wakeOnTime gives the goroutine a thread for good, for sleepUntil. Go's own timers are a millisecond coarse.
+func wakeOnTime() {
+	runtime.LockOSThread()
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
+}
+
+func sleepUntil(moment time.Time) {
+	for wait := time.Until(moment); wait > 0; wait = time.Until(moment) {
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(wait))), nil)
+	}
 }
 
 func dial(addr string) (*sock.Conn, error) {
@@ -88,10 +111,11 @@ func dial(addr string) (*sock.Conn, error) {
 	return sock.Wrap(conn)
 }
 
-func (l Load) receive(socket *sock.Conn, next int, start time.Time, latencies []time.Duration) error {
+func (l Load) receive(socket *sock.Conn, requests []int, start time.Time, latencies []time.Duration) error {
 	var scanner resp.Scanner
 	return socket.Consume(func(data []byte) (used int, err error) {
-		for now := time.Since(start); next < len(latencies); next += l.Clients {
+		for now := time.Since(start); len(requests) > 0; requests = requests[1:] {
+			next := requests[0]
 			length, err := scanner.Next(data[used:], 1)
 			if length == 0 {
 				return used, err
@@ -105,9 +129,24 @@ func (l Load) receive(socket *sock.Conn, next int, start time.Time, latencies []
 	})
 }
 
-// RoundTrips sends n requests from one client, each when the last has been answered,
-// and returns their latencies. Its socket blocks, so that Go's poller adds nothing.
+// RoundTrips sends n requests from one client, each when the last has been answered, and returns their latencies.
 func RoundTrips(t testing.TB, addr string, n int, request func(i int) []byte) []time.Duration {
+	return oneByOne(t, addr, n, request, func(int) time.Time { return time.Now() })
+}
+
+// Periodic is RoundTrips at a fixed rate. A latency counts from when its request was due. It keeps the goroutine's thread.
+func Periodic(t testing.TB, addr string, every, lasting time.Duration, request func(i int) []byte) []time.Duration {
+	wakeOnTime()
+	start := time.Now().Add(5 * time.Millisecond) // to connect
+	return oneByOne(t, addr, int(lasting/every), request, func(i int) time.Time {
+		due := start.Add(time.Duration(i) * every)
+		sleepUntil(due)
+		return due
+	})
+}
+
+// oneByOne sends each request when due returns. Its socket blocks, so that Go's poller adds nothing.
+func oneByOne(t testing.TB, addr string, n int, request func(i int) []byte, due func(i int) time.Time) []time.Duration {
 	conn, err := net.Dial("tcp", addr)
 	if err != nil {
 		t.Fatal(err)
@@ -123,7 +162,7 @@ func RoundTrips(t testing.TB, addr string, n int, request func(i int) []byte) []
 	defer unix.Close(fd)
 	latencies, reply := make([]time.Duration, n), make([]byte, 4096)
 	for i := range latencies {
-		frame, sent := request(i), time.Now()
+		frame, sent := request(i), due(i)
 		_, _ = unix.Write(fd, frame) // the read reports a failure
 		length, err := unix.Read(fd, reply)
 		latencies[i] = time.Since(sent)

@@ -50,12 +50,7 @@ func BenchmarkLibrariesInAFleet(b *testing.B) {
 	costs := table(b, "Up to 40 sidecars, 250 operations a second each")
 	eachLibrary(b, func(b *testing.B, workers *libraries.Workers, workload libraries.Workload) {
 		fleet := trickle{workers: workers, workload: workload, width: sidecars}
-		byDefault := fleet.throughSidecars(b, redistest.Cluster{redis}, libraries.NoRule)
-		if reached := fleet.rate(byDefault.operations) / trickleRate; reached < 0.95 {
-			const margin = 0.6 // callers fall behind in bursts well before the cores are full
-			fleet.width = max(1, int(sidecars*reached*margin))
-			byDefault = fleet.throughSidecars(b, redistest.Cluster{redis}, libraries.NoRule)
-		}
+		byDefault := fleet.fitted(b, redis, libraries.NoRule)
 		direct := fleet.directly(b, redis)
 		best := byDefault
 		if workload.Rule != libraries.NoRule {
@@ -93,14 +88,26 @@ type trickle struct {
 	workers  *libraries.Workers
 	workload libraries.Workload
 	width    int
+	settings string // beside the rule
+}
+
+// fitted is throughSidecars, after narrowing the fleet if the machine can't keep up its rate.
+func (t *trickle) fitted(b *testing.B, redis *redistest.Server, rule libraries.Rule) cost {
+	c := t.throughSidecars(b, redistest.Cluster{redis}, rule)
+	if reached := t.rate(c.operations) / trickleRate; reached < 0.95 {
+		const margin = 0.6 // callers fall behind in bursts well before the cores are full
+		t.width = max(1, int(float64(t.width)*reached*margin))
+		return t.throughSidecars(b, redistest.Cluster{redis}, rule)
+	}
+	return c
 }
 
 // rate returns the operations a second of each client.
-func (t trickle) rate(operations int) float64 {
+func (t *trickle) rate(operations int) float64 {
 	return float64(operations) / float64(t.width) / trickleLength.Seconds()
 }
 
-func (t trickle) directly(b *testing.B, redis *redistest.Server) cost {
+func (t *trickle) directly(b *testing.B, redis *redistest.Server) cost {
 	redis.Do("FLUSHALL")
 	callers := t.workers.Spread(b, t.workload, slices.Repeat([]string{redis.Addr}, t.width))
 	defer callers.Close(b)
@@ -112,8 +119,8 @@ func (t trickle) directly(b *testing.B, redis *redistest.Server) cost {
 	return c
 }
 
-func (t trickle) throughSidecars(b *testing.B, shards redistest.Cluster, rule libraries.Rule) cost {
-	settings, warmUp := settingsWith(rule), time.Second
+func (t *trickle) throughSidecars(b *testing.B, shards redistest.Cluster, rule libraries.Rule) cost {
+	settings, warmUp := t.settings+settingsWith(rule), time.Second
 	if rule == libraries.AutoSalt || rule == libraries.AutoSplit {
 		// At the default rate for a part, neither rule would act on so little traffic.
 		settings += "salt: {rate_per_part: 100}\n"

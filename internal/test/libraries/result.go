@@ -42,6 +42,14 @@ func (c *Callers) WantExactReplies(t testing.TB) {
 	}
 }
 
+// Sum adds up what the operations since Reset returned.
+func (c *Callers) Sum() (sum int) {
+	for _, r := range c.replies {
+		sum += int(r)
+	}
+	return sum
+}
+
 // WantStored checks what the operations since Reset have left in the key, at addr.
 func (c *Callers) WantStored(t testing.TB, addr string) {
 	t.Helper()

@@ -131,3 +131,10 @@ var Workloads = []Workload{
 		reply: always(allowed), total: "LLEN queue:hot",
 	},
 }
+
+// CacheAside has the workloads that refill a missing key from an origin, which takes 50 ms. An operation
+// returns how many times it called that.
+var CacheAside = []Workload{
+	{Name: "django-get-or-set", Language: Python, Key: ":1:hot"},
+	{Name: "ioredis-cache-aside", Language: Node, Key: "hot"},
+}

@@ -21,7 +21,7 @@ const shardA, shardB, shardC = "10.0.0.1:6379", "10.0.0.2:6379", "10.0.0.3:6379"
 
 // Scenes returns them all.
 func Scenes() []Scene {
-	return []Scene{Surge(), idle(), observing(), trouble(), wide(), splitting(), steered(), joining(), Diagnosed()}
+	return []Scene{Surge(), idle(), observing(), trouble(), wide(), splitting(), paced(), steered(), joining(), Diagnosed()}
 }
 
 // Surge is a sidecar at work.
@@ -65,6 +65,16 @@ func splitting() Scene {
 		"cell:dr5ru on 10.0.0.1:6379 is hot at 27,030 a second, and is split.",
 		"online on 10.0.0.3:6379 is hot at 6,000 a second, and isn't handled because the key has an expiry.",
 	}}
+}
+
+func paced() Scene {
+	o := Surge().Overview
+	o.HotKeys = 2
+	o.Pending = 0
+	o.Keys = []report.TrackedKey{key("quota:7", shardC, 0, 250, "merged", report.Paced), key("page:home", shardB, 180, 0, "shared", report.Leased)}
+	o.Keys[0].PacingSeconds = 0.012
+	o.Shards[2].PacingSeconds = 0.012
+	return Scene{"paced", o, []string{"quota:7 on 10.0.0.3:6379 is hot at 250 a second, and is merged and paced."}}
 }
 
 func idle() Scene {

@@ -1,6 +1,7 @@
 // Each workload connects one client to an address, and returns its operation and how
 // to close it. internal/test/libraries/workloads.go says what the operation must return.
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { createKeyv } from '@keyv/redis';
 import { createCache } from 'cache-manager';
 import { RedisStore as SessionStore } from 'connect-redis';
@@ -10,6 +11,7 @@ import { createClient } from 'redis';
 
 const limit = 100;
 const hour = 3600;
+const originMs = 50;
 
 async function ioredis(url) {
   const client = new Redis(url);
@@ -81,6 +83,19 @@ export const workloads = {
       return session.user;
     }
     return { operate, close: () => client.destroy() };
+  },
+
+  async 'ioredis-cache-aside'(url) {
+    const client = await ioredis(url);
+    async function operate() {
+      const page = await client.get('hot');
+      if (page === 'page') return 0;
+      if (page !== null) throw new Error('a value that was never stored');
+      await sleep(originMs);
+      await client.set('hot', 'page', 'EX', hour);
+      return 1;
+    }
+    return { operate, close: () => client.disconnect() };
   },
 
   async 'cache-manager'(url) {

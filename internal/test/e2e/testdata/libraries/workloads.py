@@ -3,6 +3,8 @@
 internal/test/libraries/workloads.go says what the operation must return.
 """
 
+import time
+
 import django_redis.cache
 import django_redis.client  # noqa: F401  Loaded once here, and not again in each forked process.
 import limits
@@ -12,6 +14,7 @@ from django.core.cache.backends.redis import RedisCache
 
 LIMIT = 100
 HOUR = 3600
+ORIGIN_SECONDS = 0.05
 
 settings.configure()
 
@@ -25,6 +28,24 @@ def limits_fixed_window(url):
 def django_get(url):
     cache = RedisCache(url, {})
     return lambda: cache.get("hot")
+
+
+def django_get_or_set(url):
+    cache = RedisCache(url, {})
+
+    def operate():
+        calls = 0
+
+        def render():
+            nonlocal calls
+            calls += 1
+            time.sleep(ORIGIN_SECONDS)
+            return "page"
+
+        assert cache.get_or_set("hot", render, HOUR) == "page"
+        return calls
+
+    return operate
 
 
 def django_incr(url):
@@ -65,6 +86,7 @@ def redis_py_reads(url):
 WORKLOADS = {
     "limits": limits_fixed_window,
     "django-get": django_get,
+    "django-get-or-set": django_get_or_set,
     "django-incr": django_incr,
     "django-redis": django_redis_incr,
     "django-redis-unchecked": django_redis_unchecked_incr,

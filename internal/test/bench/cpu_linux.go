@@ -47,7 +47,7 @@ func Apart(t testing.TB, run func(), pids ...int) {
 }
 
 // Beside keeps watch on the first core, with a server. Meanwhile load runs on the second, with the rest of this process and
-// the others. watch gets a thread of its own, and must start no goroutine.
+// the others. watch gets a thread of its own, so a process that it starts stays there too.
 func Beside(t testing.TB, server int, others []int, watch, load func()) {
 	all, first, second := cores(t)
 	others = append(slices.Clone(others), os.Getpid())

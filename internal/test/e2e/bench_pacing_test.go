@@ -114,7 +114,7 @@ func BenchmarkSurgeInAFleet(b *testing.B) {
 			name            string
 			top             string
 			reads, changing int // a second
-		}{{"Top 1,000", "999", 4000, 0}, {"Top 100", "99", 20_000, 0}, {"Top 1,000, changing", "999", 4000, 1000}} {
+		}{{"Top 250", "249", 10_000, 0}, {"Top 1,000", "999", 4000, 0}, {"Top 1,000, changing", "999", 4000, 1000}} {
 			read := []string{"ZRANGE", "leaders", "0", w.top, "REV", "WITHSCORES"}
 			watch := func(way string, addrs []string, pids ...int) {
 				surge := bench.Load{Addrs: addrs, Clients: 8 * sidecars, PerSecond: w.reads, For: surging, Request: bench.Same(read...), Scattered: true}
@@ -123,7 +123,7 @@ func BenchmarkSurgeInAFleet(b *testing.B) {
 				var latencies []time.Duration
 				var spent []time.Duration
 				bench.Beside(b, pidOf(redis), pids, func() {
-					latencies = bench.Periodic(b, redis.Addr, every, calm+surging, coldGet)
+					latencies = bench.Bystander{Addr: redis.Addr, Request: coldGet(0), Every: every, For: calm + surging}.Run(b)
 				}, func() {
 					time.Sleep(calm)
 					var loads sync.WaitGroup

@@ -20,6 +20,7 @@ import (
 	"testing"
 
 	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/test/bench"
 	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
@@ -37,6 +38,7 @@ const worthDeferring = 16
 var program string
 
 func TestMain(m *testing.M) {
+	bench.BeBystander()
 	dir, err := os.MkdirTemp("", "heatsink")
 	if err == nil {
 		defer os.RemoveAll(dir)

@@ -59,7 +59,7 @@ func costsLittle(t *testing.T, server *redistest.Server, sent *atomic.Int64, mos
 
 func TestPacedCommandsShareARoundTripAndGetExactReplies(t *testing.T) {
 	t.Parallel()
-	counts := func(nth int) string { return redistest.Int(nth) }
+	counts := redistest.Int
 	same := func(reply string) func(int) string { return func(int) string { return reply } }
 	for name, c := range map[string]struct {
 		operation []string

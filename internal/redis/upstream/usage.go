@@ -41,8 +41,11 @@ func (r *Redis) Usage(shard *Shard) Usage {
 	}
 	for name, value := range fields {
 		name, isCommand := strings.CutPrefix(name, "cmdstat_")
+		if !isCommand {
+			continue
+		}
 		var calls, micros uint64
-		if _, err := fmt.Sscanf(value, "calls=%d,usec=%d", &calls, &micros); isCommand && err == nil {
+		if _, err := fmt.Sscanf(value, "calls=%d,usec=%d", &calls, &micros); err == nil {
 			usage.Commands[name] = CommandUsage{Calls: calls, Time: time.Duration(micros) * time.Microsecond}
 		}
 	}

@@ -180,10 +180,6 @@ func TestAFleetSettlesAndLetsGo(t *testing.T) {
 			t.Logf("unpaced %.0f%%, paced %.0f%%, gap %v, %.2f trips for each arrival; settled in %v, let go in %v",
 				100*(s.others+float64(s.sidecars)*s.during*(modelTrip+s.runs).Seconds()), 100*mean.demand, mean.gap.Round(100*time.Microsecond), mean.trips/mean.offers, settled, letGo)
 
-			var tr []int
-			for _, m := range moments[28:90] {
-				tr = append(tr, int(100*m.demand))
-			}
 			if settled > within || letGo > within {
 				t.Errorf("the load last strayed by a tenth after %v, and the last sidecar let go after %v", settled, letGo)
 			}

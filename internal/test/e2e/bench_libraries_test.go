@@ -89,6 +89,15 @@ type trickle struct {
 	workload libraries.Workload
 	width    int
 	settings string // beside the rule
+	threads  int    // that share each client's rate, if there are several
+}
+
+func (t *trickle) connect(b *testing.B, addrs []string) *libraries.Callers {
+	return t.workers.Spread(b, t.workload, slices.Repeat(addrs, max(t.threads, 1)))
+}
+
+func (t *trickle) run(b *testing.B, callers *libraries.Callers, lasting time.Duration) (operations int) {
+	return callers.Trickle(b, trickleRate/float64(max(t.threads, 1)), lasting)
 }
 
 // fitted is throughSidecars, after narrowing the fleet if the machine can't keep up its rate.
@@ -109,11 +118,11 @@ func (t *trickle) rate(operations int) float64 {
 
 func (t *trickle) directly(b *testing.B, redis *redistest.Server) cost {
 	redis.Do("FLUSHALL")
-	callers := t.workers.Spread(b, t.workload, slices.Repeat([]string{redis.Addr}, t.width))
+	callers := t.connect(b, slices.Repeat([]string{redis.Addr}, t.width))
 	defer callers.Close(b)
 	callers.Reset(b, redis.Addr)
-	callers.Trickle(b, trickleRate, time.Second/2) // to connect, and use up any limit
-	c := costOf(b, redistest.Cluster{redis}, func() int { return callers.Trickle(b, trickleRate, trickleLength) })
+	t.run(b, callers, time.Second/2) // to connect, and use up any limit
+	c := costOf(b, redistest.Cluster{redis}, func() int { return t.run(b, callers, trickleLength) })
 	callers.WantExactReplies(b)
 	callers.WantStored(b, redis.Addr)
 	return c
@@ -132,11 +141,11 @@ func (t *trickle) throughSidecars(b *testing.B, shards redistest.Cluster, rule l
 	sidecars := serveMany(b, t.width, shards[0].URL(), "--config", writeFile(b, settings), "--journal", "none")
 	first := sidecars[0]
 	defer first.stop()
-	callers := t.workers.Spread(b, t.workload, addrsOf(sidecars))
+	callers := t.connect(b, addrsOf(sidecars))
 	defer callers.Close(b)
 	callers.Reset(b, first.addr)
-	callers.Trickle(b, trickleRate, warmUp)
-	c := costOf(b, shards, func() int { return callers.Trickle(b, trickleRate, trickleLength) })
+	t.run(b, callers, warmUp)
+	c := costOf(b, shards, func() int { return t.run(b, callers, trickleLength) })
 	callers.Close(b) // or they would try to reconnect to the sidecars that stop
 
 	if rule != libraries.Deferred && rule != libraries.AutoSalt { // whose replies are estimates

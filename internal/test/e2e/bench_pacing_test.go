@@ -80,12 +80,44 @@ func BenchmarkRungs(b *testing.B) {
 	}
 }
 
+// BenchmarkHealthy compares the default settings with pacing off, on a shard that is under its target. Both fleets stay up.
+func BenchmarkHealthy(b *testing.B) {
+	const sidecars = 15 // 40 leave two cores so little to spare that like fleets differ by half
+	redis, healthy := redistest.Start(b), table(b, "15 sidecars, 250 commands a second each: by default ÷ with pacing off")
+	fleets := [][]*server{serveMany(b, sidecars, redis.URL(), "--config", writeFile(b, "pacing: {shard_cpu: off}")), serveMany(b, sidecars, redis.URL())}
+	turn := 0
+	for b.Loop() {
+		turn++
+		for _, command := range []string{"GET", "INCR"} {
+			var p50 [2]time.Duration
+			var costs [2]cost
+			for _, i := range []int{turn % 2, 1 - turn%2} {
+				load := bench.Load{
+					Addrs: addrsOf(fleets[i]), Clients: 8 * sidecars, PerSecond: sidecars * trickleRate, For: time.Second, Request: bench.Same(command, "k"), Scattered: true,
+				}
+				load.Run(b)
+				load.For = 2 * time.Second
+				costs[i] = costOf(b, redistest.Cluster{redis}, func() int {
+					p50[i] = bench.Quantile(load.Run(b), 0.5)
+					return load.Count()
+				})
+			}
+			healthy.Add(command, "p50", float64(p50[1])/float64(p50[0]))
+			healthy.Add(command, "Redis's commands", costs[1].commands/costs[0].commands)
+			healthy.Add(command, "Its CPU", costs[1].cpu/costs[0].cpu)
+		}
+	}
+}
+
 // BenchmarkLibrariesPaced checks that each library's replies stay exact, as the other tables do.
 func BenchmarkLibrariesPaced(b *testing.B) {
 	redis := redistest.Start(b)
 	costs := table(b, "Up to 40 sidecars, 250 operations a second each, on a shard that is over its target")
 	eachLibrary(b, func(b *testing.B, workers *libraries.Workers, workload libraries.Workload) {
 		fleet := trickle{workers: workers, workload: workload, width: 40, settings: overTarget}
+		if workload.Language == libraries.Python || workload.Language == libraries.Ruby {
+			fleet.threads = 12 // one alone waits for each reply, and so is never paced
+		}
 		rule := libraries.NoRule
 		if workload.NeedsRule {
 			rule = workload.Rule

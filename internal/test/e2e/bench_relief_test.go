@@ -86,31 +86,6 @@ func BenchmarkReads(b *testing.B) {
 	}
 }
 
-// BenchmarkTrickle is a wide fleet as it really is: each sidecar has a few hundred reads a second.
-func BenchmarkTrickle(b *testing.B) {
-	const sidecars, each = 40, 250
-	redis := redistest.Start(b)
-	redis.Do("MSET", "celebrity", value64, "cached", value64)
-	var addrs []string
-	for range sidecars {
-		addrs = append(addrs, serve(b, redis.URL(), "--cache", "cached").addr)
-	}
-	trickle := table(b, "40 sidecars, 250 reads a second each")
-	for b.Loop() {
-		for _, way := range []struct {
-			name, key string
-			addrs     []string
-		}{{"without heatsink", "celebrity", []string{redis.Addr}}, {"exact", "celebrity", addrs}, {"cached", "cached", addrs}} {
-			load := bench.Load{Addrs: way.addrs, Clients: 2 * sidecars, PerSecond: sidecars * each, For: 2 * time.Second, Request: bench.Same("GET", way.key)}
-			load.Run(b) // for the key to turn hot
-			before := redis.Commands()
-			spent := bench.CPU(b, func() { load.Run(b) }, pidOf(redis))
-			trickle.Add(way.name, "Commands for each read", float64(redis.Commands()-before)/float64(load.Count()))
-			trickle.Add(way.name, "Redis's CPU, % of a core", 100*float64(spent[0])/float64(load.For))
-		}
-	}
-}
-
 // BenchmarkOnset times a new sidecar's first cache hit, among other traffic. If m
 // requests weren't hits, the first hit was at the latest the next to be answered.
 func BenchmarkOnset(b *testing.B) {
@@ -231,48 +206,5 @@ func BenchmarkBystander(b *testing.B) {
 	plot.Lines = turns[len(turns)/2]
 	if err := plot.Draw(file); err != nil {
 		b.Fatal(err)
-	}
-}
-
-// BenchmarkFleet spreads one counter's increments over so many sidecars that each has
-// little to merge.
-func BenchmarkFleet(b *testing.B) {
-	const sidecars, perSecond = 100, 20_000
-	cluster := redistest.StartCluster(b, 4)
-	settings := writeFile(b, `
-hotkey: {cooldown: 1s}
-rules:
-  - {match: "direct:*", increments: direct}
-  - {match: "deferred:*", increments: deferred}
-  - {match: "salted:*", salt: auto}`)
-	load := bench.Load{Clients: 2 * sidecars, PerSecond: perSecond, For: 3 * time.Second}
-	for range sidecars {
-		load.Addrs = append(load.Addrs, serve(b, cluster[0].URL(), "--config", settings, "--journal", "none").addr)
-	}
-	var pids []int
-	for _, shard := range cluster {
-		pids = append(pids, pidOf(shard))
-	}
-	fleet, turn := table(b, "100 sidecars, 20,000 INCRs a second, 4 shards"), 0
-	for b.Loop() {
-		turn++
-		var direct time.Duration
-		for _, way := range []string{"direct", "merged", "deferred", "salted"} {
-			key := fmt.Sprint(way, ":", turn)
-			load.Request = bench.Same("INCR", key)
-			load.Run(b) // for each sidecar to find its way
-			var total time.Duration
-			spent := bench.CPU(b, func() { load.Run(b) }, pids...)
-			for _, d := range spent {
-				total += d
-			}
-			direct = cmp.Or(direct, slices.Max(spent))
-			fleet.Add(way, "The busiest shard, % of a core", 100*float64(slices.Max(spent))/float64(load.For))
-			fleet.Add(way, "÷ direct", float64(slices.Max(spent))/float64(direct))
-			fleet.Add(way, "All shards, % of a core", 100*float64(total)/float64(load.For))
-			redistest.Eventually(b, "every increment to count", func() bool {
-				return redistest.Dial(b, load.Addrs[0]).Do("GET", key) == redistest.BulkInt(2*load.Count())
-			})
-		}
 	}
 }

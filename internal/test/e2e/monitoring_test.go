@@ -143,7 +143,7 @@ func TestWhatPanelsAndAlertsUseIsThereFromTheStartAndDocumented(t *testing.T) {
 			t.Errorf("%s isn't documented", name)
 		}
 	}
-	const ofOneShard = 6
+	const ofOneShard = 7
 	if fixed := fmt.Sprint(strings.Count(metrics, "\nheatsink_")-ofOneShard, " series"); !strings.Contains(manual, fixed) {
 		t.Errorf("the docs don't say %s", fixed)
 	}

@@ -223,27 +223,32 @@ var mergedForms = map[string][]string{
 
 func TestHistoriesOfMergedWritesAreLinearizable(t *testing.T) {
 	t.Parallel()
-	for name, forms := range mergedForms {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			const yaml = "\ncache: {max_age: 1h}\nrules: [{match: k, pin: true, scripts: shared}]"
-			server, h := standalone(t, ownScripts+yaml)
-			if name == "INCREX" && strings.HasPrefix(server.Do("INCREX", "other"), "-") {
-				t.Skip("this server has no INCREX")
-			}
-			conns := []*redistest.Conn{h.dial(), h.dial(), h.dial(), h.dial(), startHeatsink(t, server.URL(), ownScripts+yaml).dial()}
-			loadOwnScripts(conns[0])
-			history := mergedHistory{random: rand.New(rand.NewPCG(uint64(fromEnvironment(t, "HEATSINK_TEST_SEED", 1)), 0)), forms: forms}
-			rounds := 0
-			redistest.Eventually(t, "writes to merge", func() bool {
-				history.round(conns)
-				rounds++
-				return rounds >= fromEnvironment(t, "HEATSINK_TEST_ROUNDS", 600)/10 && h.count(report.Merged)+h.count(report.Shared) >= 30
-			})
-			if result := porcupine.CheckOperationsTimeout(mergedModel.ToModel(), history.operations, time.Minute); result != porcupine.Ok {
-				t.Errorf("%d operations: %v", len(history.operations), result)
-			}
-		})
+	for name := range mergedForms {
+		t.Run(name, func(t *testing.T) { wantLinearizableMerging(t, name, "auto") })
+	}
+	for _, name := range []string{"counter", "list", "stock"} {
+		t.Run(name+", paced", func(t *testing.T) { wantLinearizableMerging(t, name, "2ms") })
+	}
+}
+
+func wantLinearizableMerging(t *testing.T, name, pace string) {
+	t.Parallel()
+	yaml := ownScripts + "\ncache: {max_age: 1h}\nrules: [{match: k, pin: true, scripts: shared, pace: " + pace + "}]"
+	server, h := standalone(t, yaml)
+	if name == "INCREX" && strings.HasPrefix(server.Do("INCREX", "other"), "-") {
+		t.Skip("this server has no INCREX")
+	}
+	conns := append(h.dialMany(4), startHeatsink(t, server.URL(), yaml).dial())
+	loadOwnScripts(conns[0])
+	history := mergedHistory{random: rand.New(rand.NewPCG(uint64(fromEnvironment(t, "HEATSINK_TEST_SEED", 1)), 0)), forms: mergedForms[name]}
+	rounds := 0
+	redistest.Eventually(t, "writes to merge", func() bool {
+		history.round(conns)
+		rounds++
+		return rounds >= fromEnvironment(t, "HEATSINK_TEST_ROUNDS", 600)/10 && h.count(report.Merged)+h.count(report.Shared) >= 30
+	})
+	if result := porcupine.CheckOperationsTimeout(mergedModel.ToModel(), history.operations, time.Minute); result != porcupine.Ok {
+		t.Errorf("%d operations: %v", len(history.operations), result)
 	}
 }
 

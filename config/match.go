@@ -207,6 +207,9 @@ func (c *Config) Limited() func(key []byte) (glob string) {
 	}
 }
 
+// maxLeasedName bounds the name of a key that has a lease, since that is kept until the lease ends.
+const maxLeasedName = 4096
+
 // Leased returns a way to find a key's lease, which is 0 if it has none in force.
 func (c *Config) Leased() func(key []byte) time.Duration {
 	if !c.anyRule(func(p Policy) bool { return p.Lease > 0 }) {
@@ -215,7 +218,7 @@ func (c *Config) Leased() func(key []byte) time.Duration {
 	rules := c.setting(fieldLease, fieldMode)
 	return func(key []byte) time.Duration {
 		d := c.decide(rules, key)
-		if d.Observe {
+		if d.Observe || len(key) > maxLeasedName {
 			return 0
 		}
 		return d.Lease

@@ -133,7 +133,7 @@ func TestAHoldersOwnPipelineDoesNotWaitForIt(t *testing.T) {
 
 func TestAFieldThatAHashLacksIsNotWaitedFor(t *testing.T) {
 	t.Parallel()
-	server, h := standalone(t, longLease)
+	server, h := standalone(t, allCold+"\n"+longLease)
 	server.Do("HSET", "page", "f", "1")
 	h.together(4, func(_ int, conn *redistest.Conn) {
 		for range 50 {
@@ -141,8 +141,17 @@ func TestAFieldThatAHashLacksIsNotWaitedFor(t *testing.T) {
 			conn.Want("MGET page", array(null))
 		}
 	})
-	if looks := server.Calls("set"); looks > 100 {
-		t.Errorf("%d tries at a lease for 400 reads", looks)
+	if looks := server.Calls("set") + server.Calls("pttl"); looks > 200 {
+		t.Errorf("%d questions about the lease for 400 reads", looks)
+	}
+
+	// That doesn't keep the hash's other readers from their lease.
+	conn := h.dial()
+	conn.Want("HGET page g", null)
+	server.Do("DEL", "page")
+	conn.Want("HGET page f", null)
+	if granted := h.Proxy.Stats().Leases.Granted; granted != 1 {
+		t.Errorf("%d leases", granted)
 	}
 }
 
@@ -173,10 +182,9 @@ func TestAKeyThatIsNeverFilledIsWaitedForOnceUntilItIs(t *testing.T) {
 	t.Parallel()
 	server, brief := standalone(t, "rules: [{match: page, lease: 600ms}]")
 	conn := brief.dial()
-	redistest.Eventually(t, "the key to count as never filled", func() bool {
-		conn.Want("GET page", null)
-		return intOf(t, server.Do("TTL", slices.Min(leaseKeys(server)))) > 120
-	})
+	conn.Want("GET page", null)
+	conn.Want("GET page", null)
+	redistest.Eventually(t, "the key to count as never filled", func() bool { return intOf(t, server.Do("TTL", slices.Min(leaseKeys(server)))) > 120 })
 	if granted := brief.Proxy.Stats().Leases.Granted; granted > 2 {
 		t.Errorf("%d leases", granted)
 	}
@@ -206,7 +214,7 @@ func TestALeaseIsStoredInFormatOneAndExpires(t *testing.T) {
 	h.dial().Want("GET page", null)
 	const name = "heatsink:{29888}:lease:1:505f41b02e981ce7"
 	wantReplies(t, leaseKeys(server), name)
-	if ttl := intOf(t, server.Do("TTL", name)); ttl <= 60 || ttl > 120 || server.Do("GET", name) != redistest.Bulk("1") {
+	if ttl := intOf(t, server.Do("TTL", name)); ttl <= 30 || ttl > 62 || server.Do("GET", name) != redistest.Bulk("1") {
 		t.Errorf("its TTL is %d", ttl)
 	}
 	h.dial().Want("KEYS *", array())
@@ -274,4 +282,43 @@ func TestAWaitingReadIsAnsweredWhenTheSidecarStops(t *testing.T) {
 		t.Error(err)
 	}
 	wantReplies(t, []string{waiter.Reply()}, null)
+}
+
+func TestALeaseEndsWhoeverFillsItsKey(t *testing.T) {
+	t.Parallel()
+	server, first := standalone(t, longLease)
+	reader, worker := first.dial(), startHeatsink(t, server.URL(), longLease).dial()
+	for _, fill := range []func(){
+		func() { worker.Pipeline("SET page text", "DEL page") },
+		func() { server.Do("SET", "page", "text") },
+	} {
+		reader.Want("GET page", null)
+		fill()
+		redistest.Eventually(t, "the lease to end", func() bool { return len(leaseKeys(server)) == 0 })
+	}
+}
+
+func TestASidecarWithALongerRuleRespectsAShorterLease(t *testing.T) {
+	t.Parallel()
+	server, shorter := standalone(t, "rules: [{match: page, lease: 29s}]")
+	holder, waiter := shorter.dial(), startHeatsink(t, server.URL(), longLease).dial()
+	holder.Want("GET page", null)
+	waiter.Send("GET page")
+	awaitPolls(t, server)
+	holder.Want("SET page text", redistest.OK)
+	wantReplies(t, []string{waiter.Reply()}, redistest.Bulk("text"))
+}
+
+func TestAWaitingReadsCommandCountsAsItsClientsMemory(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, longLease)
+	h.dial().Want("HGET page f", null)
+	waiter := h.dial()
+	waiter.Send("HGET page " + strings.Repeat("f", 60<<10))
+	awaitPolls(t, server)
+	if held := h.Proxy.Stats().ClientMemory; held < 60<<10 {
+		t.Errorf("%d bytes are counted", held)
+	}
+	// A larger one isn't kept at all.
+	h.dial().Want("HGET page "+strings.Repeat("f", 70<<10), null)
 }

@@ -103,11 +103,11 @@ func TestNothingElseWaitsForTheBeat(t *testing.T) {
 	t.Parallel()
 	server, h := standalone(t, `
 hotkey: {threshold: 1000000000}
-rules: [{match: "hot:now", pace: off}, {match: "hot:*", pin: true, pace: 1s, scripts: shared}]`)
-	server.Do("MSET", "hot:page", "1", "cold", "2")
+rules: [{match: "hot:now*", pace: off}, {match: "hot:now:kept", reads: cached}, {match: "hot:*", pin: true, pace: 1s, scripts: shared}]`)
+	server.Do("MSET", "hot:page", "1", "hot:now:kept", "1", "cold", "2")
 	conn := h.dial()
 	for _, paced := range []string{"GET hot:page", "INCR hot:n", "EVAL return(1) 1 hot:page"} {
-		for _, other := range []string{"GET cold", "SET cold 2", "INCR hot:now", "PING", "CLIENT ID"} {
+		for _, other := range []string{"GET cold", "SET cold 2", "INCR hot:now", "GET hot:now:kept", "PING", "CLIENT ID"} {
 			rounds := 0
 			redistest.Eventually(t, other+" to go with "+paced, func() bool {
 				conn.Pipeline(other, paced)

@@ -20,6 +20,8 @@ const maxDetained = 4096
 type Detainable struct {
 	// Waits reports whether a reply is worth detaining. It is called with the queue locked, on any goroutine.
 	Waits func(reply []byte) bool
+	// Size is the memory that its owner keeps for it, which counts while it is detained.
+	Size int
 
 	// Guarded by the queue.
 	reply  []byte
@@ -60,6 +62,13 @@ func (q *Queue) FirstDetained() (first Detained, reply []byte) {
 	return q.detained[0], q.detained[0].Read.reply
 }
 
+// Idle reports whether every call has been answered, and no reply is detained.
+func (q *Queue) Idle() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.head == nil && len(q.detained) == 0
+}
+
 // ReleaseWhile lets the earliest replies go, for as long as goes is true. They may not be written until the batch ends.
 func (q *Queue) ReleaseWhile(goes func(Detained) bool) {
 	q.mu.Lock()
@@ -80,6 +89,7 @@ func (q *Queue) releaseWhile(goes func(Detained) bool) {
 		read.places--
 		if read.places == 0 {
 			q.release(read.reply)
+			q.unread.add(-read.Size)
 			read.reply = nil
 		}
 	}
@@ -113,6 +123,9 @@ func (q *Queue) detain(frame []byte, read *Detainable) {
 	}
 	q.detained = append(q.detained, Detained{read, mono.Now()})
 	q.update(read, frame)
+	if read.places == 0 {
+		q.unread.add(read.Size)
+	}
 	read.places++
 	if slices.ContainsFunc(q.detained, func(d Detained) bool { return d.Read.waits }) {
 		q.socket.Nudge()

@@ -89,6 +89,9 @@ func (c *Conn) detect(seen *Op, op *pipeline.Op) {
 		seen.counted = append(seen.counted, counted)
 		if key := stateOf(counted); key != nil {
 			key.usage.note(op, e.ticks.Load())
+			if key.gate == nil {
+				c.leaveUnpaced()
+			}
 			if i == 0 && (len(op.Keys) == 1 || op.Spec.Is(command.Lua)) {
 				seen.facts = factsOf(op, key)
 			}

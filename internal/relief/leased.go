@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -25,6 +27,8 @@ import (
 const (
 	// maxLeasedReads bounds the different reads that wait on one connection.
 	maxLeasedReads = 16
+	// maxLeasedBytes bounds their commands. Up to keptLeasedBytes may stay on an idle connection, for its next read.
+	maxLeasedBytes, keptLeasedBytes = 64 << 10, 512
 	// maxLeasedKeys bounds those of an MGET that it can wait for.
 	maxLeasedKeys = 64
 )
@@ -38,10 +42,11 @@ type leasing struct {
 	// each take one lease and leave the other to be waited for.
 	keys  []leasedKey
 	reads []*leasedRead
+	bytes int         // of their commands
 	over  atomic.Bool // nothing more is to be detained
 
 	waiter *lease.Waiter // or nil
-	futile int           // the times in a row that a key was said to be filled, and was missed again
+	futile int           // the times in a row that a key was found at the first look, and was missed again
 	timer  *time.Timer
 	// following is set once another command has come, which may fill a key. filled says that it does.
 	following, filled bool
@@ -56,11 +61,12 @@ type leasedRead struct {
 	pipeline.Detainable
 	spec  *command.Spec
 	frame []byte
+	hash  uint64
 }
 
 // orderLeased is Order's part under a lease rule.
 func (c *Conn) orderLeased(op *pipeline.Op, terms func(name []byte) time.Duration) {
-	mayWait := op.Spec.Is(command.Leasable) && !op.InMulti && !op.Oversized() && !c.HoldsState() && !c.Queue.Silent()
+	mayWait := op.Spec.Is(command.Leasable) && !op.InMulti && len(op.Frame) <= maxLeasedBytes && !c.HoldsState() && !c.Queue.Silent()
 	l := c.leasing
 	switch {
 	case l == nil:
@@ -69,7 +75,7 @@ func (c *Conn) orderLeased(op *pipeline.Op, terms func(name []byte) time.Duratio
 		return
 	case l.following:
 		c.endLeasing()
-	case mayWait && len(l.reads) < maxLeasedReads && slices.EqualFunc(l.names, op.Keys, bytes.Equal):
+	case mayWait && l.hasRoomFor(op) && slices.EqualFunc(l.names, op.Keys, bytes.Equal):
 		c.Queue.Detain(pipeline.Detention{Read: l.readOf(op)})
 		return
 	case l.waiter != nil && (l.isFilledBy(op) || op.Spec.Control == command.Multi && op.Pipelined):
@@ -102,11 +108,21 @@ func (c *Conn) beginLeasing(op *pipeline.Op, terms func(name []byte) time.Durati
 	c.leasing = l
 }
 
+func (l *leasing) find(op *pipeline.Op) int {
+	return slices.IndexFunc(l.reads, func(r *leasedRead) bool { return bytes.Equal(r.frame, op.Frame) })
+}
+
+func (l *leasing) hasRoomFor(op *pipeline.Op) bool {
+	return l.find(op) >= 0 || len(l.reads) < maxLeasedReads && l.bytes+len(op.Frame) <= maxLeasedBytes
+}
+
 func (l *leasing) readOf(op *pipeline.Op) *pipeline.Detainable {
-	if i := slices.IndexFunc(l.reads, func(r *leasedRead) bool { return bytes.Equal(r.frame, op.Frame) }); i >= 0 {
+	if i := l.find(op); i >= 0 {
 		return &l.reads[i].Detainable
 	}
-	read := &leasedRead{spec: op.Spec, frame: slices.Clone(op.Frame)}
+	read := &leasedRead{spec: op.Spec, frame: slices.Clone(op.Frame), hash: xxhash.Sum64(op.Frame)}
+	read.Size = 2 * len(op.Frame) // with the copies of its keys
+	l.bytes += len(op.Frame)
 	read.Waits = func(reply []byte) bool { return len(l.awaited(read, reply)) > 0 && !l.over.Load() }
 	l.reads = append(l.reads, read)
 	return &read.Detainable
@@ -127,7 +143,7 @@ func (l *leasing) awaited(read *leasedRead, reply []byte) (keys []lease.Key) {
 		case key.index >= len(values):
 		case !isMiss(values[key.index]):
 			l.leases.NoteFound(key.Key)
-		case !l.leases.Passes(key.Key):
+		case !l.leases.Passes(key.Key, read.hash):
 			keys = append(keys, key.Key)
 		}
 	}
@@ -192,6 +208,6 @@ func (c *Conn) noteLeasedWrite(call *pipeline.Call, spec *command.Spec, name []b
 	key := lease.NewKey(c.Session.DB(), name, term)
 	leases := c.engine.leases
 	call.AfterWrite(func(reply []byte) {
-		leases.NoteWrite(key, spec.Is(command.Fills) && !resp.IsError(reply) && !resp.IsNull(reply))
+		leases.NoteWrite(key, spec.Is(command.Fills) && !resp.IsError(reply) && !isMiss(reply))
 	})
 }

@@ -4,6 +4,7 @@ package relief
 
 import (
 	"slices"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/pipeline"
@@ -21,7 +22,7 @@ func (c *Conn) tendLeases() {
 	for {
 		first, reply := c.Queue.FirstDetained()
 		if reply == nil {
-			l.stopWaiting()
+			c.restLeasing()
 			return
 		}
 		read := l.reads[slices.IndexFunc(l.reads, func(r *leasedRead) bool { return &r.Detainable == first.Read })]
@@ -43,11 +44,26 @@ func (c *Conn) tendLeases() {
 	}
 }
 
+// restLeasing is for when nothing is detained. It lets go of large commands once they have been answered.
+func (c *Conn) restLeasing() {
+	const recheck = 20 * time.Millisecond
+	l := c.leasing
+	l.stopWaiting()
+	switch {
+	case l.bytes <= keptLeasedBytes:
+	case !c.Queue.Idle():
+		c.nudgeAt(&l.timer, mono.Now().Add(recheck))
+	default:
+		c.endLeasing()
+	}
+}
+
 // obey acts on a verdict for the first detained read.
 func (c *Conn) obey(verdict lease.Verdict, read *leasedRead, missing []lease.Key) {
 	l := c.leasing
 	switch verdict {
 	case lease.Granted:
+		l.futile = 0
 		for _, key := range missing {
 			if key != l.waiter.Key {
 				l.leases.Claim(key)
@@ -72,19 +88,18 @@ func (c *Conn) releaseOneCaller() {
 }
 
 // noteIfStillMissed keeps a read from going round for ever on a key that exists, but lacks its field or is of another
-// type. A key that has only been deleted again is given one more try.
+// type. It takes two tries, since the key may only have been deleted again.
 func (c *Conn) noteIfStillMissed(read *leasedRead) {
 	l := c.leasing
 	first, reply := c.Queue.FirstDetained()
-	if first.Read != &read.Detainable || !slices.Contains(l.awaited(read, reply), l.waiter.Key) {
+	if l.waiter.Waited() || first.Read != &read.Detainable || !slices.Contains(l.awaited(read, reply), l.waiter.Key) {
 		l.futile = 0
 		return
 	}
 	l.futile++
-	if l.futile > 1 || read.spec.NamesFields() {
+	if l.futile == 2 {
 		l.futile = 0
-		l.leases.NotePresent(l.waiter)
-		c.Queue.ReleaseWhile(func(d pipeline.Detained) bool { return d == first })
+		l.leases.NoteAbsent(l.waiter, read.hash)
 	}
 }
 

@@ -38,10 +38,7 @@ func (e *Engine) newGate(policy config.Policy) *pace.Gate {
 func (c *Conn) pace(op *Op, key *keyState) (until mono.Time) {
 	p := &c.pacing
 	op.paced = true
-	if key.gate == nil {
-		c.leaveUnpaced()
-	}
-	if p.hurried {
+	if p.hurried || key.gate == nil { // for which detect hurries the batch
 		return 0
 	}
 	if p.keys&key.bit != 0 {
@@ -63,7 +60,7 @@ func (c *Conn) pace(op *Op, key *keyState) (until mono.Time) {
 	return p.until
 }
 
-// leaveUnpaced is for a command that goes to Redis by itself, so that its batch takes a round trip in any case.
+// leaveUnpaced is for a command that mustn't wait, or that goes to Redis by itself and so takes a round trip in any case.
 func (c *Conn) leaveUnpaced() {
 	c.pacing.hurried = true
 	c.pacing.arrival = nil

@@ -39,9 +39,6 @@ func (s *Spec) Fields(args [][]byte) Fields {
 	return Fields{All: s.fieldRead == everyField}
 }
 
-// NamesFields reports whether the command reads only some of a hash's fields.
-func (s *Spec) NamesFields() bool { return s.fieldRead == namedFields }
-
 // readsByPattern marks SORT as ReadsUnnamed when it has a BY or GET option.
 func readsByPattern(spec *Spec) {
 	undeclared := *spec

@@ -27,12 +27,15 @@ const (
 	// miss is answered at once.
 	maxTending, maxWaiters = 4096, 65536
 
-	// Between looks there is an eighth of the time waited so far, within these.
-	minPoll, maxPoll = 2 * time.Millisecond, 40 * time.Millisecond
+	// maxAbsent bounds the reads of one key that are known to miss although it exists.
+	maxAbsent = 16
+
 	// unleasedFor is how long misses pass, with no look, on a key that is never filled or can't be leased.
 	unleasedFor = time.Second
-	// presentFor is the same for a key that exists. It is short, since the key could be deleted.
-	presentFor = 250 * time.Millisecond
+	// absentFor is the same for such a read. It is short, since the key could be deleted.
+	absentFor = 250 * time.Millisecond
+	// endEvery bounds how often a key's writes delete a lease that this sidecar doesn't know of.
+	endEvery = 100 * time.Millisecond
 )
 
 // Key is a key under a lease rule.
@@ -65,13 +68,18 @@ type Waiter struct {
 	Key     Key
 	record  *record
 	wake    func() // nil once the reader has been answered; guarded by the lock
+	since   mono.Time
 	verdict atomic.Uint32
+	waited  atomic.Bool
 }
 
 // Verdict changes only once.
 func (w *Waiter) Verdict() Verdict { return Verdict(w.verdict.Load()) }
 
-// record is what a sidecar knows of a key that has lately been missed. It is guarded by the lock of its Leases.
+// Waited reports whether a look has found the key missing since the reader did.
+func (w *Waiter) Waited() bool { return w.waited.Load() }
+
+// record is what a sidecar knows of a key that has lately been missed or filled. It is guarded by the lock of its Leases.
 type record struct {
 	waiters []*Waiter // oldest first
 	// found says that the key may have a value, and filled that it has surely had one, since the last look.
@@ -79,9 +87,11 @@ type record struct {
 	tending       bool
 	stir          chan struct{} // ends the pause between looks
 
-	leased    bool      // Redis may have a lease on it
-	expiresAt mono.Time // of the key, when it last existed
-	passUntil mono.Time // its misses aren't worth a look before then
+	knowledge
+	watchUntil mono.Time            // a lease that this sidecar has granted lasts until then
+	passUntil  mono.Time            // its misses aren't worth a look before then
+	absent     map[uint64]mono.Time // the same for single reads, by their hash
+	filledAt   mono.Time
 }
 
 // Leases is a sidecar's.
@@ -123,29 +133,38 @@ func (l *Leases) Stats() report.Leases {
 	return l.stats
 }
 
-// Passes reports whether a miss on key is to be answered at once.
-func (l *Leases) Passes(key Key) bool {
+// Passes reports whether a miss on key is to be answered at once. read is a hash of the command.
+func (l *Leases) Passes(key Key, read uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r, known := l.records.Peek(key.Hash)
-	return known && mono.Now() < r.passUntil
+	return known && mono.Now() < max(r.passUntil, r.absent[read])
+}
+
+// recordOf needs the lock.
+func (l *Leases) recordOf(key Key) *record {
+	r, known := l.records.Get(key.Hash)
+	if !known {
+		r = &record{stir: make(chan struct{}, 1)}
+		l.records.Add(key.Hash, r)
+	}
+	return r
 }
 
 // Await returns a waiter for a miss, or nil if there are too many. wake is called once it has its verdict, and mustn't block.
 func (l *Leases) Await(key Key, wake func()) *Waiter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r, known := l.records.Get(key.Hash)
-	if !known {
-		r = &record{stir: make(chan struct{}, 1)}
-		l.records.Add(key.Hash, r)
+	r := l.recordOf(key)
+	tended := len(r.waiters) > 0 // and then the next look is soon enough
+	if !tended {
+		tended = l.rouse(key, r)
 	}
-	started := l.start(key, r)
-	if !started || len(r.waiters) == maxWaiters {
+	if !tended || len(r.waiters) == maxWaiters {
 		l.stats.Failures++
 		return nil
 	}
-	w := &Waiter{Key: key, record: r, wake: wake}
+	w := &Waiter{Key: key, record: r, wake: wake, since: mono.Now()}
 	r.waiters = append(r.waiters, w)
 	return w
 }
@@ -160,11 +179,15 @@ func (l *Leases) Cancel(w *Waiter) {
 	w.wake = nil
 }
 
-// NotePresent follows a Filled verdict after which the read still missed, as one of a hash's absent field does.
-func (l *Leases) NotePresent(w *Waiter) {
+// NoteAbsent is for a read that goes on missing after Filled verdicts, as one of a field that a hash lacks does.
+func (l *Leases) NoteAbsent(w *Waiter, read uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	w.record.passUntil = min(mono.Now().Add(presentFor), w.record.expiresAt)
+	r := w.record
+	if r.absent == nil || len(r.absent) == maxAbsent {
+		r.absent = map[uint64]mono.Time{}
+	}
+	r.absent[read] = min(mono.Now().Add(absentFor), r.expiresAt)
 }
 
 // NoteFound is for a read that found a value, perhaps a stale one.
@@ -172,7 +195,15 @@ func (l *Leases) NoteFound(key Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if r, known := l.records.Peek(key.Hash); known {
-		l.review(key, r, false)
+		l.noteFound(key, r)
+	}
+}
+
+// noteFound has the key's lease ended, if there is one and the key does exist. It needs the lock.
+func (l *Leases) noteFound(key Key, r *record) {
+	if r.leased {
+		r.found = true
+		l.rouse(key, r)
 	}
 }
 
@@ -180,10 +211,19 @@ func (l *Leases) NoteFound(key Key) {
 func (l *Leases) NoteWrite(key Key, fills bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r, known := l.records.Peek(key.Hash)
-	if !known {
+	if !fills && !l.records.Contains(key.Hash) {
 		return
 	}
+	r := l.recordOf(key)
 	r.passUntil = 0
-	l.review(key, r, fills)
+	r.absent = nil
+	now := mono.Now()
+	switch {
+	case !fills:
+		l.noteFound(key, r)
+	case r.leased, len(r.waiters) > 0, now.Sub(r.filledAt) >= endEvery: // another sidecar's reader may have a lease
+		r.filled = true
+		r.filledAt = now
+		l.rouse(key, r)
+	}
 }

@@ -4,11 +4,11 @@ package lease
 //
 //	<prefix>{<tag>}:lease:1:<the key's hash>
 //
-// with the value 1. Its time to live is the clock that all sidecars share. It begins at twice the term:
+// with the value 1. Its time to live is the clock that all sidecars share. It begins at the term plus a tail:
 //
 //  1. For two thirds of the term, the reader who took it is expected to fill the key.
 //  2. Then one more reader takes over, by the same name with :heir added. The others wait for the last third.
-//  3. After that, the key counts as one that is never filled. The lease is given a long time to live, which
+//  3. In the tail, the key counts as one that is never filled. The lease is given a long time to live, which
 //     says so, and nobody waits.
 //
 // Whoever finds the key filled deletes the lease.
@@ -28,11 +28,20 @@ import (
 
 const (
 	format = "1"
+	// tail is the same whatever the term, so that sidecars whose rules differ agree on when a lease is over.
+	tail = 2 * time.Second
 	// neverFilledFor is the time to live that marks a key as never filled. It is renewed while the key is read.
 	neverFilledFor = 10 * config.MaxLease
 	// absent is PTTL's reply for a key that doesn't exist.
 	absent = -2
 )
+
+// knowledge is what the last look showed.
+type knowledge struct {
+	leased    bool      // Redis may have a lease on the key
+	heir      bool      // this sidecar's reader has taken that over
+	expiresAt mono.Time // of the key, or 0 if it didn't exist
+}
 
 // look is one round of questions about a key.
 type look struct {
@@ -42,70 +51,73 @@ type look struct {
 	lease   string
 	waiters int  // how many of the record's it is for
 	filled  bool // the key has had a value since the last look
-
-	// These are brought up to date.
-	leased    bool
-	expiresAt mono.Time
+	knowledge
 }
 
-func newLook(redis *upstream.Redis, key Key, waiters int) *look {
+func newLook(redis *upstream.Redis, key Key, waiters int, known knowledge) *look {
 	keySlot := slot.Of([]byte(key.Name))
 	lease := redis.Names.In(keySlot, fmt.Sprintf("lease:%s:%016x", format, key.Hash))
-	return &look{pool: redis.AdminPool(key.DB), key: key, slot: keySlot, lease: lease, waiters: waiters}
+	return &look{pool: redis.AdminPool(key.DB), key: key, slot: keySlot, lease: lease, waiters: waiters, knowledge: known}
 }
 
 func (l *look) run() (Verdict, error) {
-	if l.filled && l.leased {
-		if err := l.end(); err != nil {
-			return Pending, err
-		}
-		return Filled, nil
+	if l.filled {
+		l.expiresAt = 0
+		return Filled, l.end()
 	}
-	// The key is looked at second. Its last holder may have filled it and let go since the reader missed.
 	won := false
-	if !l.leased {
+	if !l.leased && mono.Now() >= l.expiresAt { // otherwise the key is probably there, and lacks only a field
 		var err error
-		won, err = l.take(l.lease, 2*l.key.Term)
+		won, err = l.take(l.lease, l.key.Term+tail)
 		if err != nil {
 			return Pending, err
 		}
 		l.leased = true
 	}
+	// The key is looked at second. Its last holder may have filled it and let go since the reader missed.
 	askedAt := mono.Now()
 	ttl, err := l.number("PTTL", l.key.Name)
+	l.expiresAt = 0
 	switch {
 	case err != nil:
 		return Pending, err
 	case ttl != absent:
 		l.expiresAt = askedAt.Expiry(ttl)
+		if !l.leased {
+			return Filled, nil
+		}
 		return Filled, l.end()
 	case won:
 		return Granted, nil
-	case l.waiters == 0:
+	case !l.leased:
+		return l.run()
+	case l.waiters == 0 && !l.heir:
 		return Pending, nil
 	}
 	return l.judge()
 }
 
-// judge goes by the age of another reader's lease.
+// judge goes by how much is left of a lease that has been granted.
 func (l *look) judge() (Verdict, error) {
 	ttl, err := l.number("PTTL", l.lease)
-	left := time.Duration(ttl) * time.Millisecond
-	term := l.key.Term
-	switch age := 2*term - left; {
+	switch left := time.Duration(ttl)*time.Millisecond - tail; {
 	case err != nil:
 		return Pending, err
 	case ttl == absent:
-		l.leased = false
+		l.knowledge = knowledge{}
+		if l.waiters == 0 {
+			return Pending, nil
+		}
 		return l.run()
 	case left > neverFilledFor/2:
 		return Unleased, nil
-	case left > 2*config.MaxLease, age >= term:
+	case left > config.MaxLease, left <= 0:
 		_, err := l.number("PEXPIRE", l.lease, milliseconds(neverFilledFor))
 		return Unleased, err
-	case age >= term*2/3:
-		won, err := l.take(l.lease+":heir", term/2) // which is gone before a later lease needs the name
+	case left <= l.key.Term/3 && l.waiters > 0:
+		won, err := l.take(l.lease+":heir", l.key.Term/2) // which is gone before a later lease needs the name
 		if won {
+			l.heir = true
 			return Granted, nil
 		}
 		return Pending, err
@@ -121,6 +133,7 @@ func (l *look) take(name string, ttl time.Duration) (won bool, err error) {
 func (l *look) end() error {
 	_, err := l.number("DEL", l.lease)
 	l.leased = false
+	l.heir = false
 	return err
 }
 

@@ -1,5 +1,8 @@
 package lease
 
+// A record has a goroutine while anyone waits for its key, or its lease may have to be ended. That includes a lease
+// which this sidecar has granted, since the key may be filled by someone who doesn't come this way.
+
 import (
 	"slices"
 	"time"
@@ -8,34 +11,26 @@ import (
 	"github.com/heatsink/heatsink/internal/base/mono"
 )
 
-// review has the key's lease ended, if there is one and the key has been filled. It needs the lock, as does start.
-func (l *Leases) review(key Key, r *record, filled bool) {
-	if !r.leased && !r.tending {
-		return
+// Between looks there is an eighth of the time waited so far, within these.
+const minPoll, maxPoll = 2 * time.Millisecond, 40 * time.Millisecond
+
+// rouse has the record's goroutine look soon, and reports whether there is one. It needs the lock.
+func (l *Leases) rouse(key Key, r *record) (tended bool) {
+	switch {
+	case r.tending:
+		select {
+		case r.stir <- struct{}{}:
+		default:
+		}
+	case l.tending < maxTending && l.ctx.Err() == nil:
+		r.tending = true
+		l.tending++
+		l.running.Go(func() { l.tend(key, r) })
 	}
-	r.found = true
-	r.filled = r.filled || filled
-	l.start(key, r)
-	select {
-	case r.stir <- struct{}{}:
-	default:
-	}
+	return r.tending
 }
 
-// start reports whether the record has its goroutine.
-func (l *Leases) start(key Key, r *record) (started bool) {
-	if r.tending || l.tending == maxTending || l.ctx.Err() != nil {
-		return r.tending
-	}
-	r.tending = true
-	l.tending++
-	l.running.Go(func() { l.tend(key, r) })
-	return true
-}
-
-// tend looks at Redis until nobody is waiting.
 func (l *Leases) tend(key Key, r *record) {
-	began := mono.Now()
 	for {
 		look := l.nextLook(key, r)
 		if look == nil {
@@ -50,10 +45,10 @@ func (l *Leases) tend(key Key, r *record) {
 			verdict = Unleased
 			l.noteFailure(err)
 		}
-		waiting := l.conclude(r, look, verdict)
-		if waiting {
+		pause := l.conclude(r, look, verdict)
+		if pause > 0 {
 			select {
-			case <-time.After(min(max(mono.Now().Sub(began)/8, minPoll), maxPoll)):
+			case <-time.After(pause):
 			case <-r.stir:
 			case <-l.ctx.Done():
 			}
@@ -65,53 +60,74 @@ func (l *Leases) tend(key Key, r *record) {
 func (l *Leases) nextLook(key Key, r *record) *look {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(r.waiters) == 0 && (!r.leased || !r.found) || l.ctx.Err() != nil {
+	mayEnd := r.filled || r.leased && (r.found || mono.Now() < r.watchUntil)
+	var next *look
+	if (len(r.waiters) > 0 || mayEnd) && l.ctx.Err() == nil {
+		next = newLook(l.redis, key, len(r.waiters), r.knowledge)
+		next.filled = r.filled
+	} else {
 		r.tending = false
-		r.found = false
-		r.filled = false
 		l.tending--
-		return nil
 	}
-	next := newLook(l.redis, key, len(r.waiters))
-	next.leased = r.leased
-	next.filled = r.filled
 	r.found = false
 	r.filled = false
 	return next
 }
 
-// conclude hands out a look's verdict, and reports whether some who went by it are still waiting.
-func (l *Leases) conclude(r *record, look *look, verdict Verdict) (waiting bool) {
+// conclude hands out a look's verdict, and returns how long to pause before the next.
+func (l *Leases) conclude(r *record, look *look, verdict Verdict) (pause time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r.leased = look.leased
-	r.expiresAt = look.expiresAt
+	now := mono.Now()
+	r.knowledge = look.knowledge
 	switch verdict {
 	case Granted:
 		l.stats.Granted++
+		if l.tending < maxTending/2 { // the rest are kept for readers who wait
+			r.watchUntil = now.Add(look.key.Term + tail/2)
+		}
 	case Filled:
 		r.passUntil = 0
+		r.watchUntil = 0
 	case Unleased:
-		r.passUntil = mono.Now().Add(unleasedFor)
+		r.passUntil = now.Add(unleasedFor)
+		r.watchUntil = 0
 	}
 
-	// Only those who missed before the look can go by it.
-	covered := slices.DeleteFunc(slices.Clone(r.waiters[:look.waiters]), func(w *Waiter) bool { return w.wake == nil })
+	waiting := l.tell(r, look.waiters, verdict)
+	switch {
+	case waiting > 0:
+		return min(max(now.Sub(r.waiters[0].since)/8, minPoll), maxPoll)
+	case len(r.waiters) == 0 && r.leased && now < r.watchUntil:
+		return min(look.key.Term, tail) / 4
+	}
+	return 0
+}
+
+// tell gives a verdict to the record's first few waiters, who missed before the look began. It returns how many of them
+// are still waiting.
+func (l *Leases) tell(r *record, few int, verdict Verdict) (waiting int) {
+	covered := slices.DeleteFunc(slices.Clone(r.waiters[:few]), func(w *Waiter) bool { return w.wake == nil })
 	told := covered
 	switch {
-	case verdict == Pending, verdict == Granted && len(covered) < look.waiters: // one has taken the miss already
+	case verdict == Pending, verdict == Granted && len(covered) < few: // one has taken the miss already
 		told = nil
 	case verdict == Granted:
 		told = covered[:1]
-	case verdict == Filled:
-		l.stats.Refilled += uint64(len(told))
 	}
 	for _, w := range told {
+		if verdict == Filled && w.Waited() {
+			l.stats.Refilled++
+		}
 		w.verdict.Store(uint32(verdict))
 		w.wake()
 	}
-	r.waiters = slices.Concat(covered[len(told):], r.waiters[look.waiters:])
-	return len(covered) > len(told)
+	rest := covered[len(told):]
+	for _, w := range rest {
+		w.waited.Store(true)
+	}
+	r.waiters = slices.Concat(rest, r.waiters[few:])
+	return len(rest)
 }
 
 func (l *Leases) noteFailure(err error) {

@@ -64,11 +64,13 @@ func (r Redis) checkAuth() (problems []error) {
 	if r.Auth == AuthPassword {
 		complainIf(r.AWS != AWS{}, "redis.aws is set, so redis.auth must be aws-iam")
 		complainIf(hasPassword && r.PasswordFile != "", "redis.url has a password and redis.password_file is set: keep one")
-		complainIf(hasBareWord && r.PasswordFile == "", "redis.url has one word before its @, which could be a user or a password: "+
+		complainIf(r.Password != "" && (hasPassword || r.PasswordFile != ""), "HEATSINK_REDIS_PASSWORD is set, and so is a password in redis.url or redis.password_file: keep one")
+		complainIf(hasBareWord && r.PasswordFile == "" && r.Password == "", "redis.url has one word before its @, which could be a user or a password: "+
 			"write USER:PASSWORD@ or :PASSWORD@, or set redis.username")
 		return problems
 	}
-	complainIf(hasPassword || r.PasswordFile != "", "redis.auth: aws-iam takes no password: remove it from redis.url or redis.password_file")
+	complainIf(hasPassword || r.PasswordFile != "" || r.Password != "",
+		"redis.auth: aws-iam takes no password: remove it from redis.url, redis.password_file or HEATSINK_REDIS_PASSWORD")
 	complainIf(!hasUser && r.Username == "", "redis.auth: aws-iam needs redis.username, the cache's user that has IAM authentication")
 	complainIf(r.AWS.CacheName == "", "redis.auth: aws-iam needs redis.aws.cache_name: the name of the replication group, serverless cache or MemoryDB cluster")
 	complainIf(!isTLS(r.URLs[0]), "redis.auth: aws-iam needs TLS, so redis.url must begin rediss://")

@@ -5,6 +5,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -13,9 +14,12 @@ import (
 
 // Config is every setting. Get one from Load or Parse.
 type Config struct {
-	Listen  string // host:port, or unix:PATH
-	Admin   string // the same, or empty for off
-	Fleet   string // a name, or empty for none
+	Listen string // host:port, or unix:PATH
+	Admin  string // the same, or empty for off
+	Fleet  string // a name, or empty for none
+	// SocketMode is for either address that is a Unix socket. 0 leaves that to the umask.
+	SocketMode fs.FileMode
+
 	TLS     TLS
 	Redis   Redis
 	Hotkey  Hotkey
@@ -49,6 +53,7 @@ type Redis struct {
 	URLs         []string
 	Auth         Auth
 	Username     string
+	Password     string // from the environment; the file has no such setting
 	PasswordFile string
 	AWS          AWS
 	TLS          TLS
@@ -122,6 +127,7 @@ func defaults() *Config {
 // file's. An empty one is unset.
 type Flags struct {
 	Listen, Admin, Mode, Journal, Fleet string
+	Password                            string
 	Redis, Cache, Salt, Defer           []string
 }
 
@@ -167,6 +173,7 @@ func (c *Config) applyFlags(flags Flags) error {
 	apply("fleet", settings.find("fleet"), flags.Fleet)
 	apply("journal", settings.find("buffer.journal"), flags.Journal)
 	apply("redis", settings.find("redis.url"), flags.Redis...)
+	c.Redis.Password = flags.Password
 
 	var first []rule
 	for _, glob := range nonEmpty(flags.Cache) {

@@ -7,6 +7,8 @@ import (
 	"io"
 	"iter"
 	"slices"
+	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -29,6 +31,8 @@ func (c *Config) readFile(name string, text []byte) error {
 			return errors.Join(f.problems...)
 		case err != nil && bytes.Contains(text, []byte("\n\t")):
 			return fmt.Errorf("%s: %w (YAML is indented with spaces, not tabs)", name, err)
+		case err != nil && bytes.Contains(text, []byte("${")):
+			return fmt.Errorf("%s: %w (inside braces or brackets, a value with ${NAME} needs quotes)", name, err)
 		case err != nil:
 			return fmt.Errorf("%s: %w", name, err)
 		case len(document.Content) == 0 || isNull(document.Content[0]):
@@ -65,7 +69,7 @@ func (f *fileReader) readSection(c *Config, prefix string, node *yaml.Node) {
 		case name == countersSetting:
 			f.readCounters(&c.Scripts, content)
 		case all.find(name) != nil:
-			f.readValue(name, all.find(name), content)
+			f.readSetting(name, all.find(name), content)
 		default:
 			f.readSection(c, name+".", content)
 		}
@@ -134,27 +138,58 @@ func (f *fileReader) fields(node *yaml.Node, prefix string, names []string) iter
 }
 
 func (f *fileReader) readValue(name string, to value, node *yaml.Node) {
+	texts, ok := f.texts(name, to, node)
+	if !ok {
+		return
+	}
+	if err := to.set(texts); err != nil {
+		f.complain(node, name+": "+err.Error())
+	}
+}
+
+// readSetting is readValue with variables. A rule has none, since a key's name may have ${ in it.
+func (f *fileReader) readSetting(name string, to value, node *yaml.Node) {
+	written, ok := f.texts(name, to, node)
+	if !ok {
+		return
+	}
+	var texts, hidden []string
+	for _, text := range written {
+		expanded, err := expand(text)
+		if err != nil {
+			f.complain(node, name+": "+err.Error())
+			return
+		}
+		texts = append(texts, expanded)
+		if expanded != text { // a variable may hold a secret
+			hidden = append(hidden, strconv.Quote(expanded), "the value of "+quoteSafely(text))
+		}
+	}
+	if err := to.set(texts); err != nil {
+		f.complain(node, name+": "+strings.NewReplacer(hidden...).Replace(err.Error()))
+	}
+}
+
+// texts returns those of a value, unless it has the wrong shape.
+func (f *fileReader) texts(name string, to value, node *yaml.Node) (texts []string, ok bool) {
 	items := []*yaml.Node{node}
 	if node.Kind == yaml.SequenceNode {
 		items = node.Content
 	}
-	var texts []string
 	for _, item := range items {
 		item = dealias(item)
 		if item.Kind != yaml.ScalarNode {
 			f.complain(item, name+": expected a plain value; quote it if it has a colon or a brace")
-			return
+			return nil, false
 		}
 		texts = append(texts, item.Value)
 	}
 	// An unquoted glob such as [ab] is a list to YAML, and mustn't pass for "ab".
 	if _, takesList := to.(list); node.Kind == yaml.SequenceNode && !takesList {
 		f.complain(node, name+": expected one value, not a list; quote it if it starts with [")
-		return
+		return nil, false
 	}
-	if err := to.set(texts); err != nil {
-		f.complain(node, name+": "+err.Error())
-	}
+	return texts, true
 }
 
 func dealias(node *yaml.Node) *yaml.Node {

@@ -11,6 +11,7 @@ func (c *Config) Then(next *Config) (applied *Config, ignored []string, err erro
 	applied = new(*next)
 	keep(&ignored, "listen", &applied.Listen, c.Listen)
 	keep(&ignored, "admin", &applied.Admin, c.Admin)
+	keep(&ignored, "socket_mode", &applied.SocketMode, c.SocketMode)
 	keep(&ignored, "fleet", &applied.Fleet, c.Fleet)
 	keep(&ignored, "tls", &applied.TLS, c.TLS)
 	keep(&ignored, "redis", &applied.Redis, c.Redis)

@@ -56,6 +56,7 @@ func (c *Config) settings() settings {
 		{"admin", address(&c.Admin, true)},
 		{"mode", mode(&c.observe)},
 		{"fleet", fleetName(&c.Fleet)},
+		{"socket_mode", fileMode(&c.SocketMode)},
 		{"tls.cert_file", text(&c.TLS.CertFile)},
 		{"tls.key_file", text(&c.TLS.KeyFile)},
 		{"tls.client_ca_file", text(&c.TLS.CAFile)},

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/url"
 	"regexp"
@@ -109,6 +110,14 @@ func isHostAndPort(s string) bool {
 func isPort(s string) bool {
 	_, err := strconv.ParseUint(s, 10, 16)
 	return err == nil
+}
+
+// fileMode takes octal digits, as chmod does.
+func fileMode(at *fs.FileMode) value {
+	return orWord(scalar[fs.FileMode]{at, "permissions in octal, such as 0660", func(s string) (fs.FileMode, bool) {
+		bits, err := strconv.ParseUint(strings.TrimPrefix(s, "0o"), 8, 9)
+		return fs.FileMode(bits), err == nil && bits != 0
+	}, func(mode fs.FileMode) string { return fmt.Sprintf("%#o", uint32(mode)) }}, "umask", 0)
 }
 
 func mode(observe *bool) value { return either(observe, "active", "observe") }
@@ -255,13 +264,30 @@ func (u urls) set(texts []string) error {
 	if len(texts) == 0 {
 		return errors.New("expected at least one URL")
 	}
+	var checked []string
 	for _, text := range texts {
+		text = withRedisScheme(text)
 		if err := checkURL(text); err != nil {
 			return err
 		}
+		checked = append(checked, text)
 	}
-	*u.at = texts
+	*u.at = checked
 	return nil
+}
+
+// withRedisScheme gives Redis's own scheme to a URL that has Valkey's, and to a bare host:port.
+func withRedisScheme(text string) string {
+	scheme, rest, _ := strings.Cut(text, "://")
+	switch {
+	case strings.EqualFold(scheme, "valkey"):
+		return "redis://" + rest
+	case strings.EqualFold(scheme, "valkeys"):
+		return "rediss://" + rest
+	case isHostAndPort(text):
+		return "redis://" + text
+	}
+	return text
 }
 
 func checkURL(text string) error {
@@ -270,9 +296,10 @@ func checkURL(text string) error {
 	case err != nil, u.Scheme != "redis" && u.Scheme != "rediss" && u.Scheme != "unix", u.Opaque != "",
 		u.Scheme != "unix" && (u.Hostname() == "" || u.Port() != "" && !isPort(u.Port())),
 		u.Scheme == "unix" && (u.Path == "" || u.Host != ""):
-		return errors.New("expected redis://[USER:PASSWORD@]HOST[:PORT], the same with rediss:// for TLS, or unix:///PATH, with special characters percent-encoded")
+		return errors.New("expected redis://[USER:PASSWORD@]HOST[:PORT], the same with rediss:// for TLS, HOST:PORT, or unix:///PATH, with special characters percent-encoded")
 	case u.RawQuery != "" || u.Fragment != "":
-		return errors.New("expected a URL with no ? or # part; percent-encode these in a password")
+		return errors.New("the URL has a ? or # part, which heatsink doesn't read: its options are settings, such as redis.timeout and redis.tls, " +
+			"and in a password these characters must be percent-encoded")
 	case u.Scheme != "unix" && strings.Trim(u.Path, "/0") != "":
 		return errors.New("expected a URL with no database, since each client selects its own")
 	}

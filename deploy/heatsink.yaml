@@ -3,6 +3,7 @@
 listen: 127.0.0.1:6380
 admin: 127.0.0.1:9380
 mode: active
+socket_mode: umask
 
 tls:
   cert_file: ""

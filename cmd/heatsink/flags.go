@@ -16,6 +16,7 @@ type redisFlags struct {
 
 func (f redisFlags) load(flags config.Flags) (*config.Config, error) {
 	flags.Redis = list(f.Redis, "HEATSINK_REDIS")
+	flags.Password = os.Getenv(passwordVariable)
 	settings, err := config.Load(f.Config, flags)
 	if err != nil {
 		return nil, usageError{err}

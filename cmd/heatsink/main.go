@@ -72,6 +72,9 @@ func run(c *console, args []string) error {
 	if err != nil {
 		return usageError{fmt.Errorf("%s; see heatsink --help", maskPasswords(err.Error()))}
 	}
+	if unknown := unknownVariables(parser.Model); unknown != nil && command.Selected().Name != "__complete" {
+		c.log.Warn("no flag has these variables, so they count only where the configuration file says ${NAME}", "variables", strings.Join(unknown, ", "))
+	}
 	return command.Run(c)
 }
 

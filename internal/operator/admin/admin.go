@@ -42,6 +42,7 @@ func New(source Source) *Admin {
 
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{&a.recorder}, &keyCollector{source: source},
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "heatsink"}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "heatsink_process_goroutines", Help: "Goroutines that exist."},
 			func() float64 { return float64(runtime.NumGoroutine()) }))

@@ -105,20 +105,23 @@ func TestEveryFormOfCaptureIsRead(t *testing.T) {
 
 func TestWhatIsNotACaptureIsRefusedWithoutRepeatingIt(t *testing.T) {
 	for text, reason := range map[string]string{
-		"":                                       "empty",
-		"a\rsecret\r":                            "CR alone",
-		"OK\n\n":                                 "empty",
-		"REDIS0010\xfa\tsecret":                  "RDB",
-		zipped("VALKEY080secret"):                "RDB",
-		"*2\r\n$3\r\nGET\r\n$6\r\nsecret\r\n":    "append-only",
-		"\x7fELF\x02\x01\x00\x00secret":          "binary",
-		"\x28\xb5\x2f\xfd\x00secret":             "not by gzip",
-		"\xff\xfeO\x00K\x00":                     "empty",
-		"s\x00e\x00c\x00\n\x00":                  "binary", // UTF-16 without a byte order mark
-		"1:M 26 Dec 2026 * Ready, secret\n":      "prose or a log",
-		"SET a secret\nSET b secret\n":           "prose or a log",
-		`{"a":"secret"}`:                         "prose or a log",
-		"key,value\na,secret\n":                  "table",
+		"":                                    "empty",
+		"a\rsecret\r":                         "CR alone",
+		"OK\n\n":                              "empty",
+		"REDIS0010\xfa\tsecret":               "RDB",
+		zipped("VALKEY080secret"):             "RDB",
+		"*2\r\n$3\r\nGET\r\n$6\r\nsecret\r\n": "append-only",
+		"\x7fELF\x02\x01\x00\x00secret":       "binary",
+		"\x28\xb5\x2f\xfd\x00secret":          "not by gzip",
+		"\xff\xfeO\x00K\x00":                  "empty",
+		"s\x00e\x00c\x00\n\x00":               "binary", // UTF-16 without a byte order mark
+		"1:M 26 Dec 2026 * Ready, secret\n":   "prose or a log",
+		"SET a secret\nSET b secret\n":        "prose or a log",
+		`{"a":"secret"}`:                      "prose or a log",
+		"key,value\na,secret\n":               "table",
+		"0,secret:star,9,200,4,get,0\n1,secret:b,8,20,4,get,0\n": "cut -d',' -f2",
+		"1700000000.5;secret\n1700000001;secret\n":               "cut -d';' -f2",
+		"secret|12|40\n":                         "cut -d'|' -f1",
 		"Warning: x\nNOAUTH secret required.\n":  "redis-cli (NOAUTH)",
 		"(error) ERR unknown command 'secret'\n": "redis-cli (ERR)",
 		strings.Repeat("secret", bufferSize/5):   "no line ends",
@@ -126,6 +129,14 @@ func TestWhatIsNotACaptureIsRefusedWithoutRepeatingIt(t *testing.T) {
 		_, err := NewReader(strings.NewReader(text))
 		if err == nil || !strings.Contains(err.Error(), reason) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%.40q: got %v, want %q", text, err, reason)
+		}
+	}
+}
+
+func TestKeysWithCommasAreNotTakenForATable(t *testing.T) {
+	for _, text := range []string{"geo:40.7,-74.0\ngeo:51.5,-0.1\n", "tags:a,b,c\ntags:d,e,f\n", "\"1,2,3\"\n\"4,5,6\"\n", "ids:1,2,3\nuser:7\n"} {
+		if tally := each(t, strings.NewReader(text), func(*Command) {}); tally.Format != KeyList || tally.Unreadable > 0 {
+			t.Errorf("%q: %+v", text, tally)
 		}
 	}
 }

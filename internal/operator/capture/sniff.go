@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strconv"
+	"strings"
 )
 
 // enoughLines is how many lines to read, none of them from MONITOR, before deciding that none will be.
@@ -90,6 +92,11 @@ func decide(head []byte, ended bool) (Format, error) {
 	case !areKeys(lines):
 		return "", notCapture("its lines have several words or fields, like prose or a log; if they are keys, put each in double quotes")
 	}
+	for _, delimiter := range ",;|" {
+		if column := keyColumn(lines, delimiter); column > 0 {
+			return "", notCapture(fmt.Sprintf("it is a table; pipe it through cut -d'%c' -f%d if that column has the keys, or if whole lines are keys, put each in double quotes", delimiter, column))
+		}
+	}
 	return KeyList, nil
 }
 
@@ -117,4 +124,41 @@ func areKeys(lines [][]byte) bool {
 		}
 	}
 	return 3*keys >= 2*len(lines)
+}
+
+// keyColumn returns the likeliest column to hold the keys, counting from 1, or 0 if the lines aren't a table. A table's
+// lines have as many fields each, and a column of numbers. With two columns that must be the first, since many a key ends in a number.
+func keyColumn(lines [][]byte, delimiter rune) (column int) {
+	var rows [][]string
+	first := strings.Split(string(lines[0]), string(delimiter))
+	for _, text := range lines {
+		if row := strings.Split(string(text), string(delimiter)); len(row) == len(first) && text[0] != '"' {
+			rows = append(rows, row)
+		}
+	}
+	if len(first) < 2 || 10*len(rows) < 9*len(lines) {
+		return 0
+	}
+	isTable := false
+	longest := 0
+	column = 2 // if all are numbers, the first is probably the time
+	for i := range first {
+		numbers, length := 0, 0
+		for _, row := range rows {
+			length += len(row[i])
+			if _, err := strconv.ParseFloat(row[i], 64); err == nil {
+				numbers++
+			}
+		}
+		isNumeric := 10*numbers >= 9*len(rows)
+		isTable = isTable || isNumeric && (i == 0 || len(first) > 2)
+		if !isNumeric && length > longest {
+			longest = length
+			column = i + 1
+		}
+	}
+	if !isTable {
+		return 0
+	}
+	return column
 }

@@ -132,7 +132,7 @@ rules:
 
 // connect returns an ordinary go-redis client that has had only its address changed.
 func (s *environment) connect(running *sidecar.Sidecar, connections int) (*redis.Client, error) {
-	options, err := redis.ParseURL(s.RedisURL)
+	options, err := redis.ParseURL(s.settings.Redis.URLs[0])
 	if err != nil {
 		return nil, errors.New("--redis isn't a Redis URL") // the error would show the password
 	}

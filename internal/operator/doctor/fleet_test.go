@@ -63,7 +63,10 @@ func TestTheDocumentedACLsLetAFleetWorkAndKeepApplicationsOut(t *testing.T) {
 	redis := redistest.Start(t, "--repl-diskless-sync-delay", "0")
 	replica, own := redis.StartReplica(), documentedACLs(t, "heatsink")
 	own[0], _, _ = strings.Cut(own[0], "\n")
-	for _, acl := range own {
+	for acl := range strings.Lines(strings.Join(own, "\n")) {
+		if acl == "\n" {
+			continue
+		}
 		do(t, redis, acl)
 		do(t, replica, acl)
 	}

@@ -138,8 +138,7 @@ func (s *survey) ownKey() string {
 	return keyname.Prefix(s.settings.Redis.KeyPrefix).Tagged("0", "doctor-"+rand.Text())
 }
 
-// everyRight returns the command rights to suggest for a new ACL user. It leaves out WAITAOF and HPTTL,
-// since a server that lacks one would refuse the whole ACL SETUSER.
+// everyRight returns the command rights to suggest for a new ACL user. It leaves out newerCommands.
 func (s *survey) everyRight() []string {
 	rights := slices.Concat(words("+client|tracking +hkeys +info"), eventRights)
 	needs := s.needs()
@@ -149,7 +148,7 @@ func (s *survey) everyRight() []string {
 	}
 	for _, need := range needs {
 		for _, command := range need.commands {
-			if command != "waitaof" && command != "hpttl" && !slices.Contains(rights, "+"+command) {
+			if !slices.Contains(newerCommands, command) && !slices.Contains(rights, "+"+command) {
 				rights = append(rights, "+"+command)
 			}
 		}

@@ -14,7 +14,7 @@ func TestWhyAServerIsOutOfReach(t *testing.T) {
 	redis, nobody := redistest.Start(t), redistest.FreeAddr(t)
 	examine(t, "", asHeatsink(nobody)).finds("FAIL reach: connection refused").
 		says("correct redis.url", "couldn't check credentials, topology, version, rights, tracking, eviction")
-	examine(t, "", "redis://"+nobody, redis.URL()).finds("warn reach: "+nobody, "warn topology: they aren't a Cluster")
+	examine(t, "", "redis://"+nobody, redis.URL()).finds("warn reach: "+nobody, "FAIL topology: they aren't a Cluster")
 
 	web := httptest.NewServer(nil)
 	defer web.Close()

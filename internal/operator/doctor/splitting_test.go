@@ -68,12 +68,10 @@ func TestCollectionsAreSplitReadAndReleasedOnTheRightsThatAreGiven(t *testing.T)
 			examine(t, splitRule, asHeatsink(redis.Addr)).mend(redis) // a newer server has more
 		},
 		"in the manual": func(t *testing.T, redis *redistest.Server) {
-			manual, err := os.ReadFile("../../../docs/configuration.md")
-			must(t, err)
-			acl := regexp.MustCompile("ACL SETUSER heatsink on [^`]+").FindString(string(manual))
-			do(t, redis, strings.NewReplacer("PASSWORD", secret, "~*", "~big:* ~heatsink:*").Replace(acl))
+			for acl := range strings.Lines(documentedACLs(t, "heatsink")[0]) {
+				do(t, redis, strings.Replace(acl, "~*", "~big:* ~heatsink:*", 1))
+			}
 			grantNewerRights(redis)
-			do(t, redis, "ACL SETUSER heatsink +scan")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -14,8 +14,7 @@ func checkTopology(s *survey) assessment {
 	if s.kind == standalone {
 		v.okText = "a single server"
 		if len(s.servers) > 1 {
-			v.add(problem{warn, "redis.url lists several servers, and they aren't a Cluster",
-				"each sidecar keeps to the first that answers as it starts, so they may not agree",
+			v.add(problem{fail, "redis.url lists several servers, and they aren't a Cluster", "heatsink doesn't start",
 				"list only the primary, or set redis.sentinel"})
 		}
 	}

@@ -6,9 +6,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -71,6 +74,9 @@ func (s *Sidecar) openPorts(from *handover.Predecessor, settings *config.Config,
 		return fmt.Errorf("opening the port for clients (--listen): %w", err)
 	}
 	s.ports = append(s.ports, clients)
+	if err := setMode(settings.Listen, settings.SocketMode); err != nil {
+		return err
+	}
 	s.clients = clients
 	s.Addr = clients.Addr().String()
 	if settings.TLS.CertFile != "" {
@@ -91,6 +97,18 @@ func (s *Sidecar) openPorts(from *handover.Predecessor, settings *config.Config,
 	s.ports = append(s.ports, operators)
 	s.operators = operators
 	s.AdminAddr = operators.Addr().String()
+	return setMode(settings.Admin, settings.SocketMode)
+}
+
+// setMode applies socket_mode to an address, if that is a Unix socket with a file.
+func setMode(addr string, mode fs.FileMode) error {
+	path, isUnix := strings.CutPrefix(addr, "unix:")
+	if !isUnix || mode == 0 || path[0] == '@' {
+		return nil
+	}
+	if err := os.Chmod(path, mode); err != nil {
+		return fmt.Errorf("applying socket_mode: %w", err)
+	}
 	return nil
 }
 

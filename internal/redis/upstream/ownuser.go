@@ -26,7 +26,7 @@ import (
 //     go-redis Subscribe.
 type ownUser struct {
 	username     string
-	password     string         // from redis.url
+	password     string         // from redis.url or the environment
 	passwordFile string         // or empty
 	signer       *awsiam.Signer // or nil
 
@@ -43,7 +43,7 @@ type follower func(Credentials)
 // openOwnUser fails unless it can get a password now. inURL is what redis.url holds.
 func openOwnUser(ctx context.Context, settings config.Redis, inURL Credentials) (*ownUser, error) {
 	u := &ownUser{
-		username: cmp.Or(inURL.Username, settings.Username), password: inURL.Password, passwordFile: settings.PasswordFile,
+		username: cmp.Or(inURL.Username, settings.Username), password: cmp.Or(inURL.Password, settings.Password), passwordFile: settings.PasswordFile,
 		followers: map[*follower]struct{}{},
 	}
 	if settings.Auth == config.AuthAWSIAM {

@@ -82,7 +82,10 @@ func Open(settings config.Redis, log *slog.Logger) (*Redis, error) {
 	if settings.Sentinel.Master != "" {
 		r.useSentinels(settings.Sentinel)
 	}
-	r.refresh()
+	if err := r.refresh(); errors.Is(err, errSeveralSeeds) {
+		r.Close()
+		return nil, err
+	}
 	r.goroutines.Go(r.maintain)
 	if r.own.rotates() {
 		r.goroutines.Go(r.followRotation)

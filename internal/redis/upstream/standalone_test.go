@@ -20,7 +20,7 @@ func openByHand(t *testing.T, url string) *Redis {
 	}
 	r.ctx, r.cancel = context.WithCancelCause(context.Background())
 	r.layout.Store(&layout{unknown: resp.Refusal("starting"), shards: []*Shard{r.shardAt("tcp", r.seeds[0].Addr)}})
-	r.refresh()
+	_ = r.refresh()
 	t.Cleanup(r.Close)
 	return r
 }
@@ -53,7 +53,7 @@ func TestAReaderLeavesADemotedServerEvenIfHeatsinkHasNoPassword(t *testing.T) {
 	if got := read(); got != redistest.Nil {
 		t.Fatalf("the old connection gives %q", got)
 	}
-	r.refresh()
+	_ = r.refresh()
 	if got := read(); got != redistest.Bulk("new") {
 		t.Errorf("got %q after a refresh", got)
 	}
@@ -72,7 +72,7 @@ func TestATrackingConnectionThatIsLeftBehindIsNoticed(t *testing.T) {
 	front.LeadTo(next)
 	old.Do(asReplica(t)...)
 	sharedPool(t, r, Identity{}).Do(slot.None, "SET", "k", "1") // which is new, and so meets no error
-	r.refresh()
+	_ = r.refresh()
 	if !shard.Gone() {
 		t.Error("reads are still checked against the replica")
 	}
@@ -96,7 +96,7 @@ func TestAReplicaThatIsMeantIsKept(t *testing.T) {
 			if got := string(pool.Do(slot.None, "SET", "k", "1").Frame); got != want {
 				t.Fatalf("%s: got %q, want %q", name, got, want)
 			}
-			r.refresh()
+			_ = r.refresh()
 		}
 		if shard.Gone() || front.Accepted() >= refreshes {
 			t.Errorf("%s: left is %v, after %d connections", name, shard.Gone(), front.Accepted())
@@ -117,7 +117,7 @@ func TestAScriptThatSaysREADONLYOrMOVEDCostsNoConnection(t *testing.T) {
 		if !resp.HasError(reply.Frame, text) {
 			t.Errorf("got %q", reply.Frame)
 		}
-		r.refresh()
+		_ = r.refresh()
 	}
 	if shard.Gone() || r.Cluster() || front.Accepted() != before {
 		t.Errorf("left is %v, after %d new connections", shard.Gone(), front.Accepted()-before)

@@ -23,6 +23,9 @@ const (
 	maxRefreshGap = time.Second
 )
 
+// errSeveralSeeds refuses servers that have nothing to do with one another. Sidecars would each keep to the first that answered.
+var errSeveralSeeds = errors.New("redis.url lists several servers")
+
 // shardAt returns the Shard for an address, and creates it if need be. The caller holds r.topologyMu.
 func (r *Redis) shardAt(network, addr string) *Shard {
 	if r.shards[addr] == nil {
@@ -106,7 +109,7 @@ func (r *Redis) maintain() {
 		case <-r.refreshWanted:
 		case <-jitter(refreshEvery):
 		}
-		r.refresh()
+		_ = r.refresh() // which keeps any failure in the layout, or tries again
 		r.probeUnreachable()
 		r.closeIdle()
 		select {
@@ -142,8 +145,7 @@ func (r *Redis) probeUnreachable() {
 
 // refresh reads the layout again. Nothing that it has learned is final: a server can be demoted,
 // or restarted in another mode, and an address can come to lead elsewhere.
-func (r *Redis) refresh() {
-	var err error
+func (r *Redis) refresh() (err error) {
 	switch l := r.layout.Load(); {
 	case r.sentinels != nil:
 		err = r.refreshFromSentinels()
@@ -162,6 +164,7 @@ func (r *Redis) refresh() {
 	case !l.cluster:
 		r.followName(l.shards[0])
 	}
+	return err
 }
 
 // refreshFromAny asks the first server that answers: a shard if any are known, in
@@ -172,14 +175,18 @@ func (r *Redis) refreshFromAny() (err error) {
 		servers = slices.DeleteFunc(slices.Clone(r.Shards()), func(s *Shard) bool { return !s.Reachable() })
 		rand.Shuffle(len(servers), func(i, j int) { servers[i], servers[j] = servers[j], servers[i] })
 	}
+	var mismatch error
 	for _, server := range append(servers, r.seeds...) {
 		err = r.refreshFrom(server)
 		if err == nil {
 			return nil
 		}
+		if errors.Is(err, errSeveralSeeds) {
+			mismatch = err
+		}
 		err = fmt.Errorf("can't reach Redis at %s: %w", server.Addr, explainEOF(err))
 	}
-	return err
+	return cmp.Or(mismatch, err)
 }
 
 // refreshFrom asks one server for the layout, on a new connection.
@@ -198,6 +205,9 @@ func (r *Redis) refreshFrom(server *Shard) error {
 		// One node that has left doesn't end a Cluster. The seeds are asked only once no shard has described it.
 		if r.Cluster() && !slices.Contains(r.seeds, server) {
 			return err
+		}
+		if slices.ContainsFunc(r.seeds, func(seed *Shard) bool { return seed.Addr != server.Addr }) {
+			return fmt.Errorf("%w, but %s isn't in a Cluster: list only the primary, or set redis.sentinel", errSeveralSeeds, server.Addr)
 		}
 		r.useStandalone(server, false)
 	case notTelling:

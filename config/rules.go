@@ -134,6 +134,16 @@ func (c *Config) Globs(wanted func(Policy) bool) (globs []string) {
 // Observing reports whether the mode is observe, where no rule says otherwise.
 func (c *Config) Observing() bool { return c.observe }
 
+// ActiveRules counts the rules that say mode: active although the mode is observe.
+func (c *Config) ActiveRules() (count int) {
+	for _, r := range c.setting(fieldMode) {
+		if c.observe && !r.policy.Observe {
+			count++
+		}
+	}
+	return count
+}
+
 // LowestThreshold returns the least rate at which any key can turn hot.
 func (c *Config) LowestThreshold() int {
 	lowest := c.Hotkey.Threshold

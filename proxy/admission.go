@@ -80,6 +80,9 @@ func allowedUnauthenticated(op *pipeline.Op, authError []byte) bool {
 // rejectUnauthenticated answers a client that isn't admitted, before its command can touch
 // anything that others use.
 func (c *client) rejectUnauthenticated(op *pipeline.Op) {
+	if needsPassword(c.authError) {
+		c.proxy.unauthenticated.Add(1)
+	}
 	switch {
 	case isDenial(c.authError):
 		c.Answer(report.Local, c.authError)

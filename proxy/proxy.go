@@ -50,8 +50,9 @@ type Proxy struct {
 	clients  *clientlist.Registry
 	arrivals *arrival.Order
 
-	counts  pipeline.Counts
-	dropped [report.Limits]atomic.Uint64
+	counts          pipeline.Counts
+	dropped         [report.Limits]atomic.Uint64
+	unauthenticated atomic.Uint64 // commands refused with NOAUTH
 
 	draining   context.Context
 	drain      context.CancelFunc

@@ -8,6 +8,7 @@ func (p *Proxy) Stats() report.Stats {
 	stats.Ready = p.draining.Err() == nil
 	stats.Clients = p.clients.Len()
 	stats.ClientMemory = int(p.redis.Memory.Used())
+	stats.Unauthenticated = p.unauthenticated.Load()
 	stats.ConnectionFailures = p.redis.ConnectionFailures()
 	for limit := range p.dropped {
 		stats.Dropped[limit] = p.dropped[limit].Load()
@@ -16,6 +17,13 @@ func (p *Proxy) Stats() report.Stats {
 		stats.Commands[route] += p.counts[route].Load()
 	}
 	return stats
+}
+
+// PingQuiet asks after the shards that have given no reply lately, and waits a moment. Stats then says how they are.
+func (p *Proxy) PingQuiet() {
+	if p.draining.Err() == nil {
+		p.redis.PingQuiet()
+	}
 }
 
 // HotKeys returns up to n keys, hottest first, with what is being done about each.

@@ -21,7 +21,7 @@ func (e *Engine) Stats() report.Stats {
 	stats := report.Stats{
 		Observing: e.Settings().Observing(), Cache: e.reader.Stats(), Counters: e.counters.Stats(), Splits: e.splits.Stats(),
 		Commands: e.merger.Routes(), Journal: e.journalState(), Fleet: e.fleetStats(), Replicas: e.redis.Replicas(),
-		Leases: e.leases.Stats(), Shards: e.redis.Stats(),
+		ActiveRules: e.Settings().ActiveRules(), Leases: e.leases.Stats(), Shards: e.redis.Stats(),
 	}
 	for i := range stats.Shards {
 		stats.Shards[i].Pacing = e.pacer.Wait(stats.Shards[i].Addr)

@@ -1,5 +1,7 @@
 package report
 
+import "time"
+
 // Overview is /api/v1/overview: all that the live page and heatsink top show.
 // A history holds one rate for each of up to 60 seconds, oldest first, ending now.
 type Overview struct {
@@ -12,6 +14,10 @@ type Overview struct {
 	Pending  uint64  `json:"pending_increments"`
 	Lost     uint64  `json:"lost_increments"`
 	Journal  Journal `json:"journal"`
+	// Trouble is with Redis as a whole. Each shard has its own.
+	Trouble *Trouble `json:"trouble,omitempty"`
+	// ActiveRules counts those that say mode: active, where Mode is observe.
+	ActiveRules int `json:"active_rules,omitempty"`
 	// Verdict is the result of the function Verdict on the other fields. Older sidecars don't send it.
 	Verdict []Notice `json:"verdict"`
 	// Keys are the hottest 20, hottest first. Some may be only candidates.
@@ -25,7 +31,7 @@ type Overview struct {
 // Load compares what clients send with what Redis is sent.
 type Load struct {
 	OfferedPerSecond float64 `json:"offered_per_second"`
-	// SentPerSecond includes heatsink's own commands, so it can be the higher.
+	// SentPerSecond includes heatsink's own commands, so it can be the higher. It leaves out those that failed.
 	SentPerSecond float64 `json:"sent_per_second"`
 	// SavedPerSecond counts the clients' commands that heatsink answered without sending Redis a command for
 	// each. SavedTotal counts them since the start.
@@ -55,14 +61,39 @@ type TrackedKey struct {
 
 // ShardLoad is an entry of /api/v1/shards.
 type ShardLoad struct {
-	Shard             string  `json:"shard"`
-	Reachable         bool    `json:"reachable"`
-	CommandsPerSecond float64 `json:"commands_per_second"`
-	Share             float64 `json:"share"` // of all shards' commands, from 0 to 1
-	ErrorsPerSecond   float64 `json:"errors_per_second"`
+	Shard             string   `json:"shard"`
+	Reachable         bool     `json:"reachable"`
+	CommandsPerSecond float64  `json:"commands_per_second"`
+	Share             float64  `json:"share"` // of all shards' commands, from 0 to 1
+	ErrorsPerSecond   float64  `json:"errors_per_second"`
+	Trouble           *Trouble `json:"trouble,omitempty"`
 	// PacingSeconds is the longest that its hot keys' commands now wait.
 	PacingSeconds float64 `json:"pacing_seconds,omitempty"`
 	// These are over the last ten seconds, and null if nothing was sent in them.
 	P50Seconds *float64 `json:"p50_seconds"`
 	P99Seconds *float64 `json:"p99_seconds"`
+}
+
+// Trouble is something wrong with Redis.
+type Trouble struct {
+	Code TroubleCode `json:"code"`
+	// Summary follows the name of what has it.
+	Summary string `json:"summary"`
+	// Since is when it was first seen.
+	Since time.Time `json:"since"`
+}
+
+// TroubleCode is a kind of Trouble.
+type TroubleCode string
+
+// The kinds.
+const (
+	Unreachable TroubleCode = "unreachable"
+	Failing     TroubleCode = "failing"
+	Slow        TroubleCode = "slow"
+)
+
+// Fails reports whether most of the shard's commands do.
+func (s *ShardLoad) Fails() bool {
+	return s.Trouble != nil && (s.Trouble.Code == Unreachable || s.Trouble.Code == Failing && 2*s.ErrorsPerSecond >= s.CommandsPerSecond)
 }

@@ -45,7 +45,9 @@ func (l Limit) String() string { return [Limits]string{"clients", "client_memory
 // Stats is a snapshot of the whole process's counters and state.
 type Stats struct {
 	Ready, Observing      bool
+	ActiveRules           int // that override the mode, while that is observe
 	Commands              [Routes]uint64
+	Unauthenticated       uint64 // those of them that were refused with NOAUTH
 	Clients, ClientMemory int
 	Dropped               [Limits]uint64
 	HotKeys               int
@@ -132,6 +134,10 @@ type Shard struct {
 	Reachable        bool
 	Commands, Errors uint64
 	Latency          latency.Counts
+	// LastError is the first word of the last of those, or empty if that was no reply from Redis.
+	LastError string
+	// Silence is how long a PING has been waiting.
+	Silence time.Duration
 	// Pacing is the longest that its hot keys' commands now wait.
 	Pacing time.Duration
 }

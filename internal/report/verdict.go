@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Notice is one sentence of the verdict, the summary at the top of the live page and of heatsink top.
@@ -41,34 +42,67 @@ func name(s string) Span { return Span{Text: s, Name: true} }
 // Verdict sums up an overview in one or more notices, the most urgent first. It ignores o.Verdict.
 func Verdict(o Overview) []Notice {
 	all := shardNotices(o.Shards)
+	if o.Trouble != nil {
+		all = append(all, notice(ToneBad, text("Redis "+o.Trouble.Summary+"."+began(o.Trouble))))
+	}
+	redisAils := len(all) > 0
 	if o.Journal == JournalFailing {
 		all = append(all, notice(ToneBad, text("The journal can't be written; see the sidecar's log.")))
 	}
 	if o.Draining {
 		all = append(all, notice(ToneWarn, text("The sidecar is draining, and will stop.")))
 	}
-	all = append(all, keyNotices(o)...)
+	for _, n := range keyNotices(o) {
+		if redisAils && n.Tone == ToneGood { // nothing is well until that is mended
+			n.Tone = ToneInfo
+		}
+		all = append(all, n)
+	}
 	if o.Lost > 0 {
 		all = append(all, notice(ToneBad, text("Increments worth "+Count(o.Lost)+" have been lost since the start.")))
 	}
 	if o.Fleet != nil && o.Fleet.Problem != "" {
 		all = append(all, notice(ToneWarn, text("The exchange with the fleet is failing, so this sidecar carries on alone.")))
 	}
-	if o.Mode == "observe" {
+	switch {
+	case o.ActiveRules == 1:
+		all = append(all, notice(ToneWarn, text("The mode is observe, but a rule says mode: active, so heatsink acts on its keys.")))
+	case o.ActiveRules > 1:
+		all = append(all, notice(ToneWarn, text("The mode is observe, but "+Count(o.ActiveRules)+" rules say mode: active, so heatsink acts on their keys.")))
+	case o.Mode == "observe":
 		all = append(all, notice(ToneInfo, text("The mode is observe, so heatsink only reports what it would do.")))
 	}
 	return all
 }
 
-func shardNotices(shards []ShardLoad) []Notice {
+// shardNotices has one for the shards that are unreachable, and one for those with other trouble.
+func shardNotices(shards []ShardLoad) (notices []Notice) {
 	down := slices.DeleteFunc(slices.Clone(shards), func(s ShardLoad) bool { return s.Reachable })
 	switch len(down) {
 	case 0:
-		return nil
 	case 1:
-		return []Notice{notice(ToneBad, text("Shard "), name(down[0].Shard), text(" is unreachable."))}
+		notices = append(notices, notice(ToneBad, text("Shard "), name(down[0].Shard), text(" is unreachable."+began(down[0].Trouble))))
+	default:
+		notices = append(notices, notice(ToneBad, text(Count(len(down))+" shards are unreachable, among them "), name(down[0].Shard), text("."+began(down[0].Trouble))))
 	}
-	return []Notice{notice(ToneBad, text(Count(len(down))+" shards are unreachable, among them "), name(down[0].Shard), text("."))}
+	ailing := slices.DeleteFunc(slices.Clone(shards), func(s ShardLoad) bool { return !s.Reachable || s.Trouble == nil })
+	if len(ailing) == 0 {
+		return notices
+	}
+	first := ailing[0]
+	others := ""
+	if len(ailing) > 1 {
+		others = " In all, " + Count(len(ailing)) + " shards are failing or slow."
+	}
+	return append(notices, notice(ToneBad, text("Shard "), name(first.Shard), text(" "+first.Trouble.Summary+"."+began(first.Trouble)+others)))
+}
+
+// began may be given nil, since an older sidecar doesn't say.
+func began(trouble *Trouble) string {
+	if trouble == nil {
+		return ""
+	}
+	return " That began by " + trouble.Since.Format(time.TimeOnly) + " UTC."
 }
 
 // keyNotices describes the hottest key and the hottest that isn't handled, or says that none is hot.

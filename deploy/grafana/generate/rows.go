@@ -84,8 +84,8 @@ var rows = []row{
 			[]query{{"{{code}}", by("max", "code", of("findings"))}}},
 	}},
 	{"Load offered, and load that reached Redis", []panel{
-		{graph, 12, "Offered and sent", "What is sent includes heatsink's own commands.", perSecond,
-			[]query{{"offered by clients", offered}, {"sent to Redis", sum(rate("shard_commands_total"))}}},
+		{graph, 12, "Offered and sent", "What is sent includes heatsink's own commands, and leaves out those that failed.", perSecond,
+			[]query{{"offered by clients", offered}, {"sent to Redis", "clamp_min(" + sum(rate("shard_commands_total")) + " - " + sum(rate("shard_errors_total")) + ", 0)"}}},
 		{stack, 12, "Commands by route", "", perSecond, []query{{"{{route}}", by("sum", "route", rate("commands_total"))}}},
 	}},
 	{"Latency", []panel{

@@ -23,6 +23,8 @@ const defaultKeys, maxKeys = 20, 1000
 // Source is the sidecar, as the admin port sees it.
 type Source interface {
 	Stats() report.Stats
+	// PingQuiet asks after the shards that have given no reply lately, and waits a moment.
+	PingQuiet()
 	HotKeys(n int) []report.HotKey
 	Findings(loads []report.ShardLoad) []report.Finding
 }
@@ -59,11 +61,11 @@ func New(source Source) *Admin {
 	})
 	mux.HandleFunc("GET /api/v1/hotkeys", func(w http.ResponseWriter, r *http.Request) { serveHotKeys(w, r, source) })
 	mux.HandleFunc("GET /api/v1/shards", func(w http.ResponseWriter, _ *http.Request) {
-		serveJSON(w, shardsBody{a.recorder.latest().Shards})
+		serveJSON(w, shardsBody{a.recorder.checked().Shards})
 	})
 	mux.HandleFunc("GET /api/v1/findings", func(w http.ResponseWriter, _ *http.Request) { serveJSON(w, findingsBody{a.recorder.findings()}) })
 	mux.HandleFunc("GET /api/v1/overview", func(w http.ResponseWriter, _ *http.Request) {
-		overview := a.recorder.latest()
+		overview := a.recorder.checked()
 		overview.Findings = a.recorder.findings()
 		overview.Verdict = report.Verdict(overview)
 		serveJSON(w, overview)

@@ -30,6 +30,8 @@ func (s *fakeSource) Stats() report.Stats {
 	return stats
 }
 
+func (s *fakeSource) PingQuiet() {}
+
 func (s *fakeSource) HotKeys(n int) []report.HotKey {
 	return slices.Clone(s.keys[:min(n, len(s.keys))])
 }

@@ -53,8 +53,19 @@ func (r *recorder) read(at time.Time) {
 	r.overview = report.Overview{
 		Version: release.Version(), Mode: now.Mode(), Draining: !now.Ready, Clients: now.Clients, HotKeys: now.HotKeys,
 		Pending: now.Counters.Pending, Lost: now.Counters.Lost, Journal: now.Journal,
-		Load: r.load(), Keys: r.track(keys), Shards: r.shards(), Replicas: now.Replicas, Fleet: now.Fleet,
+		Load: r.load(), Keys: r.track(keys), Shards: r.shards(now.Shards, at), Replicas: now.Replicas, Fleet: now.Fleet,
+		Trouble: dated(r.last(rateReadings).authTrouble(), r.overview.Trouble, at), ActiveRules: now.ActiveRules,
 	}
+}
+
+// checked is latest, for someone who is watching. It first asks after the shards that have been quiet.
+func (r *recorder) checked() report.Overview {
+	r.source.PingQuiet()
+	shards := r.source.Stats().Shards
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.overview.Shards = r.shards(shards, time.Now())
+	return r.overview
 }
 
 // span is the time between two readings.
@@ -90,7 +101,9 @@ func (s span) offered() float64 { return s.rate(s.from.Offered(), s.to.Offered()
 func (s span) sent() float64 {
 	var commands uint64
 	for i := range s.to.Shards {
-		commands += s.to.Shards[i].Commands - s.earlier(&s.to.Shards[i]).Commands
+		is := &s.to.Shards[i]
+		was := s.earlier(is)
+		commands += is.Commands - was.Commands - min(is.Errors-was.Errors, is.Commands-was.Commands)
 	}
 	return s.rate(0, commands)
 }
@@ -126,7 +139,8 @@ func (r *recorder) track(keys []report.HotKey) []report.TrackedKey {
 	return tracked
 }
 
-func (r *recorder) shards() []report.ShardLoad {
+// shards takes its rates from the readings, and the rest from news, which may be later.
+func (r *recorder) shards(news []report.Shard, at time.Time) []report.ShardLoad {
 	rates := r.last(rateReadings)
 	latencies := r.last(latencyReadings)
 	loads := make([]report.ShardLoad, len(rates.to.Shards))
@@ -134,6 +148,14 @@ func (r *recorder) shards() []report.ShardLoad {
 	for i := range loads {
 		shard := &rates.to.Shards[i]
 		was := rates.earlier(shard)
+		now := shard
+		if j := slices.IndexFunc(news, func(s report.Shard) bool { return s.Addr == shard.Addr }); j >= 0 {
+			now = &news[j]
+		}
+		var before *report.Trouble
+		if j := slices.IndexFunc(r.overview.Shards, func(s report.ShardLoad) bool { return s.Shard == shard.Addr }); j >= 0 {
+			before = r.overview.Shards[j].Trouble
+		}
 		window := shard.Latency.Since(latencies.earlier(shard).Latency)
 		quantile := func(q float64) *float64 {
 			if d, ok := window.Quantile(q); ok {
@@ -142,9 +164,9 @@ func (r *recorder) shards() []report.ShardLoad {
 			return nil
 		}
 		loads[i] = report.ShardLoad{
-			Shard: shard.Addr, Reachable: shard.Reachable, P50Seconds: quantile(0.5), P99Seconds: quantile(0.99),
+			Shard: shard.Addr, Reachable: now.Reachable, P50Seconds: quantile(0.5), P99Seconds: quantile(0.99),
 			CommandsPerSecond: rates.rate(was.Commands, shard.Commands), ErrorsPerSecond: rates.rate(was.Errors, shard.Errors),
-			PacingSeconds: shard.Pacing.Seconds(),
+			PacingSeconds: shard.Pacing.Seconds(), Trouble: dated(troubleOf(was, shard, now), before, at),
 		}
 		total += loads[i].CommandsPerSecond
 	}

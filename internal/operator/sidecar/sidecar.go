@@ -156,6 +156,9 @@ func (s *Sidecar) Stats() report.Stats {
 	return stats
 }
 
+// PingQuiet asks after the shards that have given no reply lately.
+func (s *Sidecar) PingQuiet() { s.Proxy.PingQuiet() }
+
 // HotKeys returns the proxy's n hottest keys.
 func (s *Sidecar) HotKeys(n int) []report.HotKey { return s.Proxy.HotKeys(n) }
 

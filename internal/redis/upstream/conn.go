@@ -234,6 +234,7 @@ func (c *conn) run() {
 	shardsFault := !errors.Is(cause, errClosed) && (established || !c.parent.shard.Reachable())
 	if shardsFault {
 		c.parent.shard.errors.Add(uint64(unanswered.len))
+		c.parent.shard.lastError.Store(0)
 	}
 	for unanswered.head != nil {
 		r := unanswered.pop()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -22,6 +23,7 @@ func (r *Redis) Stats() []report.Shard {
 		stats = append(stats, report.Shard{
 			Addr: shard.Addr, Generation: shard.generation, Reachable: shard.Reachable() && r.Err() == nil,
 			Commands: shard.commands.Load(), Errors: shard.errors.Load(), Latency: shard.latency.Counts(),
+			LastError: shard.lastFailure(), Silence: shard.silence(),
 		})
 	}
 	return stats
@@ -43,7 +45,20 @@ func (r *Redis) ConnectionFailures() uint64 { return r.failures.Load() }
 // refuse answers requests that the shard's state keeps from being sent.
 func (s *Shard) refuse(requests *queue, frame []byte) {
 	s.errors.Add(uint64(requests.len))
+	s.noteFailure(frame)
 	requests.refuse(frame)
+}
+
+// noteFailure keeps only the kind of an error, since its text may quote a key.
+func (s *Shard) noteFailure(reply []byte) {
+	s.lastError.Store(int32(1 + slices.IndexFunc(serverErrors, func(prefix string) bool { return resp.HasError(reply, prefix) })))
+}
+
+func (s *Shard) lastFailure() string {
+	if kind := s.lastError.Load(); kind > 0 {
+		return strings.TrimSpace(serverErrors[kind-1])
+	}
+	return ""
 }
 
 // stopwatch measures the latency of the replies in one read. A request's deadline is its send time plus

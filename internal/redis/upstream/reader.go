@@ -153,6 +153,7 @@ func (c *conn) takeAnswered() *Request {
 
 func (c *conn) noteServerError(reply []byte) {
 	c.parent.shard.errors.Add(1)
+	c.parent.shard.noteFailure(reply)
 	if resp.HasError(reply, "BUSY ") {
 		c.parent.shard.noteBusy()
 	}

@@ -45,6 +45,8 @@ type Shard struct {
 	generation       uint64
 	commands, errors atomic.Uint64
 	latency          latency.Histogram
+	lastError        atomic.Int32 // one more than its place in serverErrors, or 0 if the last failure wasn't one of those
+	pings            pings
 
 	outages                    atomic.Uint64
 	downSince                  atomic.Int64 // when the latest outage began, as a mono.Time

@@ -134,18 +134,18 @@ func (d *diagnosis) advise(t *tally, glob string) report.Fix {
 			"redis_rate's do by default, and any under scripts: shared. Otherwise move its reads out of the script, or give the application several keys in its place."}
 	case u.cacheable >= u.all/2 && u.repeats && fresh <= u.cacheable/2 && fresh-stale <= u.cacheable/5:
 		return report.Fix{
-			Advice: "Cache it, if its readers can be a moment behind. Exact reads, the default, save commands only where they meet in one sidecar.", Rule: rule("mode: active", "reads: cached"), SavesPerSecond: math.Round(u.cacheable - fresh),
+			Advice: "Cache it, if its readers can be a moment behind. Exact reads, the default, save commands only where they meet in one sidecar.", Rule: rule("reads: cached"), SavesPerSecond: math.Round(u.cacheable - fresh),
 			Price: "A write that doesn't go through the same sidecar shows a moment late, and at most cache.max_age.",
 		}
 	case u.cacheable >= u.all/2 && u.repeats && stale <= u.cacheable/2:
 		return report.Fix{
 			Advice: "It changes too often for the cache to follow each write, so let its readers be a little behind. A sidecar's own writes still void its cache.",
-			Rule:   rule("mode: active", "reads: cached", "max_stale: "+tolerable.String()), SavesPerSecond: math.Round(u.cacheable - stale),
+			Rule:   rule("reads: cached", "max_stale: "+tolerable.String()), SavesPerSecond: math.Round(u.cacheable - stale),
 			Price: fmt.Sprintf("Others' writes show up to %v late.", tolerable),
 		}
 	case deferrable >= 0.9*u.all && deferringPays:
 		fix := report.Fix{
-			Advice: "Defer its increments, unless it makes IDs or enforces a limit.", Rule: rule("mode: active", "increments: deferred"), SavesPerSecond: math.Round(deferrable - folds),
+			Advice: "Defer its increments, unless it makes IDs or enforces a limit.", Rule: rule("increments: deferred"), SavesPerSecond: math.Round(deferrable - folds),
 			Price: fmt.Sprintf("Replies are estimates, and Redis is up to %v behind.", settings.Buffer.Interval),
 		}
 		if u.increments+u.onMembers < 0.9*u.all {
@@ -159,7 +159,7 @@ func (d *diagnosis) advise(t *tally, glob string) report.Fix {
 	case u.increments >= 0.9*u.all && shards > 1:
 		return report.Fix{
 			Advice: "Each host has too few of its increments to gain by deferring, so salt it, unless it makes IDs or enforces a limit.",
-			Rule:   rule("mode: active", "salt: "+width(u.increments)), SavesPerSecond: math.Round(u.increments * elsewhere),
+			Rule:   rule("salt: " + width(u.increments)), SavesPerSecond: math.Round(u.increments * elsewhere),
 			Price: "Replies are estimates, and a client that bypasses heatsink sees the key up to salt.fold_interval behind.",
 		}
 	case u.onMembers >= 0.9*u.all && shards > 1:
@@ -198,6 +198,9 @@ func (d *diagnosis) advised(f report.Finding, t *tally, glob string) report.Find
 	if d.Handled != nil && d.Handled(latest.db, latest.real, t.reads < t.load/2) {
 		f.Severity = report.Info
 		fix = report.Fix{Advice: "heatsink is already relieving it."}
+	}
+	if shard := d.Shards[d.ShardOf(latest.slot)].Load; shard != nil && shard.Fails() {
+		fix = report.Fix{Advice: "Its shard " + shard.Trouble.Summary + ". Mend that first: no rule helps with commands that fail."}
 	}
 	if fix.Rule != "" && latest.isRedacted() {
 		fix.Advice += narrowRedacted

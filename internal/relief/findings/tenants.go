@@ -80,7 +80,7 @@ func (d *diagnosis) noisyTenants() (found []report.Finding) {
 func withRateLimit(f report.Finding, glob string) report.Finding {
 	rate := math.Ceil(rounded(2 * f.Evidence["next_per_second"]))
 	f.Fix.Advice += " The rate below is for each sidecar: divide it among them, or with a fleet name say per: fleet."
-	f.Fix.Rule = fmt.Sprintf("rules:\n  - match: %s\n    mode: active\n    limit: {rate: %.0f, per: sidecar}\n", yamlString(glob), rate)
+	f.Fix.Rule = fmt.Sprintf("rules:\n  - match: %s\n    limit: {rate: %.0f, per: sidecar}\n", yamlString(glob), rate)
 	f.Fix.SavesPerSecond = math.Round(f.Evidence["commands_per_second"] - rate)
 	f.Fix.Price = "Its commands past the limit get an error."
 	return f

@@ -1,0 +1,95 @@
+package e2e
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/heatsink/heatsink/internal/operator/page/pagetest"
+	"github.com/heatsink/heatsink/internal/report"
+	"github.com/heatsink/heatsink/internal/test/redistest"
+)
+
+func headline(o report.Overview) (text string) {
+	for _, span := range o.Verdict[0].Spans {
+		text += span.Text
+	}
+	return text
+}
+
+func TestTheVerdictNamesWhatIsWrongWithRedisAndSinceWhen(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		ail  func(*redistest.Server) (mend func())
+		load string
+		says string
+	}{
+		"stopped and idle": {func(r *redistest.Server) func() { r.Kill(); return r.Restart }, "", "is unreachable"},
+		"frozen and idle":  {(*redistest.Server).Freeze, "", "(has left a PING unanswered|is unreachable)"},
+		"slow":             {func(*redistest.Server) func() { return func() {} }, "DEBUG SLEEP 0.4", `(takes [\d,]+ ms to answer|has left a PING unanswered)`},
+		"full": {func(r *redistest.Server) func() {
+			r.Do("CONFIG", "SET", "maxmemory", "1")
+			return func() { r.Do("CONFIG", "SET", "maxmemory", "0") }
+		}, "SET k v", `fails \d+% of its commands with OOM`},
+		"locked": {func(r *redistest.Server) func() {
+			r.Do("CONFIG", "SET", "requirepass", "hunter2")
+			return func() {}
+		}, "GET k", `refuses \d+% of the commands with NOAUTH`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			redis := redistest.Start(t)
+			sidecar := serve(t, redis.URL())
+			mend := c.ail(redis)
+			conn := redistest.Dial(t, sidecar.addr)
+			says := regexp.MustCompile(c.says + `.*\. That began by \d\d:\d\d:\d\d UTC\.`)
+			send := func() {
+				if c.load != "" {
+					conn.Pipeline(c.load)
+				}
+			}
+			var seen report.Overview
+			awaitOverview(t, sidecar.admin, c.says, func(o report.Overview) bool {
+				send()
+				seen = o
+				return o.Verdict[0].Tone == report.ToneBad && says.MatchString(headline(o))
+			})
+			if slices.ContainsFunc(seen.Verdict, func(n report.Notice) bool { return n.Tone == report.ToneGood }) {
+				t.Errorf("%+v", seen.Verdict)
+			}
+			if name == "stopped and idle" {
+				frame, _, _ := heatsink(t, "top", "--once", "--admin", sidecar.admin)
+				document := pagetest.Visit(t, "http://"+sidecar.admin+"/", 2*time.Second)
+				if !strings.Contains(frame, c.says) || !says.MatchString(document) {
+					t.Errorf("got\n%s\n%s", frame, document)
+				}
+			}
+			mend()
+			if c.load == "" {
+				awaitOverview(t, sidecar.admin, "the trouble to end", func(o report.Overview) bool { return o.Verdict[0].Tone == report.ToneGood })
+			}
+		})
+	}
+}
+
+func TestCommandsThatFailAreNotSentAndGetNoRule(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t, "--maxmemory", "1")
+	sidecar := serve(t, redis.URL())
+	conn := redistest.Dial(t, sidecar.addr)
+	awaitOverview(t, sidecar.admin, "a finding that blames the shard", func(o report.Overview) bool {
+		conn.Pipeline(slices.Repeat([]string{"INCR views"}, 20)...)
+		return o.Load.OfferedPerSecond > 500 && o.Load.SentPerSecond < o.Load.OfferedPerSecond/10 && slices.ContainsFunc(o.Findings, func(f report.Finding) bool {
+			return f.Code == "hot_key" && f.Fix.Rule == "" && strings.Contains(f.Fix.Advice, "OOM")
+		})
+	})
+}
+
+func TestTheVerdictSaysWhenARuleOverridesObserve(t *testing.T) {
+	t.Parallel()
+	sidecar := serve(t, redistest.Start(t).URL(), "--config", writeFile(t, "{mode: observe, rules: [{match: a, mode: active}, {match: b, pin: true}]}"))
+	if overview := sidecar.get("/api/v1/overview"); !strings.Contains(overview, "but a rule says mode: active") {
+		t.Error(overview)
+	}
+}

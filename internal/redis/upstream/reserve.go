@@ -163,6 +163,35 @@ func (a *account) salvage(c *conn) {
 	}
 }
 
+// closeOnceSettled is Close for a caller that may just have had its last reply. The connection's reader and
+// writer can still be finishing with that, and then its socket wouldn't be salvaged.
+func (p *Pool) closeOnceSettled() {
+	defer p.Close()
+	a := p.identity.account
+	if a == nil || !a.keepsReserve {
+		return
+	}
+	p.mu.Lock()
+	conns := slices.Collect(maps.Values(p.conns))
+	p.mu.Unlock()
+	for began := mono.Now(); slices.ContainsFunc(conns, (*Conn).settling) && mono.Now().Sub(began) < scavengeFor; {
+		time.Sleep(time.Millisecond / 10)
+	}
+}
+
+// settling reports whether the connection has nothing waiting for Redis, and yet isn't quiet.
+func (c *Conn) settling() bool {
+	c.mu.Lock()
+	current := c.conn
+	c.mu.Unlock()
+	if current == nil {
+		return false
+	}
+	current.mu.Lock()
+	defer current.mu.Unlock()
+	return current.link != nil && !current.ended && !current.kept && current.waiting.head == nil && !current.quiet()
+}
+
 // needsAnchor reports whether the account has none on a shard, and should. One that has a single password
 // can do without, since Redis checks that whenever a connection is replaced. The caller holds its lock.
 func (a *account) needsAnchor(shard *Shard) bool {

@@ -107,7 +107,7 @@ func (s *Session) Close() {
 // harmless says that it leaves nothing on them if it succeeds.
 func (s *Session) RunAlone(r *Request, harmless bool) Reply {
 	pool := s.redis.newPool(s.Identity(), purpose{private: true, reusable: harmless})
-	defer pool.Close()
+	defer pool.closeOnceSettled()
 	return pool.Run(r)
 }
 
@@ -125,7 +125,7 @@ func (s *Session) Private() *Pool {
 // ClosePrivate ends the private connections, with all that Redis keeps for them.
 func (s *Session) ClosePrivate() {
 	if s.private != nil {
-		s.private.Close()
+		s.private.closeOnceSettled()
 	}
 	s.private = nil
 	s.tainted = false

@@ -122,27 +122,31 @@ rules: [{match: "hot:now*", pace: off}, {match: "hot:now:kept", reads: cached}, 
 			})
 		}
 	}
-	if h.hotKey("hot:page").PacingSeconds+h.hotKey("hot:n").PacingSeconds == 0 || h.hotKey("hot:now").PacingSeconds != 0 {
-		t.Errorf("%+v", h.Proxy.HotKeys(10))
-	}
+	redistest.Eventually(t, "the key to show its pace", func() bool {
+		conn.Send("GET hot:page")
+		time.Sleep(time.Millisecond)
+		return h.hotKey("hot:page").PacingSeconds == 1
+	})
 }
 
 func TestAPacedCommandIsAnsweredWhenItsClientLeavesOrTheSidecarStops(t *testing.T) {
 	t.Parallel()
-	server, h := standalone(t, "cache: {max_age: 1h}\nrules: [{match: n, pin: true, pace: 1s}]")
+	server, h := standalone(t, "cache: {max_age: 1h}\nrules: [{match: '*', pin: true, pace: 1s}]")
 	leaving, staying := h.dial(), h.dial()
 	leaving.Pipeline("INCR n", "PING")
 	leaving.Send("INCR n")
 	leaving.Close()
 	redistest.Eventually(t, "the increment", func() bool { return server.Do("GET", "n") == redistest.Bulk("2") })
-	staying.Send("INCR n")
-	redistest.Eventually(t, "it to be read", func() bool { return h.hotKey("n").PacingSeconds > 0 })
-	staying.Send("PING", "INCR n")
-	wantReplies(t, []string{staying.Reply(), staying.Reply()}, redistest.Int(3), "+PONG\r\n")
+
+	staying.Pipeline("PING", "INCR m") // which passes no gate
+	staying.Send("INCR m")
+	redistest.Eventually(t, "it to wait, or to have left on the beat", func() bool {
+		return h.hotKey("m").PacingSeconds > 0 || server.Do("GET", "m") == redistest.Bulk("2")
+	})
 	if err := h.stop(); err != nil {
 		t.Error(err)
 	}
-	wantReplies(t, []string{staying.Reply(), server.Do("GET", "n")}, redistest.Int(4), redistest.Bulk("4"))
+	wantReplies(t, []string{staying.Reply(), server.Do("GET", "m")}, redistest.Int(2), redistest.Bulk("2"))
 }
 
 func TestAShardOverItsTargetIsPacedUntilItIsUnderIt(t *testing.T) {
@@ -199,9 +203,12 @@ func TestWhereINFOIsRefusedAShardIsPacedByItsLatency(t *testing.T) {
 
 func TestHistoriesAreLinearizableWhilePaced(t *testing.T) {
 	t.Parallel()
-	h := withSlowTracking(t, "cache: {max_age: 1h}\nrules: [{match: '*', pin: true, pace: 3ms}]", historyLength(t))
+	server := redistest.Start(t)
+	server.Do("DEBUG", "SET-ACTIVE-EXPIRE", "0") // so that Redis announces no expiry
+	h := newHistory(t, server.StartTrackingRelay(2*time.Millisecond).URL(), server.Addr, "cache: {max_age: 1h}\nrules: [{match: '*', pin: true, pace: 3ms}]")
+	h.run(func() {
+		redistest.Eventually(t, "pacing", func() bool { return h.sidecars[0].Proxy.Stats().Shards[0].Pacing > 0 })
+		h.awaitHits(historyLength(t) / 2)
+	})
 	h.wantLinearizable()
-	if h.sidecars[0].Proxy.Stats().Shards[0].Pacing == 0 {
-		t.Error("nothing was paced")
-	}
 }

@@ -116,6 +116,8 @@ type Rate[S any] struct {
 	State                *S
 	Reads, Writes, Bytes float64
 	Heat                 float64 // in requests, with bytes at the exchange rate of the two thresholds
+	// Quiet is for how long a hot key's traffic has been too little to keep it so. It is 0 for the first two seconds of that.
+	Quiet time.Duration
 
 	key *Key[S]
 }
@@ -130,5 +132,8 @@ func (k *Key[S]) rate(bytesPerRequest float64) Rate[S] {
 		Reads: k.decayed[0] / seconds, Writes: k.decayed[1] / seconds, Bytes: k.decayed[2] / seconds,
 	}
 	r.Heat = max(r.Reads+r.Writes, r.Bytes/bytesPerRequest)
+	if idle := k.tickedAt.Sub(k.warmAt); r.Hot && (k.standing != established || idle > 2*window) {
+		r.Quiet = max(idle, time.Nanosecond)
+	}
 	return r
 }

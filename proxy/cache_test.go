@@ -248,7 +248,7 @@ func TestAKeyCoolsAndIsForgotten(t *testing.T) {
 	_, h := standalone(t, "hotkey: {threshold: 10, cooldown: 1ms}")
 	conn := h.dial()
 	h.repeatUntilKept(conn, "GET k")
-	redistest.Eventually(t, "the key to be forgotten", func() bool { return len(h.Proxy.HotKeys(1)) == 0 })
+	redistest.Eventually(t, "the key to be forgotten", func() bool { return len(h.Proxy.HotKeys(report.KeyQuery{Limit: 1})) == 0 })
 	conn.Want("SET k v", redistest.OK)
 	h.repeatUntilKept(conn, "GET k")
 	conn.Want("GET k", redistest.Bulk("v"))

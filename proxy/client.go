@@ -69,7 +69,7 @@ func newClient(p *Proxy, socket *sock.Conn) (*client, error) {
 		return nil, err
 	}
 	c.Dispatcher = c
-	p.relief.Attach(&c.relief, &c.Conn)
+	p.relief.Attach(&c.relief, &c.Conn, &c.listing)
 	c.transaction.Init(&c.Conn, c, p.multis)
 	c.tracking.Init(&c.listing)
 	p.clients.Add(&c.listing, &c.Conn)

@@ -240,7 +240,7 @@ func TestACooledKeyIsFoldedAndItsRecordDeleted(t *testing.T) {
 	t.Parallel()
 	server, h := standalone(t, "hotkey: {threshold: 10, cooldown: 500ms}\nrules: [{match: views, increments: deferred}]")
 	sent := h.repeatUntil(report.Deferred, h.dial(), "INCR views")
-	redistest.Eventually(t, "the key to be forgotten", func() bool { return len(h.Proxy.HotKeys(1)) == 0 })
+	redistest.Eventually(t, "the key to be forgotten", func() bool { return len(h.Proxy.HotKeys(report.KeyQuery{Limit: 1})) == 0 })
 	wantReplies(t, append(server.Keys(), server.Do("GET", "views")), "views", redistest.BulkInt(sent))
 }
 

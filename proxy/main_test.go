@@ -164,9 +164,9 @@ func (h *heatsink) repeatUntilKept(conn *redistest.Conn, command string) {
 }
 
 func (h *heatsink) hotKey(name string) report.HotKey {
-	keys := h.Proxy.HotKeys(1000)
-	if i := slices.IndexFunc(keys, func(key report.HotKey) bool { return key.Key == name }); i >= 0 {
-		return keys[i]
+	keys := h.Proxy.HotKeys(report.KeyQuery{Limit: 1000})
+	if i := slices.IndexFunc(keys, func(key report.TrackedKey) bool { return key.Key == name }); i >= 0 {
+		return keys[i].HotKey
 	}
 	return report.HotKey{}
 }

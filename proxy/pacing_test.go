@@ -183,7 +183,7 @@ func TestAShardThatIsBusyForOtherReasonsIsNotPaced(t *testing.T) {
 		if wait := h.Proxy.Stats().Shards[0].Pacing; wait > 0 {
 			t.Fatalf("paced by %v", wait)
 		}
-		return len(h.Proxy.HotKeys(1)) > 0 && h.Proxy.Stats().Commands[report.Passed]+h.Proxy.Stats().Commands[report.Shared] > 700
+		return len(h.Proxy.HotKeys(report.KeyQuery{Limit: 1})) > 0 && h.Proxy.Stats().Commands[report.Passed]+h.Proxy.Stats().Commands[report.Shared] > 700
 	})
 }
 

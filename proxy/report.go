@@ -26,8 +26,11 @@ func (p *Proxy) PingQuiet() {
 	}
 }
 
-// HotKeys returns up to n keys, hottest first, with what is being done about each.
-func (p *Proxy) HotKeys(n int) []report.HotKey { return p.relief.HotKeys(n) }
+// HotKeys returns keys, the most pressing first, with what is being done about each.
+func (p *Proxy) HotKeys(query report.KeyQuery) []report.TrackedKey { return p.relief.HotKeys(query) }
+
+// Incidents returns up to n of the last day's largest surges, newest first.
+func (p *Proxy) Incidents(n int) []report.Incident { return p.relief.Incidents(n) }
 
 // Findings says why a shard is hot, and what to do. loads is what has lately reached each.
 func (p *Proxy) Findings(loads []report.ShardLoad) []report.Finding { return p.relief.Findings(loads) }

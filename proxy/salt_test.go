@@ -111,7 +111,7 @@ func TestTheLastSidecarToCoolRetiresTheParts(t *testing.T) {
 	t.Parallel()
 	server, h := standalone(t, "hotkey: {threshold: 10, cooldown: 1ms}\nsalt: {fold_interval: 50ms, cooldown: 1h}\nrules: [{match: likes, salt: 2}]")
 	sent := h.repeatUntil(report.Salted, h.dial(), "INCR likes")
-	redistest.Eventually(t, "the key to be forgotten", func() bool { return len(h.Proxy.HotKeys(1)) == 0 })
+	redistest.Eventually(t, "the key to be forgotten", func() bool { return len(h.Proxy.HotKeys(report.KeyQuery{Limit: 1})) == 0 })
 	wantReplies(t, append(keysWith(":part:", server.Keys()), server.Do("GET", "likes")), redistest.BulkInt(sent))
 	if hold := keysWith(":layout:", server.Keys()); len(hold) != 1 || intOf(t, server.Do("TTL", hold[0])) < 1 {
 		t.Errorf("got %q, want one hold that expires", hold)

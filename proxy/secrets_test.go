@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
@@ -19,7 +20,7 @@ func TestAnErrorFromRedisThatQuotesASecretIsMasked(t *testing.T) {
 		conn.Do("INCR", "n:"+secret)
 		return strings.Contains(h.log(), "unknown command")
 	})
-	if shown := h.log() + fmt.Sprint(h.Proxy.HotKeys(10)); strings.Contains(shown, secret[4:12]) {
+	if shown := h.log() + fmt.Sprint(h.Proxy.HotKeys(report.KeyQuery{Limit: 10})); strings.Contains(shown, secret[4:12]) {
 		t.Error(shown)
 	}
 }

@@ -38,15 +38,19 @@ tests:
               summary: 50% of the commands for sick fail.
               runbook: docs/monitoring.md#heatsinkshardfailing
 
-  - name: a key is too hot only in sum; a hotter one is cached
+  - name: a key is merged but saves nothing, and is too hot only in sum; hotter ones are cached and split
     interval: 1m
     input_series:
-      - {series: 'heatsink_hot_key_requests_per_second{job="app",instance="a",key="queue",db="0",shard="s",kind="write"}', values: 6000x10}
-      - {series: 'heatsink_hot_key_handled{job="app",instance="a",key="queue",db="0",shard="s",actions="none"}', values: 0x10}
-      - {series: 'heatsink_hot_key_requests_per_second{job="app",instance="b",key="queue",db="0",shard="s",kind="write"}', values: 6000x10}
-      - {series: 'heatsink_hot_key_handled{job="app",instance="b",key="queue",db="0",shard="s",actions="none"}', values: 0x10}
+      - {series: 'heatsink_hot_key_sent_per_second{job="app",instance="a",key="queue",db="0",shard="s"}', values: 6000x10}
+      - {series: 'heatsink_hot_key_width{job="app",instance="a",key="queue",db="0",shard="s"}', values: 1x10}
+      - {series: 'heatsink_hot_key_sent_per_second{job="app",instance="b",key="queue",db="0",shard="s"}', values: 6000x10}
+      - {series: 'heatsink_hot_key_width{job="app",instance="b",key="queue",db="0",shard="s"}', values: 1x10}
+      - {series: 'heatsink_hot_key_handled{job="app",instance="a",key="queue",db="0",shard="s",actions="merged"}', values: 0x10}
       - {series: 'heatsink_hot_key_requests_per_second{job="app",instance="a",key="star",db="0",shard="s",kind="read"}', values: 90000x10}
-      - {series: 'heatsink_hot_key_handled{job="app",instance="a",key="star",db="0",shard="s",actions="cached"}', values: 1x10}
+      - {series: 'heatsink_hot_key_sent_per_second{job="app",instance="a",key="star",db="0",shard="s"}', values: 3x10}
+      - {series: 'heatsink_hot_key_width{job="app",instance="a",key="star",db="0",shard="s"}', values: 1x10}
+      - {series: 'heatsink_hot_key_sent_per_second{job="app",instance="a",key="board",db="0",shard="s"}', values: 40000x10}
+      - {series: 'heatsink_hot_key_width{job="app",instance="a",key="board",db="0",shard="s"}', values: 8x10}
     alert_rule_test:
       - alertname: HeatsinkHotKeyUnhandled
         eval_time: 6m
@@ -54,6 +58,21 @@ tests:
           - exp_labels: {job: app, key: queue, db: "0", shard: s, severity: warning}
             exp_annotations:
               summary: queue sends 12k requests a second on to s.
+              runbook: docs/monitoring.md#heatsinkhotkeyunhandled
+
+  - name: a key is handled, and what is left of it is still too much
+    interval: 1m
+    input_series:
+      - {series: 'heatsink_hot_key_sent_per_second{job="app",instance="a",key="likes",db="0",shard="s"}', values: 15000x10}
+      - {series: 'heatsink_hot_key_width{job="app",instance="a",key="likes",db="0",shard="s"}', values: 1x10}
+      - {series: 'heatsink_hot_key_handled{job="app",instance="a",key="likes",db="0",shard="s",actions="merged"}', values: 1x10}
+    alert_rule_test:
+      - alertname: HeatsinkHotKeyUnhandled
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: app, key: likes, db: "0", shard: s, severity: warning}
+            exp_annotations:
+              summary: likes sends 15k requests a second on to s.
               runbook: docs/monitoring.md#heatsinkhotkeyunhandled
 
   - name: one sidecar loses some while it runs, and one before it is first scraped

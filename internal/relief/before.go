@@ -10,6 +10,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 )
 
 // Before does all that must come before an op is sent to Redis as it is, and returns its call.
@@ -28,6 +29,7 @@ func (c *Conn) Before(op *Op) (*pipeline.Call, error) {
 		c.Await(pipeline.MayRerun)
 	}
 	if err := c.runBefore(c.engine.rules.Load().before, op); err != nil {
+		op.meterEach((*meter.Key).Divert)
 		return nil, err
 	}
 	call := c.newCall(op)
@@ -39,7 +41,11 @@ func (c *Conn) Before(op *Op) (*pipeline.Call, error) {
 	}
 	if err != nil {
 		call.Cancel()
+		op.meterEach((*meter.Key).Divert)
 		return nil, err
+	}
+	if op.goesAlone() {
+		op.meterEach((*meter.Key).Send)
 	}
 	if call.Request.Script { // only now is it sure to be sent
 		c.Dispatcher.ShareScripts(op.Op, call)
@@ -67,9 +73,17 @@ func (c *Conn) beforeCommand(op *Op, call *pipeline.Call) error {
 func (c *Conn) beforeTransaction(exec *Op, call *pipeline.Call) error {
 	t := exec.Transaction
 	var op Op
+	first := true
 	for queued := range t.Commands {
 		c.detect(&op, queued)
 		op.accounted = exec.accounted
+		if first {
+			op.meterTransaction(op.goesAlone())
+		}
+		first = false
+		if op.goesAlone() {
+			op.meterEach((*meter.Key).Send)
+		}
 		call.Include(queued)
 		if err := c.readyKeys(&op, call, op.Spec.Is(command.Writes)); err != nil {
 			return err
@@ -126,6 +140,9 @@ func (c *Conn) readyKeys(op *Op, call *pipeline.Call, writes bool) error {
 func (c *Conn) readyKey(key *keyState, op *Op, call *pipeline.Call) error {
 	if key == nil {
 		return nil
+	}
+	if shadow := key.shadow; shadow != nil && key.mayShare(op.Spec) {
+		call.AfterWrite(shadow.noteRefusal)
 	}
 	err := c.runBefore(key.handlers, op)
 	call.Hazards |= op.hazards

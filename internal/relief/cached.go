@@ -4,6 +4,7 @@ import (
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 	"github.com/heatsink/heatsink/internal/relief/reads"
 	"github.com/heatsink/heatsink/internal/report"
 )
@@ -18,7 +19,7 @@ type cacheHandler struct {
 func (e *Engine) newCacheHandler(key *keyState) Handler {
 	key.reads = e.reader.NewKey(key.db, key.name, reads.Options{
 		Exact: key.policy.Reads != config.ReadsCached, MaxAge: key.settings.Cache.MaxAge, MaxStale: key.policy.MaxStale,
-		Writes: key.clocks.Writes,
+		Writes: key.clocks.Writes, Meter: key.meter,
 	})
 	return &cacheHandler{key: key}
 }
@@ -134,5 +135,9 @@ func (c *Conn) readOf(op *Op) reads.Read {
 // goingToRedis is for a handler that has taken an op, and finds that it must send it after all.
 func (c *Conn) goingToRedis(op *Op) error {
 	c.keepBehindReads(op.Slot)
-	return c.charge(op)
+	err := c.charge(op)
+	if err != nil {
+		op.meterEach((*meter.Key).Divert)
+	}
+	return err
 }

@@ -5,6 +5,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/relief/findings"
 	"github.com/heatsink/heatsink/internal/relief/limit"
+	"github.com/heatsink/heatsink/internal/report"
 )
 
 // keptKeys bounds what an idle client holds on to after a command with many keys.
@@ -13,9 +14,11 @@ const keptKeys = 64
 // Conn is a client's connection, with what the mechanisms keep for it.
 type Conn struct {
 	*pipeline.Conn
-	engine  *Engine
-	current Op
-	scratch []byte
+	engine      *Engine
+	caller      Caller
+	current     Op
+	scratch     []byte
+	lastCounted *countedKey // of the latest key that a command named
 
 	held          *heldReads // or nil
 	interruptions int        // the round trips that this batch has waited for between other commands
@@ -29,8 +32,12 @@ type Conn struct {
 	uncommitted   uncommitted
 }
 
+// Caller says who a connection's client is, in text that is fit to show.
+type Caller interface{ Caller() report.Client }
+
 // Attach readies a zero Conn for a connection.
-func (e *Engine) Attach(c *Conn, conn *pipeline.Conn) {
+func (e *Engine) Attach(c *Conn, conn *pipeline.Conn, caller Caller) {
+	c.caller = caller
 	c.Conn = conn
 	c.engine = e
 	conn.Relief = c
@@ -51,6 +58,8 @@ type Op struct {
 	plain bool
 	// paced is set if it is joining a batch, and so needs no round trip of its own.
 	paced bool
+	// foreseenSaved is set under observe, if active mode would have saved it.
+	foreseenSaved bool
 }
 
 // Order comes first for every command. It waits for the client's earlier ones that this could overtake.
@@ -84,10 +93,12 @@ func (c *Conn) detect(seen *Op, op *pipeline.Op) {
 	if op.Spec.Is(command.Lua) {
 		op.Spec = e.rules.Load().scripts.Refine(op.Spec, op.Args)
 	}
+	anyHot := false
 	for i, name := range op.Keys {
 		counted := e.detector.Observe(db, name, op.Spec.Is(command.Writes), len(op.Frame)/len(op.Keys))
 		seen.counted = append(seen.counted, counted)
 		if key := stateOf(counted); key != nil {
+			anyHot = true
 			key.usage.note(op, e.ticks.Load())
 			if key.gate == nil {
 				c.leaveUnpaced()
@@ -100,6 +111,9 @@ func (c *Conn) detect(seen *Op, op *pipeline.Op) {
 		if e.exchange != nil {
 			e.exchange.Observe(db, name)
 		}
+	}
+	if anyHot {
+		c.meterOffer(seen)
 	}
 }
 

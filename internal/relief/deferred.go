@@ -59,6 +59,7 @@ func (h *counterHandler) deferTransaction(c *Conn, op *pipeline.Op, commands []h
 	for queued := range op.Transaction.Commands {
 		c.detect(&seen, queued)
 	}
+	seen.meterTransaction(false)
 	results := resp.AppendArray(c.scratch[:0], len(commands))
 	for i := range commands {
 		results = e.appendReply(results, c, &commands[i].facts)

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/relief/findings"
 	"github.com/heatsink/heatsink/internal/report"
@@ -36,6 +37,8 @@ func (c *Conn) sample(op *pipeline.Op, name []byte, counted *countedKey) {
 	if rewrites && len(op.Frame) >= findings.Large {
 		d.NoteSize(c.Session.DB(), name, len(op.Frame))
 	}
+	otherKey := counted != c.lastCounted
+	c.lastCounted = counted
 	wanted := d.Wants()
 	followed := rewrites && counted != nil
 	if !wanted && !followed {
@@ -46,6 +49,11 @@ func (c *Conn) sample(op *pipeline.Op, name []byte, counted *countedKey) {
 		Size: len(op.Frame) / len(op.Keys), User: cmp.Or(c.Session.Identity().Username, "default"),
 	}
 	if wanted {
+		seen.Client = c.ID()
+		seen.Mixed = otherKey && (op.InMulti || !c.Queue.Empty())
+		if key := stateOf(counted); key != nil {
+			seen.Name = key.name
+		}
 		d.Add(seen)
 	}
 	if followed {
@@ -65,7 +73,7 @@ func (e *Engine) Findings(loads []report.ShardLoad) []report.Finding {
 	shards := e.redis.Shards()
 	stored := d.survey.Storage(e.draining, e.redis)
 	scene := findings.Scene{
-		To: d.at, Settings: e.Settings(), Handled: e.handles,
+		To: d.at, Settings: e.Settings(), Live: e.liveKey,
 		ShardOf: func(keySlot int) int { return max(slices.Index(shards, e.redis.Owner(keySlot)), 0) },
 	}
 	for _, shard := range shards {
@@ -79,20 +87,14 @@ func (e *Engine) Findings(loads []report.ShardLoad) []report.Finding {
 	return d.latest
 }
 
-// handles reports whether a key is being relieved in a way that works for one sidecar among
-// many. Merging doesn't, and exact reads do only where they keep a large reply off the network.
-func (e *Engine) handles(db int, name string, writes bool) bool {
+func (e *Engine) liveKey(db int, name string) findings.LiveKey {
 	key := stateOf(e.detector.Find(db, []byte(name)))
 	if key == nil {
-		return false
+		return findings.LiveKey{Reaching: 1}
 	}
-	var shown report.HotKey
-	e.describe(key, &shown)
-	relief := []string{splitAction, report.Cached.String()}
-	if writes {
-		relief = []string{splitAction, report.Deferred.String(), report.Salted.String()}
-	} else if key.reads != nil && key.reads.Withheld() == "" && !key.reads.Small() {
-		relief = append(relief, report.Shared.String())
+	o := e.outcomeOf(key, mono.Now())
+	return findings.LiveKey{
+		Reaching: o.reaching, WouldSave: o.WouldSave, Handled: o.handled(),
+		Unmergeable: key.merge != nil && key.merge.Withheld() != "",
 	}
-	return slices.ContainsFunc(shown.Actions, func(action string) bool { return slices.Contains(relief, action) })
 }

@@ -15,9 +15,11 @@ import (
 	"github.com/heatsink/heatsink/internal/relief/counter"
 	"github.com/heatsink/heatsink/internal/relief/findings"
 	"github.com/heatsink/heatsink/internal/relief/fleet"
+	"github.com/heatsink/heatsink/internal/relief/incident"
 	"github.com/heatsink/heatsink/internal/relief/journal"
 	"github.com/heatsink/heatsink/internal/relief/lease"
 	"github.com/heatsink/heatsink/internal/relief/merge"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 	"github.com/heatsink/heatsink/internal/relief/pace"
 	"github.com/heatsink/heatsink/internal/relief/reads"
 	"github.com/heatsink/heatsink/internal/relief/split"
@@ -47,6 +49,10 @@ type Engine struct {
 	replay    counter.Replay
 	exchange  *fleet.Exchange // nil without a fleet
 	diagnoser diagnoser
+	incidents *incident.History
+
+	savings    meter.Totals
+	roundTrips roundTrips
 
 	coldWrites   coldWrites
 	buffered     bufferedCounters
@@ -83,9 +89,11 @@ func New(redis *upstream.Redis, settings *atomic.Pointer[config.Config], log *sl
 	e.reader = reads.New(redis, initial.Cache.Size, log)
 	e.merger = merge.New(redis)
 	e.pacer = pace.New(redis)
-	e.leases = lease.New(redis, log)
-	e.counters = counter.NewStore(counter.Options{Redis: redis, Log: log, ShowKey: func(name string) string { return e.Settings().ShowKey(name) }})
+	e.leases = lease.New(redis, log, e.meterOf)
+	e.counters = counter.NewStore(counter.Options{Redis: redis, Log: log, ShowKey: e.showKey})
 	e.splits = split.New(redis, initial, log, e.isHot)
+	e.splits.Meters = e.meterOf
+	e.incidents = incident.New(log, e.showKey)
 	e.useJournal(disk, initial)
 	if initial.Fleet != "" {
 		e.joinFleet(initial)
@@ -95,6 +103,8 @@ func New(redis *upstream.Redis, settings *atomic.Pointer[config.Config], log *sl
 
 // Settings returns those in force.
 func (e *Engine) Settings() *config.Config { return e.settings.Load() }
+
+func (e *Engine) showKey(name string) string { return e.Settings().ShowKey(name) }
 
 func (e *Engine) isHot(db int, name []byte) bool {
 	counted := e.detector.Find(db, name)
@@ -109,6 +119,7 @@ func (e *Engine) Tick() {
 	ticks := e.ticks.Add(1)
 	if ticks%int64(time.Second/TickInterval) == 0 {
 		e.diagnoser.Forget(time.Now().Add(-findingsWindow))
+		e.reviewKeys()
 	}
 	e.detector.Tick()
 	e.reader.Tick(settings.Cache.MaxAge)

@@ -20,6 +20,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 	"github.com/heatsink/heatsink/internal/relief/reads"
 	"github.com/heatsink/heatsink/internal/report"
 )
@@ -45,6 +46,8 @@ type heldRead struct {
 	// key is nil for an MGET of several keys, which is forwarded whole if it must be fetched.
 	key  *reads.Key
 	hits int
+	// meters are those of an MGET's keys.
+	meters []*meter.Key
 }
 
 var heldReadsPool = sync.Pool{New: func() any { return new(heldReads) }}
@@ -68,10 +71,11 @@ func (c *Conn) holdRead(op *Op, key *keyState) {
 
 // holdMGET takes an MGET whose keys all have hits.
 func (c *Conn) holdMGET(op *Op, hits []reads.Hit) {
-	for _, counted := range op.counted {
+	read := heldRead{call: c.newCall(op), meters: make([]*meter.Key, len(op.counted))}
+	for i, counted := range op.counted {
 		c.pace(op, counted.State())
+		read.meters[i] = counted.State().meter
 	}
-	read := heldRead{call: c.newCall(op)}
 	length := 0
 	for _, hit := range hits {
 		length += hit.Size()
@@ -234,10 +238,12 @@ func (c *Conn) fetchHeld(read heldRead) report.Route {
 	call.Unsent = false
 	charged, refusal := c.engine.rules.Load().chargeFrame(call.Request.Frame)
 	if refusal != nil {
+		read.meterEach((*meter.Key).Divert)
 		call.Receive(upstream.Reply{Frame: refusal})
 		return report.Limited
 	}
 	if read.key == nil {
+		read.meterEach((*meter.Key).Send)
 		c.pacing.hurried = true
 		c.Session.Queue(&call.Request)
 		return report.Passed
@@ -249,4 +255,13 @@ func (c *Conn) fetchHeld(read heldRead) report.Route {
 	route := read.key.Fetch(fetch, call)
 	refund(charged, route)
 	return route
+}
+
+func (r *heldRead) meterEach(count func(k *meter.Key, cost int)) {
+	if r.key != nil {
+		count(r.key.Meter(), 1)
+	}
+	for _, k := range r.meters {
+		count(k, 1)
+	}
 }

@@ -42,10 +42,8 @@ func factsOf(op *pipeline.Op, key *keyState) facts {
 // keepsCache reports whether a write only slides an expiry, so far that no cached reply could outlast it. Under
 // max_stale, the key may then keep its replies.
 func (f *facts) keepsCache(key *keyState) bool {
-	m := &f.merging
-	slides := (m.How == command.Expiry || m.How == command.GetEx) && !m.Absolute
 	stale := key.policy.Reads == config.ReadsCached && key.policy.MaxStale > 0
-	return slides && stale && !key.buffered && m.TTL >= 2*key.settings.Cache.MaxAge
+	return stale && !key.buffered && f.merging.Prolongs(key.settings.Cache.MaxAge)
 }
 
 // commutes reports whether a command can reach a deferred or salted key ahead of the increments that it lacks.

@@ -29,6 +29,8 @@ type keyState struct {
 	replaces *epoch.Clock // counts the writes that may have put any value in it
 	usage    usage
 	bit      uint64 // stands for it, and some others, in a set of keys
+	*watch
+	shadow *shadow // nil unless it is under observe
 
 	handlers []Handler
 	reads    *reads.Key      // the cache handler's; nil if the policy rules that out
@@ -53,18 +55,19 @@ func stateOf(counted *countedKey) *keyState {
 }
 
 func (e *Engine) firstKeyState(db int, name string, hot func() bool) *keyState {
-	return e.newKeyState(db, name, hot, e.coldWrites.of([]byte(name)))
+	return e.newKeyState(db, name, hot, e.coldWrites.of([]byte(name)), &watch{meter: e.savings.NewKey()})
 }
 
 // newKeyState builds a key's handlers from its policy. A new mechanism for hot keys is added here.
-func (e *Engine) newKeyState(db int, name string, hot func() bool, prior *epoch.Clock) *keyState {
+func (e *Engine) newKeyState(db int, name string, hot func() bool, prior *epoch.Clock, watched *watch) *keyState {
 	settings := e.Settings()
 	key := &keyState{
 		db: db, name: name, settings: settings, policy: settings.PolicyFor([]byte(name)),
 		clocks: counter.NewClocks(&e.redis.Everything), replaces: e.redis.Everything.Child(),
-		prior: prior, bit: 1 << (xxhash.Sum64String(name) % 64),
+		prior: prior, bit: 1 << (xxhash.Sum64String(name) % 64), watch: watched,
 	}
 	if key.policy.Observe {
+		key.shadow = newShadow(settings, key.policy)
 		return key
 	}
 	key.merge = e.newMergeKey(key)

@@ -8,6 +8,7 @@ import (
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/sock"
+	"github.com/heatsink/heatsink/internal/relief/forecast"
 	"github.com/heatsink/heatsink/internal/relief/merge"
 )
 
@@ -19,7 +20,7 @@ type mergeHandler struct {
 
 func (e *Engine) newMergeKey(key *keyState) *merge.Key {
 	return e.merger.NewKey(key.name, merge.Options{
-		MaxAge: key.settings.Cache.MaxAge, Replaces: key.replaces, Reached: key.noteReached,
+		MaxAge: key.settings.Cache.MaxAge, Replaces: key.replaces, Reached: key.noteReached, Meter: key.meter,
 		IncrementsChosen: key.policy.IncrementsChosen, WritesChosen: key.policy.WritesChosen,
 	})
 }
@@ -46,18 +47,11 @@ func (h *mergeHandler) Before(_ *Conn, op *Op) error {
 
 // merges reports whether the key's policy lets commands of a kind merge.
 func (key *keyState) merges(how command.Merge) bool {
-	policy := &key.policy
-	switch {
-	case how == command.NoMerge || key.merge == nil:
-		return false
-	case how == command.Counting && policy.Scripts == config.ScriptsDirect:
-		return false
-	case how.Increments():
-		return policy.Increments != config.IncrementsDirect
-	case how.Reads(): // a large reply could close the write lane
-		return key.reads != nil && !policy.FromReplicas && key.reads.LongestReply() < sock.BufferSize
+	allowed := key.merge != nil && forecast.Merges(&key.policy, how)
+	if allowed && how.Reads() { // a large reply could close the write lane
+		return key.reads.LongestReply() < sock.BufferSize
 	}
-	return !policy.WritesDirect
+	return allowed
 }
 
 // readJoins reports whether a read belongs in a batch. The cache does better, unless the read is among its
@@ -111,11 +105,15 @@ func (s *sharedCall) release() {
 	}
 }
 
+// mayShare reports whether the key's policy lets identical calls of a script share a reply.
+func (key *keyState) mayShare(spec *command.Spec) bool {
+	scripts := key.policy.Scripts
+	return (scripts == config.ScriptsShared || scripts == config.ScriptsKnown && spec.Is(command.Shareable)) && spec.IsEval()
+}
+
 // shareCall takes a call of a script that may turn out to write nothing.
 func (c *Conn) shareCall(op *Op, key *keyState) (taken bool) {
-	scripts := key.policy.Scripts
-	wanted := scripts == config.ScriptsShared || scripts == config.ScriptsKnown && op.Spec.Is(command.Shareable)
-	if !wanted || !op.Spec.IsEval() || c.interruptions == maxInterruptions || !key.merge.WantsCall() {
+	if !key.mayShare(op.Spec) || c.interruptions == maxInterruptions || !key.merge.WantsCall() {
 		return false
 	}
 	hash := xxhash.Sum64(op.Frame)

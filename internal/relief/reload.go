@@ -114,6 +114,6 @@ func (e *Engine) renewStates() {
 		}
 		old.retired.Store(true)
 		old.clocks.Writes.Bump()
-		counted.Replace(e.newKeyState(old.db, old.name, counted.Hot, old.clocks.Writes))
+		counted.Replace(e.newKeyState(old.db, old.name, counted.Hot, old.clocks.Writes, old.watch))
 	}
 }

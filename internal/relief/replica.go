@@ -14,6 +14,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 	"github.com/heatsink/heatsink/internal/report"
 )
 
@@ -132,6 +133,7 @@ func (c *Conn) readReplica(op *Op, replica *upstream.Replica, maxStale time.Dura
 	call := c.newCall(op)
 	call.Hazards |= pipeline.OnReplica
 	c.Count(report.Replica)
+	op.meterEach((*meter.Key).Divert)
 	c.Queue.Reserve(call)
 	pool := c.Session.Via()
 	freshUntil := replica.SyncedAt().Add(maxStale)

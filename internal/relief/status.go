@@ -2,18 +2,19 @@ package relief
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/redis/command"
-	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/report"
 )
 
 const (
 	observing   = "the mode is observe"
 	splitAction = "split"
+	// leastSaving is the share of a key's commands that sharing or merging must save, to be named as an action.
+	leastSaving = 0.05
 )
 
 // Stats returns the mechanisms' counts. The caller adds those of connections.
@@ -27,7 +28,9 @@ func (e *Engine) Stats() report.Stats {
 		stats.Shards[i].Pacing = e.pacer.Wait(stats.Shards[i].Addr)
 	}
 	stats.Replicas.Fallbacks = e.replicaReads.fallbacks.Load()
+	now := mono.Now()
 	for counted := range e.detector.Admitted() {
+		counted.State().meter.Read(now) // which brings the totals up to date
 		if counted.Hot() {
 			stats.HotKeys++
 		}
@@ -47,6 +50,8 @@ func (e *Engine) Stats() report.Stats {
 	for _, state := range e.replay.Pending() {
 		stats.Counters.Pending += uint64(state.Unfolded())
 	}
+	stats.Saved = e.savings.Saved.Load()
+	stats.WouldSave = e.savings.WouldSave.Load()
 	return stats
 }
 
@@ -61,34 +66,14 @@ func (e *Engine) journalState() report.Journal {
 	return report.JournalOK
 }
 
-// HotKeys returns up to n keys, hottest first, with what is being done about each.
-func (e *Engine) HotKeys(n int) []report.HotKey {
-	settings := e.Settings()
-	keys := []report.HotKey{}
-	for _, rate := range e.detector.Hottest(n) {
-		keySlot := slot.Of([]byte(rate.Name))
-		shown := report.HotKey{
-			Key: settings.ShowKey(rate.Name), DB: rate.DB, Slot: keySlot, Shard: e.redis.Owner(keySlot).Addr, Hot: rate.Hot,
-			ReadsPerSecond: tenths(rate.Reads), WritesPerSecond: tenths(rate.Writes), BytesPerSecond: math.Round(rate.Bytes),
-			Actions: []string{}, Width: 1, Withheld: []report.Withheld{}, Heat: rate.Heat,
-		}
-		if rate.Hot && rate.State != nil {
-			e.describe(rate.State, &shown)
-		}
-		for i, withheld := range shown.Withheld { // a reason may quote an error from Redis
-			shown.Withheld[i].Because = settings.ShowError(withheld.Because)
-		}
-		keys = append(keys, shown)
-	}
-	return keys
-}
-
-func tenths(rate float64) float64 { return math.Round(10*rate) / 10 }
-
-// describe says what is done for a key, or why not, for each way in which it has lately been used.
+// describe says what is done for a key, or why not, for each way in which it has lately been used. shown has its figures.
 func (e *Engine) describe(key *keyState, shown *report.HotKey) {
 	tick := e.ticks.Load()
 	add := func(action, withheld string) {
+		gathers := action == report.Shared.String() || action == report.Merged.String()
+		if withheld == "" && gathers && !shown.Handled && shown.SavedPerSecond < leastSaving*shown.PerSecond() {
+			withheld = "its commands come one at a time, so they can't share a round trip"
+		}
 		if withheld == "" {
 			shown.Actions = append(shown.Actions, action)
 		} else {
@@ -110,7 +95,6 @@ func (e *Engine) describe(key *keyState, shown *report.HotKey) {
 	} else if spec != nil {
 		add(report.Cached.String(), "the reply to "+spec.Title()+" depends on more than this key's value")
 	}
-	forReads := len(shown.Actions)
 
 	parts := e.splits.Status(key.db, key.name)
 	incremented := key.usage.latest(increment, tick)
@@ -118,7 +102,6 @@ func (e *Engine) describe(key *keyState, shown *report.HotKey) {
 	switch {
 	case parts.Width > 0:
 		add(splitAction, "")
-		shown.Width = parts.Width
 		shown.MovingTo = parts.MovingTo
 	case key.policy.Split != 0 && (incremented == nil || incremented.Relief(1).Has(command.BySplitting)):
 		add(splitAction, cmp.Or(parts.Withheld, "its load is being measured"))
@@ -134,13 +117,13 @@ func (e *Engine) describe(key *keyState, shown *report.HotKey) {
 		}
 	}
 
-	if shown.WritesPerSecond > shown.ReadsPerSecond {
-		shown.Handled = len(shown.Actions) > forReads
-	} else {
-		shown.Handled = forReads > 0 || parts.Width > 0
-	}
-	if key.counter != nil && key.counter.salt != nil && parts.Width == 0 {
-		shown.Width = max(key.counter.salt.Width(), 1)
+	if diverted := shown.PerSecond() - shown.SentPerSecond - shown.SavedPerSecond; diverted > leastSaving*shown.PerSecond() {
+		if key.policy.FromReplicas {
+			add(report.Replica.String(), "")
+		}
+		if key.policy.Limit.Rate > 0 {
+			add(report.Limited.String(), "")
+		}
 	}
 	if key.gate != nil {
 		shown.PacingSeconds = key.gate.Wait().Seconds()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/hotkey"
+	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/relief/fleet"
 	"github.com/heatsink/heatsink/internal/report"
 )
@@ -105,7 +106,7 @@ func (e *Engine) withheldInSum(s *keyState) string {
 	if s == nil {
 		return fmt.Sprintf("too few of its commands come here to be shared or merged; a rule with reads: cached, salt or split relieves it from %d a second, unless it is deferred", config.FavouredThreshold)
 	}
-	if e.handles(s.db, s.name, false) || e.handles(s.db, s.name, true) {
+	if e.outcomeOf(s, mono.Now()).handled() {
 		return ""
 	}
 	if s.policy.Observe {

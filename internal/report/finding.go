@@ -6,6 +6,7 @@ type Finding struct {
 	Severity Severity `json:"severity"`
 	// Subject is the key, pattern, tag, prefix, user or shard that it is about.
 	Subject  string             `json:"subject"`
+	DB       int                `json:"db,omitempty"` // of a key
 	Summary  string             `json:"summary"`
 	Evidence map[string]float64 `json:"evidence"`
 	// Blame is what makes up the trouble, most first.
@@ -32,6 +33,7 @@ const (
 // Culprit is a key, slot, pattern or cell.
 type Culprit struct {
 	Name  string  `json:"name"`
+	DB    int     `json:"db,omitempty"`
 	Share float64 `json:"share"` // of the subject's load, from 0 to 1
 	// Place is the centre of a geohash.
 	Place *Place `json:"place,omitempty"`
@@ -43,7 +45,7 @@ type Place struct {
 	Longitude float64 `json:"longitude"`
 }
 
-// Fix is what to do. The rest is set only where a rule is the fix.
+// Fix is what to do. The rest is set only where a change of settings is the fix.
 type Fix struct {
 	Advice string `json:"advice"`
 	// Rule is YAML for the configuration file.
@@ -51,4 +53,6 @@ type Fix struct {
 	// SavesPerSecond is how many of the commands seen would no longer reach the shard.
 	SavesPerSecond float64 `json:"saves_per_second,omitempty"`
 	Price          string  `json:"price,omitempty"`
+	// Otherwise is a rule that saves more, at a higher price.
+	Otherwise *Fix `json:"otherwise,omitempty"`
 }

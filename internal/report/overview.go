@@ -2,8 +2,11 @@ package report
 
 import "time"
 
+// HistoryLength is how many seconds a history covers.
+const HistoryLength = 60
+
 // Overview is /api/v1/overview: all that the live page and heatsink top show.
-// A history holds one rate for each of up to 60 seconds, oldest first, ending now.
+// A history holds one rate for each second, oldest first, ending now.
 type Overview struct {
 	Version  string  `json:"version"`
 	Mode     string  `json:"mode"` // active or observe
@@ -20,12 +23,14 @@ type Overview struct {
 	ActiveRules int `json:"active_rules,omitempty"`
 	// Verdict is the result of the function Verdict on the other fields. Older sidecars don't send it.
 	Verdict []Notice `json:"verdict"`
-	// Keys are the hottest 20, hottest first. Some may be only candidates.
-	Keys     []TrackedKey `json:"keys"`
-	Shards   []ShardLoad  `json:"shards"`
-	Findings []Finding    `json:"findings"`
-	Replicas Replicas     `json:"replicas"`
-	Fleet    *Fleet       `json:"fleet,omitempty"` // nil without one
+	// Keys are in the order of MostPressing. Some may be only candidates.
+	Keys []TrackedKey `json:"keys"`
+	// Incidents are the largest few, newest first.
+	Incidents []Incident  `json:"incidents"`
+	Shards    []ShardLoad `json:"shards"`
+	Findings  []Finding   `json:"findings"`
+	Replicas  Replicas    `json:"replicas"`
+	Fleet     *Fleet      `json:"fleet,omitempty"` // nil without one
 }
 
 // Load compares what clients send with what Redis is sent.
@@ -33,10 +38,11 @@ type Load struct {
 	OfferedPerSecond float64 `json:"offered_per_second"`
 	// SentPerSecond includes heatsink's own commands, so it can be the higher. It leaves out those that failed.
 	SentPerSecond float64 `json:"sent_per_second"`
-	// SavedPerSecond counts the clients' commands that heatsink answered without sending Redis a command for
-	// each. SavedTotal counts them since the start.
+	// SavedPerSecond is the sum of the hot keys' savings, and SavedTotal that since the start.
 	SavedPerSecond float64 `json:"saved_per_second"`
 	SavedTotal     uint64  `json:"saved_total"`
+	// WouldSavePerSecond is the sum of the forecasts for those under observe.
+	WouldSavePerSecond float64 `json:"would_save_per_second,omitempty"`
 	// Routes has OfferedPerSecond by the name of each Route.
 	Routes         map[string]float64 `json:"routes"`
 	OfferedHistory []float64          `json:"offered_history"`

@@ -44,10 +44,13 @@ func (l Limit) String() string { return [Limits]string{"clients", "client_memory
 
 // Stats is a snapshot of the whole process's counters and state.
 type Stats struct {
-	Ready, Observing      bool
-	ActiveRules           int // that override the mode, while that is observe
-	Commands              [Routes]uint64
-	Unauthenticated       uint64 // those of them that were refused with NOAUTH
+	Ready, Observing bool
+	ActiveRules      int // that override the mode, while that is observe
+	Commands         [Routes]uint64
+	Unauthenticated  uint64 // those of them that were refused with NOAUTH
+	// Saved is how many commands fewer Redis has had for hot keys than their clients sent, heatsink's own included.
+	// WouldSave is the forecast of that, for those under observe.
+	Saved, WouldSave      uint64
 	Clients, ClientMemory int
 	Dropped               [Limits]uint64
 	HotKeys               int
@@ -79,12 +82,6 @@ func (s *Stats) Offered() (commands uint64) {
 	return commands
 }
 
-// Saved returns how many of the clients' commands were answered without a command of their own to Redis.
-// It leaves out those that heatsink refused, and those about the connection.
-func (s *Stats) Saved() uint64 {
-	return s.Commands[Cached] + s.Commands[Shared] + s.Commands[Merged] + s.Commands[Deferred] + s.Counters.SaltedTogether
-}
-
 // Reloads counts the attempts to reload the configuration.
 type Reloads struct {
 	Succeeded, Failed uint64
@@ -104,8 +101,6 @@ type Counters struct {
 	// that never will be. Both add up amounts, whatever their sign.
 	Pending, Lost     uint64
 	SaltedKeys, Parts int
-	// SaltedTogether is the salted increments that joined another's write to a part.
-	SaltedTogether uint64
 }
 
 // Splits is the split collections that this process knows of.
@@ -140,39 +135,4 @@ type Shard struct {
 	Silence time.Duration
 	// Pacing is the longest that its hot keys' commands now wait.
 	Pacing time.Duration
-}
-
-// HotKey is an entry of /api/v1/hotkeys.
-type HotKey struct {
-	Key             string   `json:"key"`
-	DB              int      `json:"db"`
-	Slot            int      `json:"slot"`
-	Shard           string   `json:"shard"`
-	Hot             bool     `json:"hot"`
-	ReadsPerSecond  float64  `json:"reads_per_second"`
-	WritesPerSecond float64  `json:"writes_per_second"`
-	BytesPerSecond  float64  `json:"bytes_per_second"`
-	Actions         []string `json:"actions"`
-	Width           int      `json:"width"`
-	// MovingTo is the width that a split key is changing to.
-	MovingTo int        `json:"moving_to,omitempty"`
-	Withheld []Withheld `json:"withheld"`
-	// PacingSeconds is the longest that its commands now wait, for more of them to share a round trip.
-	PacingSeconds float64 `json:"pacing_seconds,omitempty"`
-	// Handled is set if an action relieves the larger side of the key's traffic: its reads or its writes.
-	Handled bool `json:"handled"`
-	// Heat ranks keys, by requests or by bytes.
-	Heat float64 `json:"-"`
-}
-
-// The actions that go with others, and so have no Route.
-const (
-	Paced  = "paced"
-	Leased = "leased"
-)
-
-// Withheld is something that heatsink would do for a key, and why it doesn't.
-type Withheld struct {
-	Action  string `json:"action"`
-	Because string `json:"because"`
 }

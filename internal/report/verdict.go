@@ -1,9 +1,8 @@
 package report
 
 import (
-	"math"
+	"cmp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -13,6 +12,8 @@ type Notice struct {
 	Tone Tone `json:"tone"`
 	// Spans make up the sentence when their texts are joined with nothing between them.
 	Spans []Span `json:"spans"`
+	// Finding is the index among the overview's of one that says more, or nil.
+	Finding *int `json:"finding,omitempty"`
 }
 
 // Span is a piece of a sentence.
@@ -72,6 +73,9 @@ func Verdict(o Overview) []Notice {
 	case o.Mode == "observe":
 		all = append(all, notice(ToneInfo, text("The mode is observe, so heatsink only reports what it would do.")))
 	}
+	if would := o.Load.WouldSavePerSecond; would > 0 {
+		all = append(all, notice(ToneInfo, text("Active mode would save about "+Count(would)+" commands a second, or "+Percent(would/max(o.Load.OfferedPerSecond, would))+".")))
+	}
 	return all
 }
 
@@ -105,37 +109,84 @@ func began(trouble *Trouble) string {
 	return " That began by " + trouble.Since.Format(time.TimeOnly) + " UTC."
 }
 
-// keyNotices describes the hottest key and the hottest that isn't handled, or says that none is hot.
-func keyNotices(o Overview) []Notice {
-	hot := OnlyHot(o.Keys)
-	switch {
-	case len(hot) > 0:
-		notices := []Notice{keyNotice(hot[0].HotKey)}
-		if i := slices.IndexFunc(hot, func(k TrackedKey) bool { return !k.Handled }); i > 0 {
-			notices = append(notices, keyNotice(hot[i].HotKey))
+// keyNotices describes the unhandled key that sends most and the busiest that is handled, or else the last surge.
+func keyNotices(o Overview) (notices []Notice) {
+	unhandled := slices.DeleteFunc(slices.Clone(o.Keys), func(k TrackedKey) bool { return !k.Unhandled() })
+	if len(unhandled) > 0 {
+		n := keyNotice(unhandled[0].HotKey, o.Findings)
+		if len(unhandled) > 1 {
+			n.Spans = append(n.Spans, text(" In all, "+Count(len(unhandled))+" hot keys aren't handled."))
 		}
-		return notices
-	case o.Fleet != nil && len(o.Fleet.HotKeys) > 0:
-		key := o.Fleet.HotKeys[0]
-		rate := text(" is hot in sum at " + Count(key.PerSecond) + " a second.")
-		return []Notice{notice(ToneInfo, text("No key is hot in this sidecar, but "), name(key.Key), rate)}
-	case o.Load.OfferedPerSecond > 0:
-		return []Notice{notice(ToneGood, text("No key is hot."))}
+		notices = append(notices, n)
 	}
-	return []Notice{notice(ToneGood, text("No key is hot, and no commands are arriving."))}
+	if i := slices.IndexFunc(o.Keys, func(k TrackedKey) bool { return k.Busy() && k.Handled }); i >= 0 {
+		notices = append(notices, keyNotice(o.Keys[i].HotKey, nil))
+	}
+	if notices != nil {
+		return notices
+	}
+	return append([]Notice{calmNotice(o)}, lastSurge(o.Incidents)...)
 }
 
-func keyNotice(key HotKey) Notice {
+func calmNotice(o Overview) Notice {
+	switch {
+	case o.Fleet != nil && len(o.Fleet.HotKeys) > 0:
+		key := o.Fleet.HotKeys[0]
+		rate := text(InDB(key.DB) + " is hot in sum at " + Count(key.PerSecond) + " a second.")
+		return notice(ToneInfo, text("No key is hot in this sidecar, but "), name(key.Key), rate)
+	case len(OnlyHot(o.Keys)) > 0:
+		return notice(ToneGood, text("The hot keys are quiet."))
+	case o.Load.OfferedPerSecond > 0:
+		return notice(ToneGood, text("No key is hot."))
+	}
+	return notice(ToneGood, text("No key is hot, and no commands are arriving."))
+}
+
+// lastSurge describes the incident that ended last, if there is any.
+func lastSurge(incidents []Incident) []Notice {
+	ended := slices.DeleteFunc(slices.Clone(incidents), func(i Incident) bool { return i.End == nil })
+	if len(ended) == 0 {
+		return nil
+	}
+	last := slices.MaxFunc(ended, func(a, b Incident) int { return cmp.Or(a.End.Compare(*b.End), cmp.Compare(a.Commands, b.Commands)) })
+	outcome := "wasn't handled."
+	if last.Handled {
+		outcome = "was " + treatment(last.Actions, float64(last.Saved), float64(last.Commands))
+	}
+	surge := InDB(last.DB) + " was hot until " + last.End.Format(time.TimeOnly) + " UTC, at up to " + Count(last.PeakPerSecond) + " a second, and "
+	return []Notice{notice(ToneInfo, name(last.Key), text(surge+outcome))}
+}
+
+func keyNotice(key HotKey, findings []Finding) Notice {
 	tone := ToneWarn
 	outcome := "isn't handled yet."
-	if key.Handled {
+	switch {
+	case key.Handled:
 		tone = ToneGood
-		outcome = "is " + joinWithAnd(key.Actions) + "."
-	} else if len(key.Withheld) > 0 {
+		outcome = "is " + treatment(key.Actions, key.SavedPerSecond, key.PerSecond())
+	case len(key.Withheld) > 0:
 		outcome = "isn't handled because " + mainReason(key) + "."
+	case key.SavedPerSecond > 0:
+		outcome = "isn't handled: only " + Percent(key.SavedPerSecond/key.PerSecond()) + " is saved."
 	}
-	rate := Count(key.ReadsPerSecond + key.WritesPerSecond)
-	return notice(tone, name(key.Key), text(" on "), name(key.Shard), text(" is hot at "+rate+" a second, and "+outcome))
+	rate := Count(key.PerSecond()) + " a second"
+	if key.HotByBytes {
+		rate = Bytes(key.BytesPerSecond) + " a second, in " + Count(key.PerSecond()) + " requests"
+	}
+	n := notice(tone, name(key.Key), text(InDB(key.DB)+" on "), name(key.Shard), text(" is hot at "+rate+", and "+outcome))
+	if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Subject == key.Key && f.DB == key.DB }); i >= 0 {
+		n.Finding = &i
+	}
+	return n
+}
+
+// treatment ends a sentence about a key that is handled. One that is spread, or spared large replies, may save no commands.
+func treatment(actions []string, saved, offered float64) string {
+	done := cmp.Or(joinWithAnd(actions), "relieved")
+	if saved <= offered/20 {
+		return done + "."
+	}
+	return done + ": " + Percent(saved/offered) + " saved."
 }
 
 // mainReason picks, from the reasons in key.Withheld, one about reads if the key is mostly
@@ -161,17 +212,4 @@ func joinWithAnd(list []string) string {
 // OnlyHot leaves out the keys that are being counted but aren't hot.
 func OnlyHot(keys []TrackedKey) []TrackedKey {
 	return slices.DeleteFunc(slices.Clone(keys), func(k TrackedKey) bool { return !k.Hot })
-}
-
-// Count formats a number for people: 0.4, 12 or 48,000.
-func Count[N int | uint64 | float64](number N) string {
-	n := float64(number)
-	if n < 1 {
-		return strconv.FormatFloat(math.Round(10*n)/10, 'f', -1, 64)
-	}
-	text := strconv.FormatFloat(math.Round(n), 'f', 0, 64)
-	for i := len(text) - 3; i > 0; i -= 3 {
-		text = text[:i] + "," + text[i:]
-	}
-	return text
 }

@@ -30,6 +30,8 @@ const (
 
 var (
 	keyRates   = by("sum", aKey, of("hot_key_requests_per_second"))
+	keySent    = by("sum", aKey, of("hot_key_sent_per_second"))
+	keySaving  = by("sum", aKey, of("hot_key_saved_per_second")) + " / clamp_min(" + keyRates + ", 1)"
 	shardRates = by("sum", "shard", rate("shard_commands_total"))
 	offered    = sum(rate("commands_total"))
 )
@@ -49,25 +51,29 @@ var rows = []row{
 		{figure, 8, "Hottest key", "Its requests a second over all sidecars, and its shard.", perSecond,
 			[]query{{"{{key}} on {{shard}}", "topk(1, " + keyRates + ")"}}},
 		{figure, 3, "Hot keys", "On the sidecar that has the most.", plain, []query{{"", "max(" + of("hot_keys") + ")"}}},
-		{alarm, 4, "Not handled", "Top keys whose main traffic most sidecars pass on. A sidecar's page says why.", plain,
+		{alarm, 4, "Not handled", "Top keys of which most sidecars pass on over half. A sidecar's page says why.", plain,
 			[]query{{"", "count(" + by("avg", aKey, of("hot_key_handled")) + " < 0.5) or 0 * count(" + of("hot_keys") + ")"}}},
-		{figure, 3, "Saved", "The share of commands that needed none of their own in Redis.", units.PercentUnit,
+		{figure, 3, "Saved", "The share of commands that were kept from Redis, less heatsink's own for hot keys.", units.PercentUnit,
 			[]query{{"", sum(rate("commands_saved_total")) + " / clamp_min(" + offered + ", 1e-9)"}}},
 		{figure, 3, "Observing", "The share of sidecars that only report.", units.PercentUnit, []query{{"", "avg(" + of("observing") + ")"}}},
 		{alarm, 3, "Increments lost", "Acknowledged, and known never to reach their key, in the time shown.", plain,
 			[]query{{"", "ceil(sum(increase(" + of("lost_increments_total") + "[$__range])))"}}},
 	}},
 	{"Top keys, summed over the fleet", []panel{
-		{list, 14, "Top keys", "Each sidecar reports its ten hottest.", plain, []query{
+		{list, 16, "Top keys", "Each sidecar reports ten: those that send most, and the hottest.", plain, []query{
 			{"Requests/s", "topk(20, " + keyRates + ")"},
 			{"Writes/s", ofTopKeys(by("sum", aKey, of("hot_key_requests_per_second", `kind="write"`)))},
+			{"Sent/s", ofTopKeys(keySent)},
+			{"Saved %", ofTopKeys("100 * " + keySaving)},
 			{"Bytes/s", ofTopKeys(by("sum", aKey, of("hot_key_bytes_per_second")))},
 			{"Handled by %", ofTopKeys("100 * " + by("avg", aKey, of("hot_key_handled")))},
 		}},
-		{list, 10, "What is being done", "How many sidecars take each set of actions.", plain, []query{
+		{list, 8, "What is being done", "How many sidecars take each set of actions.", plain, []query{
 			{"Sidecars", by("count", "key, db, actions", of("hot_key_handled")+" and on ("+aKey+") topk(20, "+keyRates+")")},
 		}},
-		{keyGraph, 24, "Requests for the top keys", "", perSecond, []query{{"{{key}}", "topk(10, " + keyRates + ")"}}},
+		{keyGraph, 8, "Requests for the top keys", "", perSecond, []query{{"{{key}}", "topk(10, " + keyRates + ")"}}},
+		{keyGraph, 8, "Sent to Redis for them", "heatsink's own commands included.", perSecond, []query{{"{{key}}", "topk(10, " + keySent + ")"}}},
+		{keyGraph, 8, "Saving for each key", "", units.PercentUnit, []query{{"{{key}}", keySaving + " and topk(10, " + keyRates + ")"}}},
 	}},
 	{"Shard imbalance", []panel{
 		{graph, 10, "Commands for each shard", "The busiest ten. Only what goes through heatsink is seen.", perSecond,

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -15,7 +17,7 @@ import (
 // maxKeyBytes is how much of a long key is shown.
 const maxKeyBytes = 128
 
-// Key escapes key as redis-cli does. A long key is cut and ends with a hash of
+// Key escapes key as redis-cli does, but leaves readable what is valid UTF-8 and can be seen. A long key is cut and ends with a hash of
 // the whole, so that it stays unique. If redactAs isn't empty, it stands in for
 // the key's text.
 func Key(key, redactAs string) string {
@@ -28,6 +30,14 @@ func Key(key, redactAs string) string {
 		return fmt.Sprintf("%s...#%016x", escape(key[:maxKeyBytes]), xxhash.Sum64String(key))
 	}
 	return escape(key)
+}
+
+// Label is Key for a name that a client gives itself. It is masked, and may be empty.
+func Label(name string) string {
+	if name == "" {
+		return ""
+	}
+	return Key(Mask(name), "")
 }
 
 // Unescape undoes Key, for a key that was neither cut nor redacted.
@@ -58,15 +68,23 @@ func Again(shown string) string {
 func escape(key string) string {
 	const special, letters = "\\\"\n\r\t\a\b", `\"nrtab`
 	var text strings.Builder
-	for _, b := range []byte(key) {
-		switch i := strings.IndexByte(special, b); {
+	for key != "" {
+		r, size := utf8.DecodeRuneInString(key)
+		switch i := strings.IndexByte(special, key[0]); {
 		case i >= 0:
 			text.WriteString(`\` + letters[i:i+1])
-		case b < ' ' || b > '~':
-			fmt.Fprintf(&text, `\x%02x`, b)
+		case Visible(r):
+			text.WriteRune(r)
 		default:
-			text.WriteByte(b)
+			size = 1
+			fmt.Fprintf(&text, `\x%02x`, key[0])
 		}
+		key = key[size:]
 	}
 	return text.String()
+}
+
+// Visible reports whether a rune can be shown as it is. That rules out those that would hide, or turn the text around them.
+func Visible(r rune) bool {
+	return r != utf8.RuneError && unicode.IsPrint(r) && !unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
 }

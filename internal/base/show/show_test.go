@@ -6,7 +6,7 @@ import (
 )
 
 func TestKeysAreEscapedAsRedisCliDoes(t *testing.T) {
-	if got, want := Key("a b\"\\\n\x00\x1b\xffé", ""), `a b\"\\\n\x00\x1b\xff\xc3\xa9`; got != want {
+	if got, want := Key("a b\"\\\n\x00\x1b\xffé", ""), `a b\"\\\n\x00\x1b\xffé`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
@@ -24,5 +24,15 @@ func TestCutAndRedactedKeysStayDistinct(t *testing.T) {
 	}
 	if a, b := Key("session:secret", "session:*"), Key("session:secret2", "session:*"); a == b || !strings.HasPrefix(a, "session:*#") || strings.Contains(a, "secret") {
 		t.Errorf("got %s and %s", a, b)
+	}
+}
+
+func TestOnlyWhatCanBeSeenStaysReadable(t *testing.T) {
+	for key, want := range map[string]string{
+		"商品:🔥": "商品:🔥", "a\u202eb": `a\xe2\x80\xaeb`, "a\u200bb": `a\xe2\x80\x8bb`, "\u009b": `\xc2\x9b`, "\u00a0": `\xc2\xa0`, "\xe5\x95": `\xe5\x95`,
+	} {
+		if got := Key(key, ""); got != want || Unescape(got) != key {
+			t.Errorf("%q: got %s, want %s", key, got, want)
+		}
 	}
 }

@@ -18,14 +18,16 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-const defaultKeys, maxKeys = 20, 1000
+// The overview has overviewIncidents, and their own route allIncidents.
+const overviewIncidents, allIncidents = 20, 1000
 
 // Source is the sidecar, as the admin port sees it.
 type Source interface {
 	Stats() report.Stats
 	// PingQuiet asks after the shards that have given no reply lately, and waits a moment.
 	PingQuiet()
-	HotKeys(n int) []report.HotKey
+	HotKeys(query report.KeyQuery) []report.TrackedKey
+	Incidents(n int) []report.Incident
 	Findings(loads []report.ShardLoad) []report.Finding
 }
 
@@ -43,7 +45,7 @@ func New(source Source) *Admin {
 	a.recorder.read(time.Now())
 
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{&a.recorder}, &keyCollector{source: source},
+	registry.MustRegister(collector{&a.recorder}, &keyCollector{recorder: &a.recorder},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "heatsink"}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "heatsink_process_goroutines", Help: "Goroutines that exist."},
@@ -59,17 +61,15 @@ func New(source Source) *Admin {
 		}
 		fmt.Fprintln(w, "ok")
 	})
-	mux.HandleFunc("GET /api/v1/hotkeys", func(w http.ResponseWriter, r *http.Request) { serveHotKeys(w, r, source) })
+	mux.HandleFunc("GET /api/v1/hotkeys", withQuery(a.serveHotKeys))
+	mux.HandleFunc("GET /api/v1/incidents", func(w http.ResponseWriter, _ *http.Request) {
+		serveJSON(w, incidentsBody{source.Incidents(allIncidents)})
+	})
 	mux.HandleFunc("GET /api/v1/shards", func(w http.ResponseWriter, _ *http.Request) {
 		serveJSON(w, shardsBody{a.recorder.checked().Shards})
 	})
 	mux.HandleFunc("GET /api/v1/findings", func(w http.ResponseWriter, _ *http.Request) { serveJSON(w, findingsBody{a.recorder.findings()}) })
-	mux.HandleFunc("GET /api/v1/overview", func(w http.ResponseWriter, _ *http.Request) {
-		overview := a.recorder.checked()
-		overview.Findings = a.recorder.findings()
-		overview.Verdict = report.Verdict(overview)
-		serveJSON(w, overview)
-	})
+	mux.HandleFunc("GET /api/v1/overview", withQuery(a.serveOverview))
 	return a
 }
 
@@ -91,6 +91,9 @@ type (
 	keysBody struct {
 		Keys []report.HotKey `json:"keys"`
 	}
+	incidentsBody struct {
+		Incidents []report.Incident `json:"incidents"`
+	}
 	findingsBody struct {
 		Findings []report.Finding `json:"findings"`
 	}
@@ -99,20 +102,43 @@ type (
 	}
 )
 
-func serveHotKeys(w http.ResponseWriter, r *http.Request, source Source) {
-	limit := defaultKeys
-	if text := r.URL.Query().Get("limit"); text != "" {
-		var err error
-		limit, err = strconv.Atoi(text)
-		if err != nil || limit < 1 || limit > maxKeys {
-			http.Error(w, fmt.Sprintf("limit: expected a whole number from 1 to %d", maxKeys), http.StatusBadRequest)
-			return
+func withQuery(serve func(http.ResponseWriter, report.KeyQuery)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		query := report.KeyQuery{Match: r.FormValue("match")}
+		if text := r.FormValue("limit"); text != "" {
+			var err error
+			query.Limit, err = strconv.Atoi(text)
+			if err != nil || query.Limit < 1 || query.Limit > report.MaxKeys {
+				http.Error(w, fmt.Sprintf("limit: expected a whole number from 1 to %d", report.MaxKeys), http.StatusBadRequest)
+				return
+			}
 		}
+		serve(w, query)
 	}
-	serveJSON(w, keysBody{source.HotKeys(limit)})
 }
 
-func serveJSON[Body keysBody | shardsBody | findingsBody | report.Overview](w http.ResponseWriter, body Body) {
+func (a *Admin) serveHotKeys(w http.ResponseWriter, query report.KeyQuery) {
+	keys := []report.HotKey{}
+	for _, key := range a.recorder.keys(query) {
+		keys = append(keys, key.HotKey)
+	}
+	serveJSON(w, keysBody{keys})
+}
+
+// serveOverview gives the verdict on all keys, whichever the query picks.
+func (a *Admin) serveOverview(w http.ResponseWriter, query report.KeyQuery) {
+	overview := a.recorder.checked()
+	overview.Findings = a.recorder.findings()
+	overview.Incidents = a.recorder.source.Incidents(overviewIncidents)
+	overview.Keys = a.recorder.keys(report.KeyQuery{})
+	overview.Verdict = report.Verdict(overview)
+	if query != (report.KeyQuery{}) {
+		overview.Keys = a.recorder.keys(query)
+	}
+	serveJSON(w, overview)
+}
+
+func serveJSON[Body keysBody | incidentsBody | shardsBody | findingsBody | report.Overview](w http.ResponseWriter, body Body) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone

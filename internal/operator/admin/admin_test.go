@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -32,14 +33,21 @@ func (s *fakeSource) Stats() report.Stats {
 
 func (s *fakeSource) PingQuiet() {}
 
-func (s *fakeSource) HotKeys(n int) []report.HotKey {
-	return slices.Clone(s.keys[:min(n, len(s.keys))])
+func (s *fakeSource) HotKeys(query report.KeyQuery) (keys []report.TrackedKey) {
+	for _, key := range s.keys {
+		if len(keys) < cmp.Or(query.Limit, report.DefaultKeys) && strings.Contains(key.Key, query.Match) {
+			keys = append(keys, report.TrackedKey{HotKey: key})
+		}
+	}
+	return keys
 }
+
+func (s *fakeSource) Incidents(int) []report.Incident { return []report.Incident{{Key: "earlier"}} }
 
 func (s *fakeSource) Findings([]report.ShardLoad) []report.Finding { return s.findings }
 
 var celebrity = report.HotKey{
-	Key: "likes:42", Slot: 5460, Shard: "a:1", Hot: true, ReadsPerSecond: 2, WritesPerSecond: 1.5, BytesPerSecond: 3, Handled: true,
+	Key: "likes:42", Slot: 5460, Shard: "a:1", Hot: true, ReadsPerSecond: 2, WritesPerSecond: 1.5, BytesPerSecond: 3, SentPerSecond: 0.5, SavedPerSecond: 3, Handled: true,
 	Actions: []string{"cached", "merged"}, Width: 1, Withheld: []report.Withheld{{Action: "salted", Because: "the key has an expiry"}},
 }
 
@@ -51,11 +59,11 @@ func TestMetricsMatchTheGoldenFileAndTheConventions(t *testing.T) {
 	times.Observe(time.Millisecond, 9)
 	times.Observe(time.Second, 1)
 	source.stats = report.Stats{
-		Commands: [report.Routes]uint64{1, 2, 3, 4, 5, 6, 7, 35, 36}, Clients: 8, Dropped: [report.Limits]uint64{9}, HotKeys: 10,
+		Commands: [report.Routes]uint64{1, 2, 3, 4, 5, 6, 7, 35, 36}, Clients: 8, Dropped: [report.Limits]uint64{9}, HotKeys: 10, Saved: 45, WouldSave: 46,
 		Cache:    report.Cache{Entries: 11, Bytes: 12, Fetches: 13, Checks: 16, Invalidations: 14, Evictions: 15},
-		Counters: report.Counters{Folds: 16, FoldFailures: 17, Pending: 18, Lost: 19, SaltedKeys: 20, Parts: 21, SaltedTogether: 5},
+		Counters: report.Counters{Folds: 16, FoldFailures: 17, Pending: 18, Lost: 19, SaltedKeys: 20, Parts: 21},
 		Splits:   report.Splits{Keys: 28, Parts: 29, Moving: 30, Commands: 31, Moves: 32, Withdrawn: 33, Copied: 34},
-		Shards:   []report.Shard{{Addr: "a:1", Commands: 22, Errors: 23, Latency: times.Counts(), Pacing: 20 * time.Millisecond}},
+		Shards:   []report.Shard{{Addr: "a:1", Commands: 22, Errors: 1, Reachable: true, Latency: times.Counts(), Pacing: 20 * time.Millisecond}},
 		Leases:   report.Leases{Granted: 42, Refilled: 43, Failures: 44},
 		Reloads:  report.Reloads{Succeeded: 24, Failed: 25, LastFailed: true},
 		Journal:  report.JournalOK, ClientMemory: 26, ConnectionFailures: 27,
@@ -68,7 +76,7 @@ func TestMetricsMatchTheGoldenFileAndTheConventions(t *testing.T) {
 	}
 	recorder.read(time.Unix(1, 0))
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{recorder}, &keyCollector{source: source})
+	registry.MustRegister(collector{recorder}, &keyCollector{recorder: recorder})
 
 	golden, err := os.ReadFile("testdata/metrics.txt")
 	if err != nil {
@@ -88,7 +96,7 @@ func TestKeysOfLikeHeatKeepTheirSeries(t *testing.T) {
 	for i := range 30 {
 		source.keys = append(source.keys, report.HotKey{Key: fmt.Sprint(i / 2), Hot: true, Heat: 100}) // each twice
 	}
-	c := &keyCollector{source: source}
+	c := &keyCollector{recorder: &recorder{source: source}}
 	picked := func() (names []string) {
 		for _, key := range c.pick() {
 			names = append(names, key.Key)
@@ -105,15 +113,20 @@ func TestKeysOfLikeHeatKeepTheirSeries(t *testing.T) {
 	if source.keys[0].Heat = 160; !slices.Contains(picked(), "14") {
 		t.Error("a much hotter key has no series")
 	}
+	source.keys = append(source.keys, report.HotKey{Key: "unrelieved", Hot: true, Heat: 10, Reaching: 10})
+	if !slices.Contains(picked(), "unrelieved") {
+		t.Error("the key that sends most has no series")
+	}
 }
 
 func TestRatesAndHistoriesFollowTheCounts(t *testing.T) {
-	source := &fakeSource{keys: []report.HotKey{celebrity}, stats: report.Stats{Shards: []report.Shard{{Addr: "a:1"}, {Addr: "b:1"}}}}
+	source := &fakeSource{keys: []report.HotKey{celebrity}, stats: report.Stats{Shards: []report.Shard{{Addr: "a:1", Reachable: true}, {Addr: "b:1"}}}}
 	r := &recorder{source: source}
 	var times latency.Histogram
 	times.Observe(time.Second, 1000) // too long ago to count
 	for second := range int64(100) {
 		source.stats.Commands[report.Cached] += 900
+		source.stats.Saved += 900
 		source.stats.Commands[report.Passed] += 100
 		source.stats.Shards[0].Commands += 75
 		source.stats.Shards[1].Commands += 25
@@ -124,8 +137,8 @@ func TestRatesAndHistoriesFollowTheCounts(t *testing.T) {
 	o := r.latest()
 	load, busy, other := o.Load, o.Shards[0], o.Shards[1]
 	if load.OfferedPerSecond != 1000 || load.SentPerSecond != 100 || load.SavedPerSecond != 900 || load.Routes["cached"] != 900 ||
-		!slices.Equal(load.SentHistory, slices.Repeat([]float64{100}, 60)) || len(o.Keys[0].History) != 60 {
-		t.Errorf("load: %+v, and the key's history: %v", load, o.Keys[0].History)
+		!slices.Equal(load.SentHistory, slices.Repeat([]float64{100}, 60)) {
+		t.Errorf("load: %+v", load)
 	}
 	if busy.CommandsPerSecond != 75 || busy.Share != 0.75 || *busy.P99Seconds != 100e-6 || other.P50Seconds != nil {
 		t.Errorf("shards: %+v", o.Shards)
@@ -156,8 +169,13 @@ func TestRoutes(t *testing.T) {
 		{"/metrics", true, 200, `heatsink_shard_latency_seconds{shard="a:1",quantile="0.99"} NaN`},
 		{"/metrics", true, 200, `heatsink_fleet_overrides{state="refused"} 0`},
 		{"/api/v1/hotkeys?limit=1", true, 200, `{"keys":[{"key":"likes:42","db":0,"slot":5460,"shard":"a:1","hot":true,` +
-			`"reads_per_second":2,"writes_per_second":1.5,"bytes_per_second":3,"actions":["cached","merged"],"width":1,` +
-			`"withheld":[{"action":"salted","because":"the key has an expiry"}],"handled":true}]}`},
+			`"reads_per_second":2,"writes_per_second":1.5,"bytes_per_second":3,"sent_per_second":0.5,"saved_per_second":3,"actions":["cached","merged"],"width":1,` +
+			`"withheld":[{"action":"salted","because":"the key has an expiry"}],"handled":true,"commands":null,"clients":null}]}`},
+		{"/api/v1/hotkeys?match=seco", true, 200, `{"keys":[{"key":"second"`},
+		{"/api/v1/hotkeys?match=absent", true, 200, `{"keys":[]}`},
+		{"/api/v1/overview?match=seco", true, 200, `"keys":[{"key":"second"`},
+		{"/api/v1/overview?match=seco", true, 200, `"spans":[{"text":"likes:42","name":true}`},
+		{"/api/v1/incidents", true, 200, `{"incidents":[{"key":"earlier"`},
 		{"/api/v1/hotkeys", true, 200, `"key":"second"`},
 		{"/api/v1/hotkeys?limit=-1", true, 400, "from 1 to 1000"},
 		{"/api/v1/shards", true, 200, `{"shards":[{"shard":"a:1","reachable":true,"commands_per_second":0,"share":0,` +
@@ -206,5 +224,18 @@ func TestASocketPathThatIsNotUTF8LeavesTheScrapeWhole(t *testing.T) {
 		if !strings.Contains(response.Body.String(), want) {
 			t.Errorf("no %s in\n%s", want, response.Body)
 		}
+	}
+}
+
+func TestAKeyIsNotRelievedWhileItsShardFails(t *testing.T) {
+	source := &fakeSource{keys: []report.HotKey{celebrity}, stats: report.Stats{Shards: []report.Shard{{Addr: "a:1", Reachable: true}}}}
+	r := &recorder{source: source}
+	r.read(time.Unix(0, 0))
+	source.stats.Saved = 900
+	source.stats.Shards[0] = report.Shard{Addr: "a:1", Reachable: true, Commands: 100, Errors: 100, LastError: "OOM"}
+	r.read(time.Unix(1, 0))
+	key := r.keys(report.KeyQuery{})[0]
+	if key.Handled || key.SavedPerSecond != 0 || key.SentPerSecond != 0 || !strings.HasPrefix(key.Next, "Mend its shard") || r.latest().Load.SavedPerSecond != 0 {
+		t.Errorf("%+v, and in all %+v", key, r.latest().Load)
 	}
 }

@@ -74,7 +74,8 @@ func (s scrape) traffic(stats *report.Stats) {
 	for route := range report.Routes {
 		s.counter("commands_total", "Clients' commands, by the way that they were answered.", stats.Commands[route], labels{"route": route.String()})
 	}
-	s.counter("commands_saved_total", "Clients' commands that needed no command of their own in Redis.", stats.Saved(), nil)
+	s.counter("commands_saved_total", "Clients' commands on hot keys, less all that was sent to Redis for those keys.", stats.Saved, nil)
+	s.counter("commands_would_save_total", "Commands that active mode would have saved, for keys under observe.", stats.WouldSave, nil)
 	s.gauge("clients", "Open client connections.", float64(stats.Clients), nil)
 	s.gauge("client_memory_bytes", "Memory that counts against limits.client_memory.", float64(stats.ClientMemory), nil)
 	for limit := range report.Limits {

@@ -11,12 +11,11 @@ import (
 )
 
 const (
-	// The counters are read every readEvery. Rates are averaged over the last rateReadings intervals, latency
-	// quantiles cover the last latencyReadings, and a history keeps historyLength.
+	// The counters are read every readEvery. Rates are averaged over the last rateReadings intervals, and latency
+	// quantiles cover the last latencyReadings.
 	readEvery       = time.Second
 	rateReadings    = 2
 	latencyReadings = 10
-	historyLength   = 60
 )
 
 // recorder turns counts into rates and histories, so that a page that has just been
@@ -46,15 +45,18 @@ func (r *recorder) findings() []report.Finding { return r.source.Findings(r.late
 
 func (r *recorder) read(at time.Time) {
 	now := reading{at, r.source.Stats()}
-	keys := r.source.HotKeys(defaultKeys)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.readings = slices.Delete(append(r.readings, now), 0, max(len(r.readings)-latencyReadings-1, 0))
 	r.overview = report.Overview{
 		Version: release.Version(), Mode: now.Mode(), Draining: !now.Ready, Clients: now.Clients, HotKeys: now.HotKeys,
 		Pending: now.Counters.Pending, Lost: now.Counters.Lost, Journal: now.Journal,
-		Load: r.load(), Keys: r.track(keys), Shards: r.shards(now.Shards, at), Replicas: now.Replicas, Fleet: now.Fleet,
+		Load: r.load(), Shards: r.shards(now.Shards, at), Replicas: now.Replicas, Fleet: now.Fleet,
 		Trouble: dated(r.last(rateReadings).authTrouble(), r.overview.Trouble, at), ActiveRules: now.ActiveRules,
+	}
+	if !slices.ContainsFunc(r.overview.Shards, func(s report.ShardLoad) bool { return !s.Fails() }) {
+		r.overview.Load.SavedPerSecond = 0 // an error that many share is no saving
+		r.overview.Load.WouldSavePerSecond = 0
 	}
 }
 
@@ -113,8 +115,9 @@ func (r *recorder) load() report.Load {
 	before := r.overview.Load
 	load := report.Load{
 		OfferedPerSecond: s.offered(), SentPerSecond: s.sent(),
-		SavedPerSecond: s.rate(s.from.Saved(), s.to.Saved()), SavedTotal: s.to.Saved(), Routes: map[string]float64{},
-		OfferedHistory: extend(before.OfferedHistory, r.last(1).offered()), SentHistory: extend(before.SentHistory, r.last(1).sent()),
+		SavedPerSecond: s.rate(s.from.Saved, s.to.Saved), SavedTotal: s.to.Saved, Routes: map[string]float64{},
+		WouldSavePerSecond: s.rate(s.from.WouldSave, s.to.WouldSave),
+		OfferedHistory:     extend(before.OfferedHistory, r.last(1).offered()), SentHistory: extend(before.SentHistory, r.last(1).sent()),
 	}
 	for route := range report.Routes {
 		load.Routes[route.String()] = s.rate(s.from.Commands[route], s.to.Commands[route])
@@ -123,20 +126,7 @@ func (r *recorder) load() report.Load {
 }
 
 func extend(history []float64, rate float64) []float64 {
-	return slices.Concat(history[max(len(history)+1-historyLength, 0):], []float64{rate})
-}
-
-// track carries each key's history over from the last overview, if it was there.
-func (r *recorder) track(keys []report.HotKey) []report.TrackedKey {
-	tracked := make([]report.TrackedKey, len(keys))
-	for i, key := range keys {
-		var history []float64
-		if j := slices.IndexFunc(r.overview.Keys, func(k report.TrackedKey) bool { return idOf(k.HotKey) == idOf(key) }); j >= 0 {
-			history = r.overview.Keys[j].History
-		}
-		tracked[i] = report.TrackedKey{HotKey: key, History: extend(history, math.Round(key.ReadsPerSecond+key.WritesPerSecond))}
-	}
-	return tracked
+	return slices.Concat(history[max(len(history)+1-report.HistoryLength, 0):], []float64{rate})
 }
 
 // shards takes its rates from the readings, and the rest from news, which may be later.

@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/report"
@@ -51,4 +52,31 @@ func dated(trouble, before *report.Trouble, now time.Time) *report.Trouble {
 		trouble.Since = now.UTC().Truncate(time.Second)
 	}
 	return trouble
+}
+
+// keys returns hot keys. None counts as relieved while its shard fails, since sharing an error saves nothing.
+func (r *recorder) keys(query report.KeyQuery) []report.TrackedKey {
+	failing := map[string]report.ShardLoad{}
+	for _, shard := range r.latest().Shards {
+		if shard.Fails() {
+			failing[shard.Shard] = shard
+		}
+	}
+	keys := r.source.HotKeys(query)
+	for i := range keys {
+		key := &keys[i]
+		shard, fails := failing[key.Shard]
+		if !fails || !key.Hot {
+			continue
+		}
+		succeeding := 1 - min(shard.ErrorsPerSecond/max(shard.CommandsPerSecond, 1), 1)
+		key.SentPerSecond = math.Round(key.SentPerSecond * succeeding)
+		key.SavedPerSecond = 0
+		key.WouldSavePerSecond = 0
+		key.Handled = false
+		key.Actions = []string{}
+		key.Withheld = []report.Withheld{{Action: "relieved", Because: "its shard " + shard.Trouble.Summary}}
+		key.Next = "Mend its shard first: no rule helps with commands that fail."
+	}
+	return keys
 }

@@ -2,6 +2,7 @@
 package analyze
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ type Report struct {
 	Capture Summary `json:"capture"`
 	findings.Diagnosis
 	Absorbed Absorbed `json:"absorbed"`
+	Saved    Saved    `json:"saved"`
 }
 
 // Summary is what was read.
@@ -49,6 +51,7 @@ type analysis struct {
 	sidecar *sidecar
 	clock   clock
 	keys    [][]byte
+	lastKey []byte
 	hosts   map[string]string
 	// caller holds the client of the latest command that wasn't in a script. MONITOR names no client for a
 	// script's commands, but prints them after the EVAL that ran them, so they are credited to its client.
@@ -94,7 +97,9 @@ func Read(in io.Reader, shards int, own []config.CountingScript) (*Report, error
 		From: a.clock.began, To: a.clock.now, Settings: settings,
 		Shards: equalShards(shards), ShardOf: func(keySlot int) int { return keySlot * shards / slot.Count },
 	})
-	return &Report{a.Summary, diagnosis, a.sidecar.absorbed(a.KeyUses)}, nil
+	saved := a.sidecar.timed
+	saved.Refills = spareRefills(diagnosis.Findings)
+	return &Report{a.Summary, diagnosis, a.sidecar.absorbed(a.KeyUses), saved}, nil
 }
 
 // unknownScript stands for one whose call the capture lacks.
@@ -125,6 +130,9 @@ func (a *analysis) replay(c *capture.Command) {
 	value := spec.Value(c.Args)
 	for i, key := range a.keys {
 		seen := findings.Command{At: a.clock.now, DB: c.DB, Key: key, Spec: spec, Args: c.Args, Size: c.Size / len(a.keys), Script: ranBy}
+		seen.Client = a.sidecar.client
+		seen.Mixed = a.sidecar.pipelined && ranBy == nil && !bytes.Equal(key, a.lastKey)
+		a.lastKey = append(a.lastKey[:0], key...)
 		counted := a.sidecar.use(&seen, i, len(a.keys))
 		if counted && value != nil {
 			a.sampler.NoteWrite(seen)

@@ -17,6 +17,8 @@ const (
 	// A silence takes at most maxTicks, and after longestWait every key has cooled.
 	maxTicks    = 16
 	longestWait = time.Minute
+	// A client's commands that are closer than pipelineGap can't have had a round trip between them.
+	pipelineGap = 20 * time.Microsecond
 	// maxReplies bounds the cached replies of all keys, and maxOpen the transactions followed.
 	maxReplies = 1 << 17
 	maxOpen    = 1 << 14
@@ -49,6 +51,7 @@ type transaction struct {
 
 // replies has when each different read of a hot key last reached Redis.
 type replies struct {
+	timing
 	fetched  map[uint64]mono.Time
 	repeated uint64 // a hash of the latest write that merges only with identical ones
 }
@@ -62,7 +65,10 @@ type sidecar struct {
 	open          map[uint64]transaction // by a hash of the client
 	client        uint64                 // of the current command
 	callMerges    bool                   // the latest command that wasn't in a script merges
+	pipelined     bool                   // the current command came together with the same client's last
+	lastAt        mono.Time
 	saved         Absorbed
+	timed         Saved
 }
 
 func newSidecar(settings *config.Config) *sidecar {
@@ -70,7 +76,7 @@ func newSidecar(settings *config.Config) *sidecar {
 	s.nextTick = s.now.Add(hotkey.TickInterval)
 	s.detector = hotkey.New(hotkey.Options[replies]{
 		Settings: settings.Detection(), Now: func() time.Duration { return s.now.Elapsed() },
-		Admit:   func(int, string, func() bool) *replies { return new(replies) },
+		Admit:   func(_ int, name string, _ func() bool) *replies { return &replies{timing: newTiming(settings, name)} },
 		Release: func(r *replies) bool { s.void(r); return true },
 	})
 	return s
@@ -97,7 +103,10 @@ func (s *sidecar) begin(c *capture.Command, spec *command.Spec, keys int) {
 		return
 	}
 	s.callMerges = false
-	s.client = xxhash.Sum64(c.Client)
+	client := xxhash.Sum64(c.Client)
+	s.pipelined = client == s.client && s.now.Sub(s.lastAt) < pipelineGap
+	s.client = client
+	s.lastAt = s.now
 	if len(s.open) >= maxOpen {
 		clear(s.open) // most are clients that left without an EXEC
 	}
@@ -137,6 +146,9 @@ func (s *sidecar) use(c *findings.Command, i, keys int) (counted bool) {
 	}
 
 	t := s.open[s.client]
+	if hot != nil && c.Script == nil && !t.spoilt && foreseeable(c.Spec, i, keys) {
+		s.foresee(hot.timing, c, t.begun)
+	}
 	switch {
 	case c.Script != nil:
 		if s.callMerges {

@@ -31,6 +31,12 @@ func (r *Report) Text() string {
 	p.line("  Reads that it could share or cache: %s (%s of the load)", figure(r.Absorbed.Reads), percent(r.Absorbed.ReadShare))
 	p.line("  Increments that it could merge or defer: %s (%s of the load)", figure(r.Absorbed.Increments), percent(r.Absorbed.IncrementShare))
 	p.line("  Other commands that it could merge: %s (%s of the load)", figure(r.Absorbed.Others), percent(r.Absorbed.OtherShare))
+	if r.Capture.AssumedPerSecond == 0 {
+		p.line("  Going by when they came, it would save %s by default, and up to %s while it paces an overloaded shard.", counted(r.Saved.ByDefault, "command"), figure(r.Saved.Paced))
+	}
+	if r.Saved.Refills > 0 {
+		p.line("  Leases would spare the application %s.", counted(r.Saved.Refills, "refill"))
+	}
 	return p.String()
 }
 
@@ -73,10 +79,7 @@ func (p *page) loads(title string, loads []findings.Load) {
 	p.line("\n%s", title)
 	p.line(row, "a second", "share", "writes", "name")
 	for _, l := range loads {
-		if l.DB != 0 {
-			l.Name += fmt.Sprintf(" (db %d)", l.DB)
-		}
-		p.line(row, figure(l.PerSecond), percent(l.Share), percent(l.Writes), l.Name)
+		p.line(row, figure(l.PerSecond), percent(l.Share), percent(l.Writes), l.Name+report.InDB(l.DB))
 	}
 }
 
@@ -97,7 +100,7 @@ func (p *page) shards(shards []findings.Load) {
 }
 
 func (p *page) finding(f report.Finding) {
-	p.line("\n  %s  %s  %s", strings.ToUpper(string(f.Severity)), f.Code, f.Subject)
+	p.line("\n  %s  %s  %s", strings.ToUpper(string(f.Severity)), f.Code, f.Subject+report.InDB(f.DB))
 	p.paragraph("", f.Summary)
 	var evidence []string
 	for _, name := range slices.Sorted(maps.Keys(f.Evidence)) {
@@ -109,15 +112,23 @@ func (p *page) finding(f report.Finding) {
 		if c.Place != nil {
 			c.Name += fmt.Sprintf(" at latitude %.3f, longitude %.3f", c.Place.Latitude, c.Place.Longitude)
 		}
-		p.line("    %-*s%s  %s", labelWidth, label, percent(c.Share), c.Name)
+		p.line("    %-*s%s  %s", labelWidth, label, percent(c.Share), c.Name+report.InDB(c.DB))
 		label = ""
 	}
-	p.paragraph("Advice:", f.Fix.Advice)
-	if f.Fix.SavesPerSecond > 0 {
-		p.paragraph("Saves:", "about "+figure(f.Fix.SavesPerSecond)+" commands a second")
+	p.fix("Advice:", f.Fix)
+	if f.Fix.Otherwise != nil {
+		p.line("")
+		p.fix("Or:", *f.Fix.Otherwise)
 	}
-	p.paragraph("Price:", f.Fix.Price)
-	if f.Fix.Rule != "" { // at the margin, so that it can be pasted as it is
-		p.line("    For the configuration file:\n\n%s", strings.TrimSuffix(f.Fix.Rule, "\n"))
+}
+
+func (p *page) fix(label string, fix report.Fix) {
+	p.paragraph(label, fix.Advice)
+	if fix.SavesPerSecond > 0 {
+		p.paragraph("Saves:", "about "+figure(fix.SavesPerSecond)+" commands a second")
+	}
+	p.paragraph("Price:", fix.Price)
+	if fix.Rule != "" { // at the margin, so that it can be pasted as it is
+		p.line("    For the configuration file:\n\n%s", strings.TrimSuffix(fix.Rule, "\n"))
 	}
 }

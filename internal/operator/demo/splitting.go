@@ -11,6 +11,7 @@ import (
 	"github.com/heatsink/heatsink/internal/operator/sidecar"
 	"github.com/heatsink/heatsink/internal/redis/glob"
 	"github.com/heatsink/heatsink/internal/relief/split"
+	"github.com/heatsink/heatsink/internal/report"
 )
 
 var splitting = scenario{title: "Splitting", sidecars: 1, clients: cityClients}
@@ -113,7 +114,7 @@ rules: [{match: %q, split: %s}]`, glob.Quote(s.prefix)+"cell:*", rule)
 	run.keys = splits.Keys
 	run.parts = splits.Parts
 	run.withheld = "it didn't turn hot"
-	for _, key := range running.HotKeys(1) {
+	for _, key := range running.HotKeys(report.KeyQuery{Limit: 1}) {
 		for _, withheld := range key.Withheld {
 			run.withheld = withheld.Because
 		}

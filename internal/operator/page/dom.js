@@ -37,9 +37,10 @@ export function patch(parent, wanted) {
   });
   for (const old of spare) old.remove();
 
-  // Moving a node drops any selection in it, so that one stays and the others go round it.
+  // Moving a node drops any selection or focus in it, so that one stays and the others go round it.
+  const held = children.find((child) => child.contains(document.activeElement)) ?? children.find((child) => child.contains(getSelection().anchorNode));
   children.forEach((child, i) => {
-    if (child.parentNode === parent && child.contains(getSelection().anchorNode)) {
+    if (child === held) {
       while (parent.childNodes[i] !== child) parent.childNodes[i].remove();
     } else if (parent.childNodes[i] !== child) {
       parent.insertBefore(child, parent.childNodes[i] ?? null);
@@ -53,6 +54,7 @@ function update(old, fresh) {
     old.textContent = fresh.textContent;
     return old;
   }
+  if (old.open) fresh.open = true; // which is the reader's choice
   for (const attribute of old.getAttributeNames()) if (!fresh.hasAttribute(attribute)) old.removeAttribute(attribute);
   for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
   patch(old, [...fresh.childNodes]);

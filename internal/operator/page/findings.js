@@ -5,6 +5,7 @@ import { count, percent, place } from "./figures.js";
 import { card } from "./sections.js";
 
 const tones = { critical: "bad", warning: "warn" };
+let copied = ""; // the rule that was last put on the clipboard
 
 export function findings(o) {
   const all = o.findings ?? [];
@@ -12,24 +13,44 @@ export function findings(o) {
   return card("findings", "Findings", `${count(all.length)} in the last 30 seconds`, all.map(finding));
 }
 
-function finding({ severity, code, subject, summary, blame, fix }) {
-  return el("article", { "data-id": `${code} ${subject}` },
-    el("h3", {}, el("span.tag", { "data-tone": tones[severity] ?? "none" }, severity), " ", el("span.kind", {}, code), " ", name(subject)),
+// anchor is a finding's id in the document. It stays the same as others come and go.
+export function anchor({ code, subject, db = 0 }) {
+  return `${code}-${db}-${encodeURIComponent(subject)}`;
+}
+
+function finding(f) {
+  const { severity, code, subject, db, summary, blame, fix } = f;
+  return el("article", { id: anchor(f) },
+    el("h3", {}, el("span.tag", { "data-tone": tones[severity] ?? "none" }, severity), " ", el("span.kind", {}, code), " ", name(subject), inDB(db)),
     el("div.cause", {}, el("p", {}, summary), blame && el("ul", { "aria-label": "To blame" }, blame.map(culprit))),
-    el("div.fix", {}, el("p", {}, fix.advice), fix.rule && rule(fix)));
+    el("div.fix", {}, remedy(fix), fix.otherwise && el("div.otherwise", {}, remedy(fix.otherwise))));
+}
+
+function inDB(db) {
+  return db > 0 && ` (db ${db})`;
 }
 
 function culprit(c) {
-  return el("li", { "data-id": c.name },
+  return el("li", { "data-id": `${c.db ?? 0} ${c.name}` },
     el("span", {}, percent(c.share)), " ",
-    el("span", {}, name(c.name), c.place && el("small", {}, ` at ${place(c.place)}`)));
+    el("span", {}, name(c.name), inDB(c.db), c.place && el("small", {}, ` at ${place(c.place)}`)));
 }
 
-// The figures stay outside the block, so that they can change while it is selected.
-function rule(fix) {
+// The figures stay outside the rule's block, so that they can change while it is selected.
+function remedy(fix) {
   return [
-    el("pre", {}, el("code", {}, fix.rule)),
+    el("p", {}, fix.advice),
+    fix.rule && el("div.rule", {},
+      el("pre", {}, el("code", {}, fix.rule)),
+      el("button", { "data-action": "copy", "aria-live": "polite" }, fix.rule === copied ? "Copied" : "Copy")),
     fix.saves_per_second > 0 && el("small", {}, `Saves the shard about ${count(fix.saves_per_second)} commands a second.`),
     fix.price && el("small", {}, `Price: ${fix.price}`),
   ];
+}
+
+// The clipboard's own API is missing from a page that is served over plain HTTP, as this one mostly is.
+export function copyRule(button) {
+  const rule = button.parentNode.querySelector("code");
+  getSelection().selectAllChildren(rule);
+  copied = document.execCommand("copy") ? rule.textContent : "";
 }

@@ -66,6 +66,8 @@ func withVerdict(o report.Overview) report.Overview {
 // One visit serves every part, since a browser is slow to start.
 func TestThePageFollowsTheSidecar(t *testing.T) {
 	surge, reversed, scenes := pagetest.Surge(), pagetest.Surge().Overview, pagetest.Scenes()
+	reversed.Keys[0].Handled = true
+	reversed.Keys[2].ReadsPerSecond = 50_000 // which is more than the key ahead of it has, but not clearly
 	slices.Reverse(reversed.Keys)
 	answers := []*report.Overview{&surge.Overview, &reversed, nil}
 	for _, scene := range scenes {
@@ -83,11 +85,11 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 
 	t.Run("a selected key outlasts a change of order and an outage", func(t *testing.T) {
 		for i, got := range notes[:4] {
-			if got.Selected != "profile:7" {
+			if got.Selected != "last-seen" {
 				t.Errorf("after poll %d, the selection is %q", i+1, got.Selected)
 			}
 		}
-		if got := notes[1].Keys; !slices.Equal(got, []string{"last-seen", "likes:42", "profile:7"}) {
+		if got := notes[1].Keys; !slices.Equal(got, []string{"profile:7", "likes:42", "last-seen"}) {
 			t.Errorf("after the change of order: %q", got)
 		}
 		if got := notes[2]; got.Verdict[0] != "Can't reach the sidecar: the answer was HTTP 502." || len(got.Keys) != 3 {
@@ -114,7 +116,7 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 		key, cell, value := diagnosed.Findings[0], diagnosed.Findings[1], diagnosed.Findings[2]
 		want := []string{
 			"critical hot_key views:home", key.Summary, key.Fix.Advice, key.Fix.Rule,
-			"Saves the shard about 1,190 commands a second.", "Price: " + key.Fix.Price,
+			"Saves the shard about 1,190 commands a second.", "Price: " + key.Fix.Price, key.Fix.Otherwise.Advice, key.Fix.Otherwise.Rule,
 			"warning dense_cell cell:*", cell.Summary, "16% dr5ru at 40.759, -73.982", "4% slot 5460", cell.Fix.Advice,
 			"info big_value <b>menu</b>", value.Summary, value.Fix.Advice,
 		}
@@ -151,7 +153,7 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 	})
 	t.Run("a split key shows its parts, and its move", func(t *testing.T) {
 		got := of("splitting").Tags
-		if want := []string{"split over 3 → 6 parts", "split over 3 parts", "split over 1 → 2 parts", "not handled"}; !slices.Equal(got, want) {
+		if want := []string{"not handled", "split over 3 → 6 parts", "split over 3 parts", "split over 1 → 2 parts"}; !slices.Equal(got, want) {
 			t.Errorf("got %q", got)
 		}
 	})

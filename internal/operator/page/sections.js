@@ -1,15 +1,15 @@
 // The sections. Each is a function from the overview to fresh elements.
 
 import { el, name } from "./dom.js";
-import { bar, loadChart, sparkline } from "./drawings.js";
-import { bytes, count, duration, percent } from "./figures.js";
+import { bar, loadChart } from "./drawings.js";
+import { count, duration, percent } from "./figures.js";
 
 export const foldedRows = 8;
 const unfoldedTables = new Set();
 
-export function status(o, problem) {
+export function status({ overview: o, problem, paused }) {
   return [
-    el("li.pulse", {}, problem ? "disconnected" : "live"),
+    el("li.pulse", {}, paused ? "paused" : problem ? "disconnected" : "live"),
     o && [
       `${o.mode} mode`,
       `${count(o.clients)} ${o.clients === 1 ? "client" : "clients"}`,
@@ -17,6 +17,7 @@ export function status(o, problem) {
       o.journal !== "off" && `journal ${o.journal}`,
       o.version,
     ].filter(Boolean).map((fact) => el("li", {}, fact)),
+    o && el("li", { id: "pause" }, el("button", { "data-action": "pause" }, paused ? "Resume" : "Pause")),
   ];
 }
 
@@ -30,6 +31,8 @@ export function saving({ load, replicas }) {
         figure("offered", "Offered by clients", load.offered_per_second),
         figure("sent", "Sent to Redis", load.sent_per_second)),
       loadChart(load)),
+    load.would_save_per_second > 0 &&
+      el("p.diversion", { "data-id": "forecast" }, "Active mode would save: ", el("b", {}, count(load.would_save_per_second)), " /s"),
     diversions(load.routes ?? {}, replicas));
 }
 
@@ -43,42 +46,7 @@ function diversions({ replica = 0, limited = 0 }, { known, usable, fallbacks } =
   ];
 }
 
-export function hotKeys(o) {
-  const note = `${o.hot_keys > 0 ? count(o.hot_keys) : "none"} hot`;
-  if (o.keys.length === 0) return card("keys", "Hot keys", note, el("p.empty", {}, "A key shows here as soon as it stands out from the rest."));
-
-  // Keys that are only being counted stay folded away, unless none is hot.
-  const hot = o.keys.filter((key) => key.hot);
-  const rows = [...hot, ...o.keys.filter((key) => !key.hot)].map(keyRow);
-  const headings = ["Key", "Last minute", "Reads/s", "Writes/s", "Bytes/s", "What heatsink does"];
-  return card("keys", "Hot keys", note, table("keys", headings, rows, Math.min(hot.length || 3, foldedRows)));
-}
-
-function keyRow(key) {
-  const tone = !key.hot ? "none" : key.handled ? "good" : "warn";
-  return el("tr", { "data-id": `${key.db} ${key.key}`, "data-tone": tone },
-    el("th", { scope: "row" }, name(key.key), el("small", {}, name(key.shard), ` · slot ${key.slot}`, key.db > 0 && ` · db ${key.db}`)),
-    el("td.graphic", {}, sparkline(key.history)),
-    number("Reads/s", count(key.reads_per_second)),
-    number("Writes/s", count(key.writes_per_second)),
-    number("Bytes/s", bytes(key.bytes_per_second)),
-    el("td.treatment", {}, key.hot ? treatment(key) : el("small", {}, "Not hot; only counted")));
-}
-
-function treatment(key) {
-  const width = key.moving_to ? `${key.width} → ${key.moving_to}` : key.width > 1 && key.width;
-  const label = (action) => {
-    if (action === "paced") return paced(key);
-    return width && ["salted", "split"].includes(action) ? `${action} over ${width} parts` : action;
-  };
-  return [
-    !key.handled && el("span.tag", { "data-tone": "warn" }, "not handled"),
-    key.actions.map((action) => el("span.tag", { "data-tone": "good" }, label(action))),
-    key.withheld.map(({ action, because }) => el("small", {}, `Not ${action}: ${because}.`)),
-  ];
-}
-
-function paced({ pacing_seconds }) {
+export function paced({ pacing_seconds }) {
   return `paced, up to ${duration(pacing_seconds)}`;
 }
 
@@ -116,7 +84,7 @@ export function table(id, headings, rows, few) {
       el("thead", {}, el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)))),
       el("tbody", {}, unfolded ? rows : rows.slice(0, few))),
     rows.length > few &&
-      el("button", { "data-unfolds": id, "aria-expanded": unfolded }, unfolded ? "Show fewer" : `Show ${rows.length - few} more`),
+      el("button", { "data-action": "unfold", "data-table": id, "aria-expanded": unfolded }, unfolded ? "Show fewer" : `Show ${rows.length - few} more`),
   ];
 }
 

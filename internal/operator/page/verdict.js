@@ -1,14 +1,16 @@
 // Draws the verdict. The sidecar writes its sentences: see Verdict in internal/report.
 
 import { el, name } from "./dom.js";
+import { anchor } from "./findings.js";
 
 const marks = { good: "✓", info: "i", warn: "!", bad: "✕" };
 
-export function verdict(notices) {
+export function verdict(notices, findings) {
   const words = (span) => (span.name ? name(span.text) : span.text);
-  const line = ({ tone, spans }, i) =>
+  const line = ({ tone, spans, finding }, i) =>
     el(i === 0 ? "p.headline" : "p.notice", { "data-tone": tone },
-      el("span.mark", { "aria-hidden": true }, marks[tone]), el("span.words", {}, spans.map(words)));
+      el("span.mark", { "aria-hidden": true }, marks[tone]),
+      el("span", {}, el("span.words", {}, spans.map(words)), finding >= 0 && [" ", el("a", { href: `#${anchor(findings[finding])}` }, "See the fix")]));
   return el("section", { id: "verdict", "aria-label": "Verdict", "data-tone": notices[0].tone }, notices.map(line));
 }
 

@@ -159,8 +159,11 @@ func (s *Sidecar) Stats() report.Stats {
 // PingQuiet asks after the shards that have given no reply lately.
 func (s *Sidecar) PingQuiet() { s.Proxy.PingQuiet() }
 
-// HotKeys returns the proxy's n hottest keys.
-func (s *Sidecar) HotKeys(n int) []report.HotKey { return s.Proxy.HotKeys(n) }
+// HotKeys returns the proxy's keys.
+func (s *Sidecar) HotKeys(query report.KeyQuery) []report.TrackedKey { return s.Proxy.HotKeys(query) }
+
+// Incidents returns the proxy's n largest.
+func (s *Sidecar) Incidents(n int) []report.Incident { return s.Proxy.Incidents(n) }
 
 // Findings returns the proxy's findings, given each shard's load.
 func (s *Sidecar) Findings(loads []report.ShardLoad) []report.Finding { return s.Proxy.Findings(loads) }

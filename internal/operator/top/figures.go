@@ -3,7 +3,6 @@ package top
 import (
 	"fmt"
 	"math"
-	"strconv"
 	"strings"
 )
 
@@ -40,18 +39,6 @@ func peak(history []float64) (top float64) {
 func bar(share float64, width int) line {
 	filled := scale(share, width)
 	return line{{strings.Repeat("━", filled), accent}, {strings.Repeat("·", width-filled), faint}}
-}
-
-func percent(share float64) string { return strconv.Itoa(scale(share, 100)) + "%" }
-
-func byteSize(n float64) string {
-	switch {
-	case n < 1e3:
-		return fmt.Sprintf("%.0f B", n)
-	case n < 1e6:
-		return fmt.Sprintf("%.0f kB", n/1e3)
-	}
-	return fmt.Sprintf("%.1f MB", n/1e6)
 }
 
 func duration(seconds *float64) string {

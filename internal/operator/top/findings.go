@@ -25,7 +25,7 @@ func markOf(severity report.Severity) span {
 func briefFindings(findings []report.Finding, width int) table {
 	t := table{heading: line{{findingsHeading + " (--once gives fixes)", faint}}}
 	for _, f := range findings {
-		subject := line{{f.Subject, strong}}.truncateMiddle(max(width/3, 1))
+		subject := line{{f.Subject, strong}, {report.InDB(f.DB), faint}}.truncateMiddle(max(width/3, 1))
 		t.rows = append(t.rows, []line{slices.Concat(line{markOf(f.Severity), {text: f.Code + " "}}, subject, line{{text: "  " + f.Summary}})})
 	}
 	return t
@@ -48,31 +48,41 @@ func fullFindings(findings []report.Finding, width int) (lines []line) {
 
 func fullFinding(f report.Finding, width int) []line {
 	mark := markOf(f.Severity)
-	lines := wrapIndented(mark, line{{string(f.Severity), mark.style}, {text: " " + f.Code + " "}, {f.Subject, strong}}, width)
-	add := func(label, text string) {
-		lines = append(lines, wrapIndented(span{"  " + label, faint}, line{{text: text}}, width)...)
-	}
-	add("", f.Summary)
+	lines := wrapIndented(mark, line{{string(f.Severity), mark.style}, {text: " " + f.Code + " "}, {f.Subject, strong}, {report.InDB(f.DB), faint}}, width)
+	lines = append(lines, labelled("", f.Summary, width)...)
 	for _, culprit := range f.Blame {
-		name := culprit.Name
+		name := culprit.Name + report.InDB(culprit.DB)
 		if p := culprit.Place; p != nil {
 			name += fmt.Sprintf(" at %.3f, %.3f", p.Latitude, p.Longitude)
 		}
-		add(fmt.Sprintf("%5s  ", percent(culprit.Share)), name)
+		lines = append(lines, labelled(fmt.Sprintf("%5s  ", report.Percent(culprit.Share)), name, width)...)
 	}
-	add("Fix:   ", f.Fix.Advice)
-	if f.Fix.SavesPerSecond > 0 {
-		add("Saves: ", "about "+report.Count(f.Fix.SavesPerSecond)+" commands a second at the shard.")
+	lines = append(lines, fullFix("Fix:   ", f.Fix, width)...)
+	if f.Fix.Otherwise != nil {
+		lines = append(lines, nil)
+		lines = append(lines, fullFix("Or:    ", *f.Fix.Otherwise, width)...)
 	}
-	if f.Fix.Price != "" {
-		add("Price: ", f.Fix.Price)
+	return lines
+}
+
+func fullFix(label string, fix report.Fix, width int) []line {
+	lines := labelled(label, fix.Advice, width)
+	if fix.SavesPerSecond > 0 {
+		lines = append(lines, labelled("Saves: ", "about "+report.Count(fix.SavesPerSecond)+" commands a second at the shard.", width)...)
 	}
-	if f.Fix.Rule != "" {
+	if fix.Price != "" {
+		lines = append(lines, labelled("Price: ", fix.Price, width)...)
+	}
+	if fix.Rule != "" {
 		lines = append(lines, nil)
 	}
 	// A rule that was indented, wrapped or clipped couldn't be pasted.
-	for text := range strings.Lines(f.Fix.Rule) {
+	for text := range strings.Lines(fix.Rule) {
 		lines = append(lines, line{{strings.TrimSuffix(text, "\n"), accent}})
 	}
 	return lines
+}
+
+func labelled(label, text string, width int) []line {
+	return wrapIndented(span{"  " + label, faint}, line{{text: text}}, width)
 }

@@ -21,7 +21,8 @@ func (v view) frame(area size) []line {
 		lines = append(lines, replicaAndLimitLines(v.latest.Load, v.latest.Replicas)...)
 
 		// The findings may have a third of what is left, the fleet a third of the rest, and the
-		// shards half of what then remains. Each also gets whatever those above it don't need.
+		// shards half of what then remains. Each also gets whatever those above it don't need,
+		// and past surges what is left over.
 		findings := briefFindings(v.latest.Findings, area.width)
 		fleet := fleetTable(v.latest.Fleet, area.width)
 		aboveFindings := area.height - len(findings.fit((area.height-len(lines))/3))
@@ -32,6 +33,7 @@ func (v view) frame(area size) []line {
 		lines = append(lines, shards.fit(height-len(lines))...)
 		lines = append(lines, fleet.fit(aboveFindings-len(lines))...)
 		lines = append(lines, findings.fit(area.height-len(lines))...)
+		lines = append(lines, pastSurges(v.latest.Incidents, area.width).fit(area.height-len(lines))...)
 	}
 	lines = lines[:min(len(lines), area.height)]
 	for i := range lines {
@@ -87,7 +89,7 @@ func saving(load report.Load, width int) []line {
 	const labelWidth, longestHistory = 22, 60
 	share := "-"
 	if load.OfferedPerSecond > 0 {
-		share = percent(load.SavedPerSecond / load.OfferedPerSecond)
+		share = report.Percent(load.SavedPerSecond / load.OfferedPerSecond)
 	}
 	top := max(peak(load.OfferedHistory), peak(load.SentHistory))
 	history := func(label string, rate float64, rates []float64, color style) line {
@@ -118,63 +120,6 @@ func replicaAndLimitLines(load report.Load, replicas report.Replicas) (lines []l
 	}
 	return lines
 }
-
-func hotKeys(keys []report.TrackedKey, width int) table {
-	// Keys that are only being counted are left out, unless none is hot.
-	const candidates = 3
-	shown := report.OnlyHot(keys)
-	if len(shown) == 0 {
-		shown = keys[:min(len(keys), candidates)]
-	}
-	var rows []row
-	for _, key := range shown {
-		rows = append(rows, keyRow(key, min(max((width-70)/3, 8), 30)))
-	}
-	return layOut([]column{
-		{heading: "KEY"},
-		{heading: "SHARD", drop: 3},
-		{heading: "READS/S", right: true},
-		{heading: "WRITES/S", right: true},
-		{heading: "BYTES/S", right: true, drop: 1},
-		{heading: "TREND", drop: 2},
-		{heading: "ACTIONS"},
-	}, rows, width)
-}
-
-func keyRow(key report.TrackedKey, trendWidth int) row {
-	name := line{{text: key.Key}}
-	actions := slices.Clone(key.Actions)
-	tone := good
-	if key.DB != 0 {
-		name = append(name, span{fmt.Sprintf(" db %d", key.DB), faint})
-	}
-	if i := slices.IndexFunc(actions, hasParts); i >= 0 && key.MovingTo > 0 {
-		actions[i] += fmt.Sprintf(" x%d → %d", key.Width, key.MovingTo)
-	} else if i >= 0 && key.Width > 1 {
-		actions[i] += fmt.Sprintf(" x%d", key.Width)
-	}
-	if i := slices.Index(actions, report.Paced); i >= 0 {
-		actions[i] += " " + duration(&key.PacingSeconds)
-	}
-	if !key.Hot {
-		actions = []string{"not hot"}
-		tone = faint
-	} else if !key.Handled {
-		actions = slices.Insert(actions, 0, "not handled")
-		tone = warn
-	}
-	r := row{cells: []line{
-		name, {{key.Shard, faint}},
-		{{text: report.Count(key.ReadsPerSecond)}}, {{text: report.Count(key.WritesPerSecond)}}, {{text: byteSize(key.BytesPerSecond)}},
-		{{sparkline(key.History, peak(key.History), trendWidth), tone}}, {{strings.Join(actions, ", "), tone}},
-	}}
-	for _, w := range key.Withheld {
-		r.notes = append(r.notes, line{{"not " + w.Action + ": " + w.Because, faint}})
-	}
-	return r
-}
-
-func hasParts(action string) bool { return action == report.Salted.String() || action == "split" }
 
 func shardLoads(shards []report.ShardLoad, width int) table {
 	shards = slices.Clone(shards)
@@ -214,7 +159,7 @@ func shardRow(shard report.ShardLoad, barWidth int) row {
 		failures.style = bad
 	}
 	r := row{cells: []line{
-		{{text: shard.Shard}}, {{text: percent(shard.Share)}}, bar(shard.Share, barWidth), {{text: report.Count(shard.CommandsPerSecond)}},
+		{{text: shard.Shard}}, {{text: report.Percent(shard.Share)}}, bar(shard.Share, barWidth), {{text: report.Count(shard.CommandsPerSecond)}},
 		{{text: duration(shard.P50Seconds)}}, {{text: duration(shard.P99Seconds)}}, {failures},
 	}}
 	if !shard.Reachable {

@@ -3,7 +3,11 @@ package top
 import (
 	"slices"
 	"strings"
-	"unicode/utf8"
+	"unicode"
+
+	"golang.org/x/text/width"
+
+	"github.com/heatsink/heatsink/internal/base/show"
 )
 
 // style is the parameter of an ANSI SGR escape code, which sets colour and weight.
@@ -19,7 +23,7 @@ const (
 	accent style = "36"
 )
 
-// span is text in one style. Each rune takes one column, since render replaces any that might not.
+// span is text in one style.
 type span struct {
 	text  string
 	style style
@@ -27,18 +31,28 @@ type span struct {
 
 type line []span
 
-// glyphs are the only characters beyond ASCII that top prints.
-const glyphs = sparks + "━·…✓✕└→"
-
-// printable replaces each rune that might move the cursor by anything but one column.
+// printable replaces each rune that might move the cursor by anything but its width.
 // A sidecar escapes keys itself, but what answers may not be a sidecar.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
-		if ' ' <= r && r <= '~' || strings.ContainsRune(glyphs, r) {
+		if show.Visible(r) {
 			return r
 		}
 		return '?'
 	}, text)
+}
+
+// columnsOf is how many a rune takes, once it is printable.
+func columnsOf(r rune) int {
+	switch kind := width.LookupRune(r).Kind(); {
+	case !show.Visible(r):
+		return 1
+	case unicode.In(r, unicode.Mn, unicode.Me):
+		return 0
+	case kind == width.EastAsianWide, kind == width.EastAsianFullwidth:
+		return 2
+	}
+	return 1
 }
 
 // render turns lines into text, joined by between. Every frame goes through it, so that all text is made
@@ -63,19 +77,22 @@ func spaces(n int) span { return span{text: strings.Repeat(" ", max(n, 0))} }
 
 func (l line) width() (columns int) {
 	for _, s := range l {
-		columns += utf8.RuneCountInString(s.text)
+		for _, r := range s.text {
+			columns += columnsOf(r)
+		}
 	}
 	return columns
 }
 
-// cut splits l after so many columns.
+// cut splits l after so many columns, or one fewer if a wide rune lies across that point.
 func (l line) cut(columns int) (before, after line) {
 	for i, s := range l {
-		runes := []rune(s.text)
-		if len(runes) > columns {
-			return append(l[:i:i], span{string(runes[:columns]), s.style}), append(line{{string(runes[columns:]), s.style}}, l[i+1:]...)
+		for at, r := range s.text {
+			columns -= columnsOf(r)
+			if columns < 0 {
+				return append(l[:i:i], span{s.text[:at], s.style}), append(line{{s.text[at:], s.style}}, l[i+1:]...)
+			}
 		}
-		columns -= len(runes)
 	}
 	return l, nil
 }
@@ -107,14 +124,14 @@ func (l line) wrap(width int) []line {
 		at := 0
 		for _, s := range start {
 			for _, r := range s.text {
-				at++
+				at += columnsOf(r)
 				if r == ' ' {
 					columns = at
 				}
 			}
 		}
-		start, l = l.cut(columns)
-		start, _ = start.cut(width) // without a space that hangs over the edge
+		start, l = l.cut(max(columns, 2)) // which any rune fits
+		start, _ = start.cut(width)       // without a space that hangs over the edge
 		lines = append(lines, start)
 	}
 	return append(lines, l)

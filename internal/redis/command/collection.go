@@ -3,6 +3,8 @@ package command
 import (
 	"slices"
 	"strings"
+
+	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
 // Collection says how a command runs on a set, hash or sorted set whose members are
@@ -106,4 +108,20 @@ func OnParts() (names []string) {
 	}
 	slices.Sort(names)
 	return names
+}
+
+// FirstMember returns the first member that a command names, or nil if it isn't about single members.
+func (s *Spec) FirstMember(args [][]byte) []byte {
+	c := s.Collection
+	if c == nil || c.Way != ByMember || len(args) < 3 {
+		return nil
+	}
+	items := args[2:]
+	for len(items) > 0 && slices.ContainsFunc(c.Flags, func(flag string) bool { return resp.Is(items[0], flag) }) {
+		items = items[1:]
+	}
+	if len(items) <= c.MemberAt {
+		return nil
+	}
+	return items[c.MemberAt]
 }

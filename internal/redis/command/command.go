@@ -53,6 +53,8 @@ type Spec struct {
 	Collection *Collection
 	// Counter is nil unless this is the row for a counting script.
 	Counter *Counter
+	// Library is nil unless this is the row for a well-known script.
+	Library *Library
 
 	flags         Flags
 	origin        origin

@@ -43,6 +43,11 @@ func (m Merge) Adds() bool { return KeySum <= m && m <= ScoreSum }
 // Reads reports whether such commands change nothing.
 func (m Merge) Reads() bool { return m >= ReadValue }
 
+// AboutExpiry reports whether such commands are what a rate limiter sends beside its increment.
+func (m Merge) AboutExpiry() bool {
+	return m == Expiry || m == FirstExpiry || m == FirstStore || m == ReadTTL || m == ReadExists
+}
+
 // MaxDelta bounds an increment that may be added to others, so that sums stay far from overflow.
 const MaxDelta = 1 << 31
 
@@ -111,10 +116,44 @@ const TransactionCost = 2
 
 // Cost is how many commands Redis is taken to run for one: a script has a few inside it.
 func (s *Spec) Cost() int {
-	if s.Is(Lua) {
-		return 3
+	switch {
+	case !s.Is(Lua):
+		return 1
+	case s.Library != nil:
+		return s.Library.cost
+	}
+	return 3
+}
+
+// MergedCommands is how many commands like this one cost Redis as much as what stands for any number of them.
+func (s *Spec) MergedCommands() int {
+	switch how := s.merge.how; {
+	case how == Add, how == Remove:
+		return 2 + TransactionCost // with SMISMEMBER
+	case how == Counting && s.Counter.Amount == 0:
+		return 2 // a second script adds the rest
 	}
 	return 1
+}
+
+// Distinguishing returns the arguments in which commands on one key must agree to go as one.
+func (s *Spec) Distinguishing(args [][]byte) [][]byte {
+	switch how := s.merge.how; {
+	case !s.Accepts(len(args)), s.IsGet(), s.Is(CacheableByKey):
+		return nil
+	case how == FieldSum:
+		return args[2:3]
+	case how == ScoreSum:
+		return args[3:]
+	case how == NoMerge, how == BoundedSum, how == Trim, how >= Repeat:
+		return args[1:]
+	}
+	return nil
+}
+
+// Prolongs reports whether a command only slides its key's expiry, so far that no reply which is kept for maxAge could outlast it.
+func (m *Merging) Prolongs(maxAge time.Duration) bool {
+	return (m.How == Expiry || m.How == GetEx) && !m.Absolute && m.TTL >= 2*maxAge
 }
 
 // Merging reads a command. One that is malformed, or has an option that no recipe covers, doesn't merge.

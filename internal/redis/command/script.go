@@ -19,24 +19,46 @@ type Counter struct {
 	TTL int
 }
 
+// Library is what is known of a script that comes from one.
+type Library struct {
+	Name string
+	// Limits is set if the script is a rate limiter's.
+	Limits bool
+	// cost is how many commands Redis runs for a usual call, that included.
+	cost int
+}
+
+var (
+	rateLimiterFlexible = &Library{"rate-limiter-flexible", true, 4}
+	rateLimitRedis      = &Library{"rate-limit-redis", true, 3}
+	pythonLimits        = &Library{"limits", true, 2}
+	upstash             = &Library{"@upstash/ratelimit", true, 2}
+	redisRate           = &Library{"redis_rate", true, 3}
+	djangoRedis         = &Library{"django-redis", false, 3}
+	djangoUnchecked     = &Library{"django-redis", false, 2}
+)
+
 // counters are the counting scripts of well-known libraries, by SHA1.
-var counters = map[string]Counter{
-	"a1de965f42e177aa339706bd580f049065eca79a": {Amount: 1, Count: 1, TTL: 2}, // rate-limiter-flexible 2.4 to 11.7
-	"3f424a504987d231baa2e19159bb5def8ad32f87": {Count: 1, TTL: 2},            // rate-limit-redis 4.1 to 4.2.0
-	"81dbecea94d2d10514719b20ed51faf711529d9d": {Count: 1, TTL: 2},            // rate-limit-redis 4.2.3 to 5.0
-	"895b92e1712734e1b464999be23953485475357b": {Count: 1, TTL: 2},            // rate-limit-redis 6.0
-	"628bd136a573a06b346879695681af12ccef300f": {Amount: 2},                   // limits 2.8 to 5.8, fixed window
-	"f4a7da3e5d8ea3b46642af08427151cae0190400": {Amount: 1},                   // django-redis 5.2 to 6.0, incr
-	"4d15273b16b10c15e1d9202cbe93c959ab7d250b": {Amount: 1},                   // the same, with ignore_key_check
-	"b13943e359636db027ad280f1def143f02158c13": {Amount: 2},                   // @upstash/ratelimit 2.0.5 to 2.0.7, fixed window
-	"472e55443b62f60d0991028456c57815a387066d": {Amount: 3, Count: 1},         // @upstash/ratelimit 2.0.8; later ones run only on Upstash
+var counters = map[string]struct {
+	*Library
+	Counter
+}{
+	"a1de965f42e177aa339706bd580f049065eca79a": {rateLimiterFlexible, Counter{Amount: 1, Count: 1, TTL: 2}}, // 2.4 to 11.7
+	"3f424a504987d231baa2e19159bb5def8ad32f87": {rateLimitRedis, Counter{Count: 1, TTL: 2}},                 // 4.1 to 4.2.0
+	"81dbecea94d2d10514719b20ed51faf711529d9d": {rateLimitRedis, Counter{Count: 1, TTL: 2}},                 // 4.2.3 to 5.0
+	"895b92e1712734e1b464999be23953485475357b": {rateLimitRedis, Counter{Count: 1, TTL: 2}},                 // 6.0
+	"628bd136a573a06b346879695681af12ccef300f": {pythonLimits, Counter{Amount: 2}},                          // 2.8 to 5.8, fixed window
+	"f4a7da3e5d8ea3b46642af08427151cae0190400": {djangoRedis, Counter{Amount: 1}},                           // 5.2 to 6.0, incr
+	"4d15273b16b10c15e1d9202cbe93c959ab7d250b": {djangoUnchecked, Counter{Amount: 1}},                       // the same, with ignore_key_check
+	"b13943e359636db027ad280f1def143f02158c13": {upstash, Counter{Amount: 2}},                               // 2.0.5 to 2.0.7, fixed window
+	"472e55443b62f60d0991028456c57815a387066d": {upstash, Counter{Amount: 3, Count: 1}},                     // 2.0.8; later ones run only on Upstash
 }
 
 // shareable are the well-known scripts whose calls may share a reply when they write nothing. None of
 // them hides a refused write with pcall, or hands out anything that must differ from call to call.
-var shareable = []string{
-	"f52a5b566060d79fd321d695df55bc918339c4aa", // redis_rate 10, AllowN
-	"054143318f521948424aa25df61d7f7ba835a9d7", // redis_rate 10, AllowAtMost
+var shareable = map[string]*Library{
+	"f52a5b566060d79fd321d695df55bc918339c4aa": redisRate, // 10, AllowN
+	"054143318f521948424aa25df61d7f7ba835a9d7": redisRate, // 10, AllowAtMost
 }
 
 // Scripts gives a script call a row that says what is known of its script. It never changes.
@@ -54,15 +76,14 @@ type scriptCall struct {
 func NewScripts(more map[string]Counter, declaredKeysOnly bool) *Scripts {
 	s := &Scripts{known: map[scriptCall]*Spec{}}
 	for _, spec := range []*Spec{table["eval"], table["evalsha"]} {
-		for _, sha := range shareable {
-			s.add(spec, sha).flags |= Shareable
+		for sha, library := range shareable {
+			s.add(spec, sha, library).flags |= Shareable
 		}
-		for _, rows := range []map[string]Counter{counters, more} {
-			for sha, counter := range rows {
-				known := s.add(spec, sha)
-				known.Counter = &counter
-				known.merge = mergeRow{Counting, counter.read}
-			}
+		for sha, row := range counters {
+			s.add(spec, sha, row.Library).counts(row.Counter)
+		}
+		for sha, counter := range more {
+			s.add(spec, sha, counters[sha].Library).counts(counter)
 		}
 	}
 	if !declaredKeysOnly {
@@ -77,11 +98,17 @@ func NewScripts(more map[string]Counter, declaredKeysOnly bool) *Scripts {
 	return s
 }
 
-func (s *Scripts) add(spec *Spec, sha string) *Spec {
+func (s *Scripts) add(spec *Spec, sha string, library *Library) *Spec {
 	call := scriptCall{spec: spec}
 	_, _ = hex.Decode(call.sha[:], []byte(sha)) // the configuration has checked it
 	s.known[call] = spec.confined()
+	s.known[call].Library = library
 	return s.known[call]
+}
+
+func (s *Spec) counts(counter Counter) {
+	s.Counter = &counter
+	s.merge = mergeRow{Counting, counter.read}
 }
 
 // confined returns the row for a script that uses only the keys that it declares.

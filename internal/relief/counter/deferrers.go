@@ -74,6 +74,7 @@ func (ds *Deferrers) Field(name []byte) *Deferrer {
 	own, options := ds.own.State, ds.own.deferral.options
 	state := own.store.NewState(own.DB, own.Key, own.Clocks, options.Interval)
 	state.field = string(name)
+	state.Meter = own.Meter
 	options.IdleAfter = min(options.IdleAfter, trialOf(options)) // since others may be waiting for its place
 	d = startDeferrer(state, options, &ds.rest, ds.hot)
 	ds.fields.Store(new(append(slices.Clip(fields), d)))

@@ -49,6 +49,7 @@ func (s *State) Fold(ctx context.Context, recordsKey string) (Snapshot, error) {
 		args = append(args, Field(source.Name), source.Up, source.Down, source.Writes)
 	}
 	s.store.folds.Add(1)
+	s.Meter.Send(costOf(fold))
 	found, err := s.finishFold(fold, foldScript.Run(ctx, s.Redis.Once(s.DB), []string{s.Key, recordsKey}, args...))
 	if err != nil {
 		s.store.failures.Add(1)
@@ -62,7 +63,20 @@ func (s *State) Fold(ctx context.Context, recordsKey string) (Snapshot, error) {
 // Look is Fold with nothing to add: it only reads the counter and its records.
 func (s *State) Look(ctx context.Context, recordsKey string) (Snapshot, error) {
 	fold := s.BeginFold()
+	s.Meter.Send(lookCost)
 	return s.finishFold(fold, foldScript.Run(ctx, s.Redis.Control(s.DB), []string{s.Key, recordsKey}, s.field, 0))
+}
+
+// lookCost is how many commands Redis runs for a call of fold.lua that changes nothing.
+const lookCost = 4
+
+// costOf is the same for one that finds something new in each source.
+func costOf(fold buffer.Fold) int {
+	cost := lookCost + 2*len(fold.Sources) + 1
+	if fold.TTL > 0 {
+		cost++
+	}
+	return cost
 }
 
 func (s *State) finishFold(fold buffer.Fold, script *redis.Cmd) (Snapshot, error) {

@@ -6,13 +6,14 @@ import "sync/atomic"
 // key whose other commands keep calling for folds. A source opens only at a rate that pays, and ends once it
 // has lost its credit. All amounts are in commands.
 const (
-	foldCost = 8
+	// FoldCost is that of a usual fold.
+	FoldCost = 8
 	// A hash's field costs more: to ask for its own expiry at each fold, and to open and end its source.
-	fieldFoldCost, fieldSourceCost = foldCost + 1, 20
+	fieldFoldCost, fieldSourceCost = FoldCost + 1, 20
 	// MinOffered is what one interval must bring for a source to open.
-	MinOffered = 2 * foldCost
+	MinOffered = 2 * FoldCost
 	// A source starts with firstCredit, and can save up maxCredit.
-	firstCredit, maxCredit = 6 * foldCost, 32 * foldCost
+	firstCredit, maxCredit = 6 * FoldCost, 32 * FoldCost
 	// For each that a source has lost, restPerLoss go by before the next. So all the tries together cost Redis 2% more.
 	restPerLoss = 64
 )
@@ -53,7 +54,7 @@ func (p *payoff) chargeFold() {
 	if p.ofField {
 		p.credit -= fieldFoldCost
 	} else {
-		p.credit -= foldCost
+		p.credit -= FoldCost
 	}
 }
 

@@ -28,6 +28,9 @@ var (
 	recordScript = redis.NewScript(recordLua)
 )
 
+// recordCost is how many commands Redis runs for record.lua, and to delete the record in the end.
+const recordCost = 7
+
 // record is a source's place in Redis and in the journal.
 type record struct {
 	name, key string
@@ -64,6 +67,7 @@ func (d *deferral) createRecord(ctx context.Context) (*record, error) {
 			_ = r.journaled.Reach(journal.Progress{}).Wait()
 		}
 	}
+	state.Meter.Send(recordCost)
 	server := state.Redis.Once(state.DB)
 	flushes, err := recordScript.Run(ctx, server, []string{state.Key, r.key}, Field(name), RecordLife.Milliseconds(), state.field).Int64()
 	if err != nil {

@@ -59,7 +59,6 @@ func (s *Salter) send(batcher *buffer.Batcher[Increment], members []Increment) {
 			sendToKey(members)
 			return
 		}
-		s.state.store.saltedTogether.Add(uint64(len(members) - 1))
 		last, accepted := resp.Int(reply.Frame)
 		var frame []byte
 		for _, m := range members {

@@ -10,6 +10,7 @@ import (
 	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 )
 
 // Clocks count the writes to a key that go through this process.
@@ -29,6 +30,8 @@ type State struct {
 	Key    string
 	Slot   int
 	Clocks Clocks
+	// Meter may be set before it has a Flusher.
+	Meter *meter.Key
 
 	field string // of the hash at Key; empty if the key itself is the counter, and in a replay, whose record says
 	store *Store

@@ -55,8 +55,7 @@ type Store struct {
 	flushers sync.WaitGroup
 
 	folds, failures, lost atomic.Uint64
-	saltedTogether        atomic.Uint64 // increments that joined another's write to a part
-	unfinished            atomic.Int64  // counters whose last fold failed
+	unfinished            atomic.Int64 // counters whose last fold failed
 }
 
 // NewStore returns a Store with no counters.
@@ -93,5 +92,5 @@ func (s *Store) Close() error {
 
 // Stats returns the counts of all counters together.
 func (s *Store) Stats() report.Counters {
-	return report.Counters{Folds: s.folds.Load(), FoldFailures: s.failures.Load(), Lost: s.lost.Load(), SaltedTogether: s.saltedTogether.Load()}
+	return report.Counters{Folds: s.folds.Load(), FoldFailures: s.failures.Load(), Lost: s.lost.Load()}
 }

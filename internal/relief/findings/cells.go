@@ -86,7 +86,7 @@ func (d *diagnosis) denseCell(f *family, cells []*group[string]) (finding report
 			}
 		}
 	}
-	share := top.load / d.shardOf(&top.tally).load
+	share := d.shareOfShard(&top.tally)
 	times := top.load * float64(len(cells)-1) / (f.load - top.load)
 	finding = report.Finding{
 		Code: "dense_cell", Severity: severity(share), Subject: f.shown(),

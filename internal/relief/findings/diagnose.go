@@ -33,8 +33,17 @@ type Scene struct {
 	// Shards has at least one, and ShardOf says which owns a slot.
 	Shards  []Shard
 	ShardOf func(slot int) int
-	// Handled is nil for a capture. Live, it says whether heatsink is already relieving a key's reads or writes.
-	Handled func(db int, key string, writes bool) bool
+	// Live is nil for a capture, all of which reached Redis.
+	Live func(db int, key string) LiveKey
+}
+
+// LiveKey is what a sidecar has measured of a key.
+type LiveKey struct {
+	// Reaching is the share of its load that gets to its shard, and WouldSave the share that active mode would keep away.
+	Reaching, WouldSave float64
+	Handled             bool
+	// Unmergeable is set if something keeps its writes from merging, however they arrive.
+	Unmergeable bool
 }
 
 // Shard is one primary. Only a live sidecar knows more than its name.
@@ -66,11 +75,13 @@ type Load struct {
 type tally struct {
 	samples            []*sample // oldest first
 	load, reads, bytes float64
+	reaching           float64 // the part of load that gets to the shard
 }
 
 func (t *tally) add(s *sample) {
 	t.samples = append(t.samples, s)
 	t.load += s.weight
+	t.reaching += s.weight * s.live.Reaching
 	t.bytes += s.weight * float64(s.size)
 	if !s.spec.Is(command.Writes) {
 		t.reads += s.weight
@@ -116,19 +127,43 @@ func keysOf(samples []*sample) []key {
 	return keys
 }
 
-func (k key) shown() string { return show.Key(k.name, "") }
+// shown is the name that the key has everywhere else too. Only one that was too long to keep may be cut differently.
+func (d *diagnosis) shown(k key) string {
+	if s := k.latest(); s.whole != "" {
+		return d.Settings.ShowKey(s.whole)
+	}
+	return show.Key(k.name, "")
+}
 
 func (k key) glob() string { return cmp.Or(k.samples[0].glob, show.Glob(k.name)) }
 
 type evidence = map[string]float64
 
+// view is some samples, all together and by shard.
+type view struct {
+	all    tally
+	shards []tally
+}
+
+func (d *diagnosis) viewOf(samples []*sample) view {
+	v := view{shards: make([]tally, len(d.Shards))}
+	for _, s := range samples {
+		v.all.add(s)
+		v.shards[d.ShardOf(s.slot)].add(s)
+	}
+	return v
+}
+
 type diagnosis struct {
 	Scene
-	all      tally
+	view // of what the clients send
+	// reached has copies of the samples, weighed by what gets to the shards.
+	reached  view
 	keys     []key
 	families []*family
-	shards   []tally
 	writes   map[keyID]burstTracker
+	// mixing has the connections that were seen to send commands for different keys together.
+	mixing map[uint64]bool
 	// explained has the keys that a finding about their family, or their size, has covered.
 	explained map[keyID]bool
 }
@@ -136,11 +171,15 @@ type diagnosis struct {
 // Diagnose looks for every fault. It takes some milliseconds for each thousand samples.
 func (s *Sampler) Diagnose(scene Scene) Diagnosis {
 	d := s.snapshot(scene)
-	d.keys = keysOf(d.all.samples)
-	d.families = familiesOf(d.all.samples)
-	result := Diagnosis{Findings: []report.Finding{}, Keys: []Load{}, Patterns: []Load{}}
+	if d.Live != nil {
+		d.narrowFamilies()
+	}
+	result := Diagnosis{Findings: append([]report.Finding{}, d.movingHotspots()...), Keys: []Load{}, Patterns: []Load{}}
+	if d.Live != nil {
+		d.narrowKeys()
+	}
 	for _, find := range []func() []report.Finding{ // the more particular first
-		d.movingHotspots, d.denseCells, d.bigValues, d.hotKeys, d.stampedes, d.hotTags, d.moduloSkews, d.noisyTenants, d.hotShards, d.storageSkews,
+		d.denseCells, d.bigValues, d.hotKeys, d.stampedes, d.hotTags, d.moduloSkews, d.noisyTenants, d.hotShards, d.storageSkews,
 	} {
 		result.Findings = append(result.Findings, find()...)
 	}
@@ -157,7 +196,7 @@ func (s *Sampler) Diagnose(scene Scene) Diagnosis {
 	slices.SortStableFunc(result.Findings, func(a, b report.Finding) int { return rank(a) - rank(b) })
 
 	for _, k := range d.keys[:min(len(d.keys), mostListed)] {
-		result.Keys = append(result.Keys, d.loadOf(k.shown(), k.db, k.tally))
+		result.Keys = append(result.Keys, d.loadOf(d.shown(k), k.db, k.tally))
 	}
 	for _, f := range d.families[:min(len(d.families), mostListed)] {
 		result.Patterns = append(result.Patterns, d.loadOf(f.shown(), 0, f.tally))
@@ -170,7 +209,7 @@ func (s *Sampler) Diagnose(scene Scene) Diagnosis {
 
 // snapshot copies the samples, with their replies' sizes added and their names redacted.
 func (s *Sampler) snapshot(scene Scene) *diagnosis {
-	d := &diagnosis{Scene: scene, shards: make([]tally, len(scene.Shards)), writes: map[keyID]burstTracker{}, explained: map[keyID]bool{}}
+	d := &diagnosis{Scene: scene, writes: map[keyID]burstTracker{}, mixing: map[uint64]bool{}, explained: map[keyID]bool{}}
 	s.mu.Lock()
 	samples := slices.Clone(s.samples)
 	sizes := maps.Clone(s.sizes)
@@ -184,6 +223,7 @@ func (s *Sampler) snapshot(scene Scene) *diagnosis {
 		d.From = samples[0].at
 	}
 	names := newRedactor(scene.Settings)
+	all := make([]*sample, len(samples))
 	for i := range samples {
 		kept := &samples[i]
 		w := writes[samples[i].keyID]
@@ -194,10 +234,42 @@ func (s *Sampler) snapshot(scene Scene) *diagnosis {
 		if w.run > 0 || w.bursts > 0 {
 			d.writes[kept.keyID] = w
 		}
-		d.all.add(kept)
-		d.shards[scene.ShardOf(kept.slot)].add(kept)
+		if kept.mixed {
+			d.mixing[kept.client] = true
+		}
+		kept.since = d.From
+		all[i] = kept
 	}
+	for _, k := range keysOf(all) {
+		live := LiveKey{Reaching: 1}
+		if d.Live != nil {
+			live = d.Live(k.db, k.latest().whole)
+		}
+		for _, s := range k.samples {
+			s.live = live
+		}
+	}
+	d.group(all)
 	return d
+}
+
+func (d *diagnosis) group(samples []*sample) {
+	d.view = d.viewOf(samples)
+	d.keys = keysOf(samples)
+	d.families = familiesOf(samples)
+	d.reached = d.view
+	if d.Live == nil {
+		return
+	}
+	var reached []*sample
+	for _, s := range samples {
+		if s.live.Reaching > 0 {
+			lighter := *s
+			lighter.weight *= s.live.Reaching
+			reached = append(reached, &lighter)
+		}
+	}
+	d.reached = d.viewOf(reached)
 }
 
 func (d *diagnosis) rate(load float64) float64 {
@@ -205,6 +277,11 @@ func (d *diagnosis) rate(load float64) float64 {
 }
 
 func (d *diagnosis) shardOf(t *tally) *tally { return &d.shards[d.ShardOf(t.samples[0].slot)] }
+
+// shareOfShard is the share that some samples have of what reaches their shard.
+func (d *diagnosis) shareOfShard(t *tally) float64 {
+	return min(t.reaching/max(d.reached.shards[d.ShardOf(t.samples[0].slot)].load, 1), 1)
+}
 
 // matters reports whether there is enough of something to speak of.
 func (d *diagnosis) matters(t *tally) bool { return len(t.samples) >= enough && d.rate(t.load) >= busy }
@@ -217,7 +294,7 @@ func (d *diagnosis) blameKeys(t *tally) (blamed []report.Culprit) {
 	keys := keysOf(t.samples)
 	for _, k := range keys[:min(len(keys), mostBlamed)] {
 		if share := k.load / t.load; share >= 0.02 {
-			blamed = append(blamed, report.Culprit{Name: k.shown(), Share: rounded(share)})
+			blamed = append(blamed, report.Culprit{Name: d.shown(k), DB: k.db, Share: rounded(share)})
 		}
 	}
 	return blamed

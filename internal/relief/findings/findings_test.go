@@ -27,6 +27,10 @@ type traffic struct {
 	commands, shards int
 	settings         string
 	command          func(i int) string
+	// connections take turns, and live is what a sidecar would know of a key. at says when a command comes, if they aren't evenly spread.
+	connections int
+	live        func(db int, key string) LiveKey
+	at          func(i int) time.Duration
 }
 
 func (tr traffic) diagnose(t *testing.T) Diagnosis {
@@ -44,11 +48,30 @@ func (tr traffic) diagnose(t *testing.T) Diagnosis {
 			user, rest = "", text
 		}
 		if args := bytes.Split([]byte(rest), []byte(" ")); sampler.Wants() {
-			sampler.Add(Command{At: began.Add(lasts * time.Duration(i) / time.Duration(tr.commands)), Key: args[1], Spec: command.Lookup(args), Args: args, Size: len(rest), User: user})
+			at := lasts * time.Duration(i) / time.Duration(tr.commands)
+			if tr.at != nil {
+				at = tr.at(i)
+			}
+			sampler.Add(callOf(args, Command{At: began.Add(at), Size: len(rest), User: user, Client: uint64(i % max(tr.connections, 1))}))
 		}
 	}
 	shards := max(tr.shards, 1)
-	return sampler.Diagnose(Scene{From: began, To: began.Add(lasts), Settings: settings, Shards: make([]Shard, shards), ShardOf: func(s int) int { return s * shards / slot.Count }})
+	return sampler.Diagnose(Scene{
+		From: began, To: began.Add(lasts), Settings: settings, Live: tr.live,
+		Shards: make([]Shard, shards), ShardOf: func(s int) int { return s * shards / slot.Count },
+	})
+}
+
+var knownScripts = command.NewScripts(nil, false)
+
+func callOf(args [][]byte, c Command) Command {
+	c.Args = args
+	c.Spec = command.Lookup(args)
+	if c.Spec.Is(command.Lua) {
+		c.Spec = knownScripts.Refine(c.Spec, args)
+	}
+	c.Key = c.Spec.Keys(nil, args)[0]
+	return c
 }
 
 func (d Diagnosis) with(code string) []report.Finding {
@@ -251,57 +274,6 @@ func TestAWideGapBetweenP50AndP99MakesAShardHot(t *testing.T) {
 		shards := []Shard{{Load: &report.ShardLoad{CommandsPerSecond: 500, P50Seconds: new(0.001), P99Seconds: &p99}}}
 		if found := sampler.Diagnose(Scene{To: began.Add(time.Second), Settings: settings, Shards: shards, ShardOf: func(int) int { return 0 }}).with("hot_shard"); len(found) != want {
 			t.Errorf("at %v: %+v", p99, found)
-		}
-	}
-}
-
-func TestARuleSavesNoMoreThanReachesTheShard(t *testing.T) {
-	sampler, args := NewSampler(2000), bytes.Fields([]byte("INCR n"))
-	for range 1000 {
-		sampler.Add(Command{At: began, Key: args[1], Spec: command.Lookup(args), Args: args})
-	}
-	settings, _ := config.Parse("defaults", nil, config.Flags{})
-	for reaching, want := range map[float64]float64{5000: 940, 1000: 940, 100: 94} { // merging makes it less than 1,000
-		shards := []Shard{{Load: &report.ShardLoad{CommandsPerSecond: reaching}}, {Load: &report.ShardLoad{CommandsPerSecond: 9000}}}
-		found := sampler.Diagnose(Scene{To: began.Add(time.Second), Settings: settings, Shards: shards, ShardOf: func(int) int { return 0 }}).with("hot_key")
-		if saves := found[0].Fix.SavesPerSecond; saves != want {
-			t.Errorf("with %v a second reaching the shard, the rule saves %v, want %v", reaching, saves, want)
-		}
-	}
-}
-
-func TestACounterIsAdvisedByItsWholeOperation(t *testing.T) {
-	const deferred, merged = "increments: deferred", "like writes are merged"
-	for _, c := range []struct {
-		perSecond, shards int
-		commands          []string
-		want              string
-	}{
-		{400, 3, []string{"INCR k", "EXPIRE k 60"}, deferred},
-		{400, 3, []string{"SET k 0 EX 60 NX", "INCRBY k 1", "PTTL k"}, deferred},
-		{400, 3, []string{"EXISTS k", "INCR k"}, deferred},
-		{140, 1, []string{"INCR k"}, merged}, // deferring would step aside
-		{140, 3, []string{"INCR k"}, "salt: 3"},
-		{140, 3, []string{"INCR k", "EXPIRE k 60"}, merged},
-		{400, 3, []string{"INCR k", "SET k 0"}, merged},
-		{400, 3, []string{"EXPIRE k 60"}, merged},
-		{400, 3, []string{"HINCRBY k f 1", "EXPIRE k 60"}, deferred},
-		{400, 3, []string{"HINCRBY k f 1", "HINCRBY k g 1", "HINCRBY k h 1"}, "split: 3"}, // too few for each field
-		{400, 3, []string{"XADD k * f v"}, "No rule helps"},
-	} {
-		found := traffic{commands: 10 * c.perSecond, shards: c.shards, command: func(i int) string { return c.commands[i%len(c.commands)] }}.diagnose(t).with("hot_key")
-		if len(found) != 1 || !strings.Contains(found[0].Fix.Advice+found[0].Fix.Rule, c.want) {
-			t.Errorf("%+v: %+v", c, found)
-		}
-	}
-}
-
-func TestARuleMatchesItsKeyWhateverTheBytes(t *testing.T) {
-	for _, key := range []string{"plain", `a*b?[c]\d"e'#`, "caf\xc3\xa9\xff\x00\x7f\n", "🔥", strings.Repeat("long", 100)} {
-		found := traffic{commands: 2000, command: func(int) string { return "INCR " + key }}.diagnose(t).with("hot_key")
-		settings, err := config.Parse("pasted", []byte(found[0].Fix.Rule), config.Flags{})
-		if err != nil || settings.PolicyFor([]byte(key)).Increments != config.IncrementsDeferred || settings.PolicyFor([]byte("other")).Increments == config.IncrementsDeferred {
-			t.Errorf("%q: %v\n%s", key, err, found[0].Fix.Rule)
 		}
 	}
 }

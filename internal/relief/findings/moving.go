@@ -36,9 +36,12 @@ func (d *diagnosis) movingHotspots() (found []report.Finding) {
 			Evidence: evidence{"commands_per_second": d.rate(f.load), "share_of_shard": share, "keys_seen": float64(len(keys))},
 			Fix:      report.Fix{Advice: "A compound key cures it for good: add something that varies among writers, such as a user's ID modulo 16, and combine them when reading."},
 		}
-		// Suggest a rule only if each key lasts long enough for heatsink to detect it and start relieving
-		// it.
-		if d.To.Sub(d.From)/time.Duration(len(keys)) >= time.Second/2 {
+		exact := f.purpose().mustBeExact()
+		if exact { // so a second key would break it
+			finding.Fix.Advice = ""
+		}
+		// For a rule to help, each key must last long enough to be detected.
+		if exact || d.To.Sub(f.latest().since)/time.Duration(len(keys)) >= time.Second/2 {
 			finding = d.advised(finding, f.tally, f.glob(moving...))
 		}
 		found = append(found, finding)

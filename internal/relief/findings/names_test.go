@@ -24,7 +24,7 @@ func TestNoFindingShowsASecret(t *testing.T) {
 			{"hot_key", true, func(int) string { return "GET " + secret }},
 			{"hot_key", true, func(int) string { return "GET " + secret + strings.Repeat(":long", 40) }},
 			{"hot_key", true, func(int) string { return "GET " + strings.Repeat("long:", 29) + secret }}, // which is cut
-			{"moving_hotspot", true, func(i int) string { return fmt.Sprintf("INCR rate:%s:%d", secret, 7+i/600) }},
+			{"moving_hotspot", true, func(i int) string { return fmt.Sprintf("INCR views:%s:%d", secret, 7+i/600) }},
 			{"hot_tag", false, func(i int) string { return fmt.Sprintf("GET {%s}:item:%d", secret, i*7919%500) }},
 			{"noisy_tenant", true, func(i int) string {
 				return fmt.Sprintf("GET tenant:%s:item:%d", []string{"7", "8", secret}[min(i%20, 2)], i*7919%499)

@@ -18,6 +18,7 @@ import (
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/slot"
+	"github.com/heatsink/heatsink/internal/relief/forecast"
 )
 
 const (
@@ -39,6 +40,11 @@ type Command struct {
 	Size int // of the request, shared among its keys
 	// User is an ACL user, and Host where the client runs. Either may be unknown.
 	User, Host string
+	// Client tells connections apart. Mixed is set if this one sent the command together with one for another key.
+	Client uint64
+	Mixed  bool
+	// Name is Key, if the caller holds that as a string anyway. It lets a long one be kept whole.
+	Name string
 	// Script is the row of the script that ran the command, or nil. Only a capture shows such commands.
 	Script *command.Spec
 	// Settings lets a key that is too long to keep be matched, while it is whole, with the rules that redact.
@@ -72,15 +78,22 @@ type sample struct {
 	beginning string
 	redaction config.Redaction
 	// A diagnosis replaces name with one that is fit to show, and fills these.
-	real string // the name as it was
-	glob string // for a rule, if name is cut or redacted whole
+	real  string // the name as it was
+	glob  string // for a rule, if name is cut or redacted whole
+	live  LiveKey
+	since time.Time // from when its weight counts
 
+	whole      string // the key, unless it is too long to keep
 	at         time.Time
 	spec       *command.Spec
 	script     *command.Spec
 	relief     command.Relief
-	merge      command.Merge
-	variant    uint64 // a hash of a read's arguments, or of HINCRBY's field
+	merging    command.Merging
+	variant    uint64 // the same for commands that can go as one
+	member     uint64 // a hash of the first that it names, or 0
+	client     uint64
+	mixed      bool
+	together   bool // it is a script's, or names other keys too
 	user, host string
 	weight     float64 // the commands that it stands for
 	size, slot int
@@ -98,7 +111,7 @@ type Sampler struct {
 	writes  map[keyID]*burstTracker
 }
 
-// NewSampler returns a Sampler that keeps up to capacity commands, at about 200 bytes each.
+// NewSampler returns a Sampler that keeps up to capacity commands, at about 400 bytes each.
 func NewSampler(capacity int) *Sampler {
 	return &Sampler{capacity: capacity, sizes: map[keyID]int{}, writes: map[keyID]*burstTracker{}}
 }
@@ -111,15 +124,19 @@ func (s *Sampler) Add(c Command) {
 	kept := sample{
 		keyID: idOf(c.DB, c.Key), at: c.At, spec: c.Spec, user: c.User, host: c.Host,
 		weight: float64(s.skipMask.Load() + 1), size: c.Size, slot: slot.Of(c.Key), script: c.Script,
+		whole: c.Name, client: c.Client, mixed: c.Mixed,
 	}
-	kept.relief = c.Spec.Relief(len(c.Spec.Keys(nil, c.Args)))
-	kept.merge = c.Spec.Merging(c.Args).How
+	keys := len(c.Spec.Keys(nil, c.Args))
+	kept.relief = c.Spec.Relief(keys)
+	kept.together = keys > 1 || c.Script != nil
+	kept.merging = c.Spec.Merging(c.Args)
+	kept.variant = forecast.Variant(c.Spec, c.Args)
 	kept.noteLongKey(c.Key, c.Settings)
-	if kept.merge == command.FieldSum {
-		kept.variant = xxhash.Sum64(c.Args[2])
+	if !kept.isCut() {
+		kept.whole = kept.name
 	}
-	if c.Spec.Is(command.Cacheable) {
-		kept.variant = c.Hash()
+	if member := c.Spec.FirstMember(c.Args); member != nil {
+		kept.member = xxhash.Sum64(member)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -49,7 +49,7 @@ func (d *diagnosis) hotShards() (found []report.Finding) {
 		rates[i] = d.reaching(i)
 	}
 	for i, shard := range d.Shards {
-		t := &d.shards[i]
+		t := &d.reached.shards[i]
 		peers := peersMean(rates, i)
 		if len(t.samples) < 4*enough || rates[i] < busy {
 			continue
@@ -104,25 +104,40 @@ func tagOf(key string) (tag string, ok bool) {
 }
 
 func (d *diagnosis) hotTags() (found []report.Finding) {
-	for _, g := range groupBy(d.all.samples, func(s *sample) (string, bool) { return tagOf(s.name) }) {
-		if g.load < dominant*d.all.load || !d.matters(&g.tally) {
+	all := &d.reached.all
+	for _, g := range groupBy(all.samples, func(s *sample) (string, bool) { return tagOf(s.name) }) {
+		if g.load < dominant*all.load || !d.matters(&g.tally) {
 			break
 		}
 		keys := keysOf(g.samples)
-		share := g.load / d.shardOf(&g.tally).load
+		share := g.load / d.reached.shards[d.ShardOf(g.latest().slot)].load
 		// For a redacted key, the tag may come from the rule's glob and not from the real name.
 		if len(keys) < manyKeys || keys[0].load >= g.load/2 || g.samples[0].isRedacted() && g.samples[0].slot != slot.Of([]byte(g.by)) {
 			continue
 		}
 		found = append(found, report.Finding{
 			Code: "hot_tag", Severity: severity(share), Subject: show.Key("{"+g.by+"}", ""),
-			Summary:  fmt.Sprintf("This hash tag holds %d keys or more in slot %d, with %s of all commands.", len(keys), g.samples[0].slot, percent(g.load/d.all.load)),
-			Evidence: evidence{"keys_seen": float64(len(keys)), "slot": float64(g.samples[0].slot), "commands_per_second": d.rate(g.load), "share": g.load / d.all.load},
+			Summary:  fmt.Sprintf("This hash tag holds %d keys or more in slot %d, with %s of all commands.", len(keys), g.samples[0].slot, percent(g.load/all.load)),
+			Evidence: evidence{"keys_seen": float64(len(keys)), "slot": float64(g.samples[0].slot), "commands_per_second": d.rate(g.load), "share": g.load / all.load},
 			Blame:    blameFamilies(g.samples, g.load, func(t *tally) float64 { return t.load }),
-			Fix:      report.Fix{Advice: "Use a finer tag, around only the keys that one transaction or script needs together: a user's or an order's ID, for example."},
+			Fix:      report.Fix{Advice: tagAdvice(&g.tally)},
 		})
 	}
 	return first(found)
+}
+
+func tagAdvice(t *tally) string {
+	var together float64
+	for _, s := range t.samples {
+		if s.together {
+			together += s.weight
+		}
+	}
+	if together >= t.load/4 {
+		return "Scripts or commands use its keys together, so they must keep one tag. Spread the work over several such sets of keys, " +
+			"each with a tag of its own: several queues, for example."
+	}
+	return "Use a finer tag, around only the keys that one transaction or script needs together: a user's or an order's ID, for example."
 }
 
 func blameFamilies(samples []*sample, total float64, weigh func(*tally) float64) (blamed []report.Culprit) {

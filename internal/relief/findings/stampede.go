@@ -78,12 +78,12 @@ func (w burstTracker) closed() burstTracker {
 func (d *diagnosis) stampedes() (found []report.Finding) {
 	for _, k := range d.keys {
 		w := d.writes[k.keyID].closed()
-		if w.bursts < 2 || d.To.Sub(w.lastBurst) > burstMemory || k.reads < k.load/2 {
+		if w.bursts < 2 || d.To.Sub(w.lastBurst) > burstMemory || k.reads < k.load/2 || k.purpose().mustBeExact() {
 			continue
 		}
 		each := float64(w.burstWritesSeen) / float64(w.bursts)
 		found = append(found, report.Finding{
-			Code: "stampede", Severity: report.Warning, Subject: k.shown(),
+			Code: "stampede", Severity: report.Warning, Subject: d.shown(k), DB: k.db,
 			Summary:  fmt.Sprintf("%d times, about %.0f readers missed this key together, and each wrote the same value back.", w.bursts, each),
 			Evidence: evidence{"bursts": float64(w.bursts), "writes_per_burst": each, "reads_per_second": d.rate(k.reads)},
 			Fix:      d.againstStampede(k),
@@ -96,14 +96,14 @@ func (d *diagnosis) stampedes() (found []report.Finding) {
 
 func (d *diagnosis) againstStampede(k key) report.Fix {
 	const otherwise = "Or refresh it before it expires, from one job."
-	latest := k.samples[len(k.samples)-1]
+	latest := k.latest()
 	if policy := d.Settings.PolicyFor([]byte(latest.real)); policy.Lease > 0 && !policy.Observe {
 		return report.Fix{Advice: fmt.Sprintf("It has a lease of %v, but readers still miss together. Lengthen that if a refill takes over two thirds of it, "+
 			"and see that every reader's sidecar has the rule. A read that other commands follow on its connection doesn't wait. ", policy.Lease) + otherwise}
 	}
 	fix := report.Fix{
 		Advice: "Give it a lease, so that one reader refills it while the others wait. Make that three times as long as a slow refill. " + otherwise,
-		Rule:   "rules:\n  - match: " + yamlString(k.glob()) + "\n    lease: 2s\n",
+		Rule:   ruleFor(k.glob(), "lease: 2s"),
 		Price:  "After a miss, readers wait for the refill, and for up to the lease if none comes.",
 	}
 	if latest.isRedacted() {

@@ -31,15 +31,15 @@ func (d *diagnosis) noisy(tenants []*group[string]) (f report.Finding, ok bool) 
 	for _, tenant := range tenants[1:] {
 		others += tenant.load
 	}
-	if !d.matters(top) || top.load < max(d.all.load/2, noisyFactor*tenants[1].load) || keysOf(top.samples)[0].load >= hotShare*top.load {
+	if !d.matters(top) || top.load < max(d.reached.all.load/2, noisyFactor*tenants[1].load) || keysOf(top.samples)[0].load >= hotShare*top.load {
 		return f, false
 	}
 	return report.Finding{
 		Code: "noisy_tenant", Severity: report.Warning,
 		Summary: fmt.Sprintf("It is one of %d, and takes %s of all commands with no hot key: %.0f a second, where the next takes %.0f.",
-			len(tenants), percent(top.load/d.all.load), d.rate(top.load), d.rate(tenants[1].load)),
+			len(tenants), percent(top.load/d.reached.all.load), d.rate(top.load), d.rate(tenants[1].load)),
 		Evidence: evidence{
-			"tenants": float64(len(tenants)), "share": top.load / d.all.load,
+			"tenants": float64(len(tenants)), "share": top.load / d.reached.all.load,
 			"commands_per_second": d.rate(top.load), "next_per_second": d.rate(tenants[1].load), "others_per_second": d.rate(others),
 		},
 		Fix: report.Fix{Advice: "Limit its rate, or give it capacity of its own."},
@@ -47,13 +47,13 @@ func (d *diagnosis) noisy(tenants []*group[string]) (f report.Finding, ok bool) 
 }
 
 func (d *diagnosis) noisyTenants() (found []report.Finding) {
-	users := groupBy(d.all.samples, func(s *sample) (string, bool) { return s.user, s.user != "" })
+	users := groupBy(d.reached.all.samples, func(s *sample) (string, bool) { return s.user, s.user != "" })
 	if f, ok := d.noisy(users); ok {
-		f.Subject = "user " + show.Key(show.Mask(users[0].by), "")
+		f.Subject = "user " + show.Label(users[0].by)
 		found = append(found, f)
 	}
 	// A tenant with most of the load is in the prefix that has most of it, at each depth.
-	samples := d.all.samples
+	samples := d.reached.all.samples
 	before := []string{}
 	for place := 0; place < 2*tenantDepth && len(samples) >= enough; place += 2 {
 		tenants := groupBy(samples, func(s *sample) (string, bool) {
@@ -80,7 +80,7 @@ func (d *diagnosis) noisyTenants() (found []report.Finding) {
 func withRateLimit(f report.Finding, glob string) report.Finding {
 	rate := math.Ceil(rounded(2 * f.Evidence["next_per_second"]))
 	f.Fix.Advice += " The rate below is for each sidecar: divide it among them, or with a fleet name say per: fleet."
-	f.Fix.Rule = fmt.Sprintf("rules:\n  - match: %s\n    limit: {rate: %.0f, per: sidecar}\n", yamlString(glob), rate)
+	f.Fix.Rule = ruleFor(glob, fmt.Sprintf("limit: {rate: %.0f, per: sidecar}", rate))
 	f.Fix.SavesPerSecond = math.Round(f.Evidence["commands_per_second"] - rate)
 	f.Fix.Price = "Its commands past the limit get an error."
 	return f

@@ -17,6 +17,7 @@ import (
 	"github.com/heatsink/heatsink/internal/base/keyhash"
 	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 	"github.com/heatsink/heatsink/internal/report"
 )
 
@@ -96,8 +97,9 @@ type record struct {
 
 // Leases is a sidecar's.
 type Leases struct {
-	redis *upstream.Redis
-	log   *slog.Logger
+	redis  *upstream.Redis
+	log    *slog.Logger
+	meters meter.Finder
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -111,9 +113,9 @@ type Leases struct {
 }
 
 // New returns Leases with no records. The caller must Close them.
-func New(redis *upstream.Redis, log *slog.Logger) *Leases {
+func New(redis *upstream.Redis, log *slog.Logger, meters meter.Finder) *Leases {
 	records, _ := simplelru.NewLRU[uint64, *record](maxRecords, nil) // fails only for a size below 1
-	l := &Leases{redis: redis, log: log, records: records}
+	l := &Leases{redis: redis, log: log, meters: meters, records: records}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	return l
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 )
 
 const (
@@ -47,6 +48,7 @@ type knowledge struct {
 type look struct {
 	pool    *upstream.Pool
 	key     Key
+	meter   *meter.Key // or nil
 	slot    int
 	lease   string
 	waiters int  // how many of the record's it is for
@@ -144,6 +146,7 @@ func (l *look) number(args ...string) (int64, error) {
 }
 
 func (l *look) do(args ...string) ([]byte, error) {
+	l.meter.Send(1)
 	reply := l.pool.Do(l.slot, args...).Frame
 	if resp.IsError(reply) {
 		return reply, errors.New(args[0] + ": " + string(resp.Text(reply)))

@@ -65,6 +65,7 @@ func (l *Leases) nextLook(key Key, r *record) *look {
 	if (len(r.waiters) > 0 || mayEnd) && l.ctx.Err() == nil {
 		next = newLook(l.redis, key, len(r.waiters), r.knowledge)
 		next.filled = r.filled
+		next.meter = l.meters.Of(key.DB, key.Name)
 	} else {
 		r.tending = false
 		l.tending--

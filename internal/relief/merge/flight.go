@@ -59,6 +59,10 @@ func (f *flight) requests(steps []*step) []*upstream.Request {
 		s.flight = f
 		for _, r := range s.runs {
 			s.sent = append(s.sent, r.key.now())
+			r.key.options.Meter.Send(r.cost())
+		}
+		if s.atomic {
+			s.runs[0].key.options.Meter.Send(command.TransactionCost)
 		}
 		s.build()
 		s.request.Origin = f.batch.SenderID

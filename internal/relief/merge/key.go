@@ -10,6 +10,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 )
 
 // Merging holds a command back for a moment, and keeps its client off the spare lanes. So where crowded
@@ -30,6 +31,7 @@ type Options struct {
 	IncrementsChosen, WritesChosen bool
 	// Reached, if set, is told of each INCRBY or the like that Redis has run, and the value that it gave.
 	Reached func(sum, value int64)
+	Meter   *meter.Key
 }
 
 // Key is what merging knows of one hot key.

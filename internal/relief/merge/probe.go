@@ -62,6 +62,7 @@ func (k *Key) probe(identity *upstream.Pool, spec *command.Spec) {
 	request.Slot = k.slot
 	request.Keys = k.fingerprint
 	request.To = upstream.ReceiverFunc(func(reply upstream.Reply) { k.noteProbed(identity, spec, sent, reply.Frame) })
+	k.options.Meter.Send(1 + request.Extra)
 	identity.Send(request)
 }
 

@@ -117,6 +117,7 @@ func (q *CallQueue) next() {
 
 func (q *CallQueue) runAsUsual(round []*upstream.Request) {
 	q.key.merger.routes[report.Passed].Add(uint64(len(round)))
+	q.key.options.Meter.Send(len(round) * q.spec.Cost())
 	last := round[len(round)-1]
 	to := q.key.Renewing(q.identity, q.spec, last.To)
 	last.To = upstream.ReceiverFunc(func(reply upstream.Reply) {
@@ -146,6 +147,7 @@ func (q *CallQueue) tryReadOnly(round []*upstream.Request) {
 		}
 		q.next()
 	})
+	q.key.options.Meter.Send(q.spec.Cost())
 	q.id.lane.Send(try)
 }
 

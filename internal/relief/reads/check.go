@@ -62,7 +62,10 @@ func (h Hit) Work() int { return h.entry.Meta.work }
 func (h Hit) Size() int { return len(h.entry.Reply()) }
 
 // Small reports whether the key's last reply cost Redis no more than a check does.
-func (k *Key) Small() bool { return k.small.Load() }
+func (k *Key) Small() bool { return k.work.Load() == 1 }
+
+// Work is about what the key's last reply cost Redis, in small commands.
+func (k *Key) Work() int { return max(int(k.work.Load()), 1) }
 
 func workOf(spec *command.Spec, reply []byte) int {
 	switch {
@@ -192,6 +195,7 @@ func (t *tracker) sendOpen() {
 	b.unanswered = len(b.keys)
 	t.reader.checks.Add(uint64(len(b.keys)))
 	for _, key := range b.keys {
+		key.options.Meter.Check()
 		t.conn.Send(&upstream.Request{Frame: key.pttlFrame, To: &check{b, key}})
 	}
 }

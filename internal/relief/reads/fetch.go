@@ -72,8 +72,13 @@ func (f *fetch) start(session *upstream.Session, to upstream.Receiver) {
 }
 
 func (f *fetch) send(session *upstream.Session) {
-	f.key.reader.fetches.Add(1)
+	f.key.countFetch()
 	session.SendForMany(&f.request)
+}
+
+func (k *Key) countFetch() {
+	k.reader.fetches.Add(1)
+	k.options.Meter.Send(1)
 }
 
 // join adds a receiver for the reply, unless it has already come. The session must be on the fetch's lane, or
@@ -93,7 +98,7 @@ func (f *fetch) Receive(reply upstream.Reply) {
 	k := f.key
 	f.work = workOf(f.spec, reply.Frame)
 	k.oversized.Store(!k.reader.cache.Fits(len(reply.Frame)))
-	k.small.Store(f.work == 1)
+	k.work.Store(int64(f.work))
 	k.noteReplyLength(len(reply.Frame))
 	sameParts := f.splits == nil || slices.Equal(f.parts, f.splits.PartsOf(k.db, k.name))
 

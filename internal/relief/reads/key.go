@@ -12,6 +12,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 )
 
 // Options say how a key's reads are served.
@@ -21,6 +22,7 @@ type Options struct {
 	MaxAge, MaxStale time.Duration
 	// Writes must be told of every write to the key that goes through this process.
 	Writes *epoch.Clock
+	Meter  *meter.Key
 }
 
 // Key serves the reads of one hot key.
@@ -34,10 +36,11 @@ type Key struct {
 	fingerprint uint64
 	pttlFrame   []byte
 
-	used             atomic.Bool           // an entry has saved Redis some work since the last registration
-	oversized, small atomic.Bool           // the last reply
-	longestReply     atomic.Int64          // of late, fading; 0 before the first
-	checkedIn        atomic.Pointer[batch] // the latest that names the key
+	used         atomic.Bool           // an entry has saved Redis some work since the last registration
+	oversized    atomic.Bool           // the last reply
+	work         atomic.Int64          // of the last reply; 0 before the first
+	longestReply atomic.Int64          // of late, fading; 0 before the first
+	checkedIn    atomic.Pointer[batch] // the latest that names the key
 
 	mu          sync.Mutex
 	registered  registered // the last registration that succeeded
@@ -86,6 +89,9 @@ func (r *Reader) NewKey(db int, name string, options Options) *Key {
 
 // Exact reports whether the key's reads go by Find and a Check, and not by Get.
 func (k *Key) Exact() bool { return k.options.Exact }
+
+// Meter returns the one that it was given.
+func (k *Key) Meter() *meter.Key { return k.options.Meter }
 
 // Bypassed reports whether each read must reach Redis, so that a miss has its own keyspace event.
 func (k *Key) Bypassed() bool {

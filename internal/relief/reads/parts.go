@@ -42,7 +42,7 @@ func (k *Key) watchParts(names []string) {
 	k.parts = nil
 	k.cached.NoteChange() // for the entries that relied on them
 	for _, name := range names {
-		part := k.reader.NewKey(k.db, name, Options{MaxAge: k.options.MaxAge, Writes: k.options.Writes})
+		part := k.reader.NewKey(k.db, name, Options{MaxAge: k.options.MaxAge, Writes: k.options.Writes, Meter: k.options.Meter})
 		part.whole = k
 		k.parts = append(k.parts, part)
 	}

@@ -87,6 +87,7 @@ func (k *Key) register(retry bool) {
 func (r *registration) ask(frame []byte, then func(reply []byte, sentAt mono.Time)) {
 	sentAt := mono.Now()
 	to := upstream.ReceiverFunc(func(reply upstream.Reply) { then(reply.Frame, sentAt) })
+	r.key.options.Meter.Send(1)
 	r.tracker.conn.Send(&upstream.Request{Frame: frame, To: to})
 }
 

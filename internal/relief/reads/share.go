@@ -50,7 +50,7 @@ func (k *Key) batcherFor(read Read) *buffer.Batcher[upstream.Receiver] {
 			}
 		}))
 		request.Origin = batch.SenderID
-		k.reader.fetches.Add(1)
+		k.countFetch()
 		id.lane.Send(request)
 	})
 	k.batchers[id] = batcher

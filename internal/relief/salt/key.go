@@ -127,6 +127,7 @@ func (k *Key) pick(turn uint64) *part {
 
 func (k *Key) addTo(p *part, member string, amount int64, to upstream.ReceiverFunc) {
 	frame := resp.Frame("ZADD", p.key, "XX", "INCR", strconv.FormatInt(amount, 10), member)
+	k.state.Meter.Send(1)
 	k.own.Send(&upstream.Request{Frame: frame, Slot: p.slot, Keys: upstream.Fingerprint(0, []byte(p.key)), To: to})
 }
 

@@ -135,6 +135,7 @@ func (l *layout) gather(ctx context.Context, parts []*part) (missing []*part, er
 	for i, p := range parts {
 		reads[i] = pipe.ZRangeWithScores(ctx, p.key, 0, -1)
 	}
+	l.state.Meter.Send(len(parts))
 	_, err = pipe.Exec(ctx)
 	if err != nil {
 		err = fmt.Errorf("reading the parts: %w", err)

@@ -15,6 +15,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/acl"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 	"github.com/heatsink/heatsink/internal/report"
 )
 
@@ -23,6 +24,9 @@ const maxHolds = 1 << 14
 
 // Keys serves the keys that a rule lets be split, whether they are or not.
 type Keys struct {
+	// Meters may be set before any other use.
+	Meters meter.Finder
+
 	redis *upstream.Redis
 	log   *slog.Logger
 	hot   func(db int, name []byte) bool
@@ -108,7 +112,8 @@ func (ks *Keys) Covers(db int, name []byte) bool {
 
 func (ks *Keys) store(id keyID) *store {
 	return &store{
-		environment: liveEnvironment{redis: ks.redis, own: ks.redis.AdminPool(id.db), log: ks.log}, key: id.name, slot: slot.Of([]byte(id.name)),
+		environment: liveEnvironment{redis: ks.redis, own: ks.redis.AdminPool(id.db), log: ks.log, meters: ks.Meters, id: id},
+		key:         id.name, slot: slot.Of([]byte(id.name)),
 		prefix: ks.redis.Names, lease: ks.redis.Timeout() / 2, moves: &ks.moves,
 	}
 }

@@ -237,6 +237,7 @@ func (k *key) round(v *view, ops []*op, answers *upstream.Answers) (again []*op,
 		}
 	}
 	k.keys.commands.Add(uint64(len(ops) - len(again)))
+	k.keys.Meters.Of(k.db, k.name).Send(len(again) - len(ops)) // they were on their way to the key itself
 	answers.Flush()
 	return again, k.recoverFrom(v, refused)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/keyname"
 	"github.com/heatsink/heatsink/internal/redis/resp"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 )
 
 var (
@@ -73,6 +74,8 @@ type liveEnvironment struct {
 	redis   *upstream.Redis
 	own     *upstream.Pool
 	log     *slog.Logger
+	meters  meter.Finder
+	id      keyID
 	custody *upstream.Custody // nil unless confirmReplicated returned this environment
 }
 
@@ -80,6 +83,7 @@ func (w liveEnvironment) run(keySlot int, frames []byte, commands int) []byte {
 	// Give every request the same fingerprint, so that the router holds none back behind another. That is
 	// safe because a step is sent only after those that it depends on have been answered.
 	request := &upstream.Request{Frame: frames, Extra: commands - 1, Slot: keySlot, Keys: 1}
+	w.meters.Of(w.id.db, w.id.name).Send(commands)
 	if w.custody != nil {
 		return w.custody.Run(w.own, request).Frame
 	}

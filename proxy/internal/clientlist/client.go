@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"strings"
 	"sync/atomic"
 
+	"github.com/heatsink/heatsink/internal/base/show"
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/proxy/internal/pubsub"
 )
 
@@ -22,6 +25,7 @@ type Client struct {
 	activeAt    atomic.Int64
 	latest      atomic.Pointer[command.Spec]
 	profile     atomic.Pointer[profile]
+	caller      *report.Client // nil until it is asked for, and after a change
 }
 
 // profile never changes once published.
@@ -68,6 +72,20 @@ func (c *Client) edit(change func(*profile)) {
 	p := *c.profile.Load()
 	change(&p)
 	c.profile.Store(&p)
+	c.caller = nil
+}
+
+// Caller says who the client is, in text that is fit to show. Only its own goroutine may ask.
+func (c *Client) Caller() report.Client {
+	if c.caller == nil {
+		p := c.profile.Load()
+		remote, _ := c.addresses()
+		c.caller = &report.Client{
+			Name: show.Label(p.name), Library: show.Label(strings.TrimSpace(p.libName + " " + p.libVersion)),
+			User: show.Label(p.user()), Address: strings.ToValidUTF8(remote, "?"),
+		}
+	}
+	return *c.caller
 }
 
 func clip(label []byte) string { return string(label[:min(len(label), maxLabel)]) }

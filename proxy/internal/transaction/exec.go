@@ -130,6 +130,7 @@ func (t *transaction) ops(redis *upstream.Redis) iter.Seq[*pipeline.Op] {
 		for _, q := range t.commands {
 			cmd, _, _ := parser.Next(t.frames[q.start:]) // it has been parsed before
 			op.Set(redis, q.spec, cmd)
+			op.InMulti = true
 			if !yield(&op) {
 				return
 			}

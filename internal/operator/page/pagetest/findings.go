@@ -11,9 +11,10 @@ func Diagnosed() Scene {
 		Code: "hot_key", Severity: report.Critical, Subject: "views:home",
 		Summary: "It takes 62% of its shard's commands: 1200 a second, of which 100% write.",
 		Fix: report.Fix{
-			Advice: "Defer its increments, unless it makes IDs or enforces a limit.",
+			Advice: "Defer its increments, if nothing depends on their replies.",
 			Rule:   "rules:\n  - match: \"views:*\"\n    increments: deferred\n", SavesPerSecond: 1190,
-			Price: "Replies are estimates, and Redis is up to 100ms behind.",
+			Price:     "Replies are estimates, and Redis is up to 100ms behind.",
+			Otherwise: &report.Fix{Advice: "Salt it.", Rule: "rules: [{match: views, salt: 3}]\n"},
 		},
 	}, {
 		Code: "dense_cell", Severity: report.Warning, Subject: "cell:*",

@@ -1,0 +1,209 @@
+package findings
+
+// What a key is for decides which rules are safe for it.
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/redis/command"
+	"github.com/heatsink/heatsink/internal/relief/meter"
+)
+
+type role uint8
+
+const (
+	unknown role = iota
+	lock
+	limiter
+	idGenerator
+	queue
+	session
+	statistic
+	// number is incremented, and its name doesn't say why. It may be an ID, a limit or a stock.
+	number
+)
+
+var roleNames = [...]string{
+	lock: "a lock", limiter: "a rate limiter", idGenerator: "an ID generator", queue: "a queue",
+	session: "a session", statistic: "a counter", number: "a counter or an ID generator",
+}
+
+// The words of a name that tell.
+var (
+	lockWords    = strings.Fields("lock locks mutex redlock semaphore")
+	limiterWords = strings.Fields("rate limit limits limiter ratelimit rl rlflx throttle quota attack")
+	idWords      = strings.Fields("id ids nextid seq sequence serial next")
+	sessionWords = strings.Fields("sess session sessions sid")
+	stockWords   = strings.Fields("stock inventory balance credits remaining seats tickets")
+	// A limiter may be named for what it counts, so countWords tell only where the key doesn't expire.
+	statisticWords = strings.Fields("views pageviews clicks likes visits stats metrics impressions plays downloads")
+	countWords     = strings.Fields("count counts counter counters hits total votes")
+)
+
+// Purpose is what a key seems to be for.
+type Purpose struct {
+	role    role
+	library string
+	shares
+}
+
+// shares are of a key's commands, each from 0 to 1.
+type shares struct {
+	reads, scripts, increments, fieldIncrements, expiries, firstStores, queueing, trims, mergeable float64
+}
+
+func sharesOf(mix meter.Mix) (s shares, library *command.Library) {
+	var total float64
+	for _, weight := range mix {
+		total += weight
+	}
+	for use, weight := range mix {
+		add := func(to *float64, applies bool) {
+			if applies {
+				*to += weight / total
+			}
+		}
+		add(&s.reads, use.Spec.Is(command.Cacheable|command.CacheableByKey))
+		add(&s.scripts, use.Spec.Is(command.Lua) && use.Spec.Counter == nil)
+		add(&s.increments, use.How.Increments())
+		add(&s.fieldIncrements, use.How == command.FieldSum)
+		add(&s.expiries, use.How.AboutExpiry() && use.How != command.ReadExists || use.How == command.GetEx || use.How == command.BoundedSum)
+		add(&s.firstStores, use.How == command.FirstStore)
+		add(&s.queueing, use.Spec.Queues())
+		add(&s.trims, use.How == command.Trim)
+		add(&s.mergeable, use.How != command.NoMerge)
+		if use.Spec.Library != nil && weight > total/3 {
+			library = use.Spec.Library
+		}
+	}
+	return s, library
+}
+
+// Recognise goes by a key's commands first, and by its name where they leave a doubt.
+func Recognise(name string, mix meter.Mix) Purpose {
+	s, library := sharesOf(mix)
+	p := Purpose{shares: s}
+	if library != nil {
+		p.library = library.Name
+	}
+	switch {
+	case library != nil && library.Limits:
+		p.role = limiter
+	case strings.HasPrefix(strings.TrimPrefix(name, "{"), "bull") && s.scripts+s.queueing >= 0.5 && slices.Contains(nameWords(name), "bull"):
+		p.role = queue
+		p.library = "BullMQ"
+	case s.increments >= 0.2:
+		p.role = roleOfNumber(nameWords(name), s)
+	default:
+		p.role = roleOfOther(nameWords(name), s)
+	}
+	return p
+}
+
+// nameWords cuts a name at all but letters, and where a small one meets a capital.
+func nameWords(name string) []string {
+	var spaced strings.Builder
+	previous := ' '
+	for _, r := range name[:min(len(name), maxName)] {
+		if unicode.IsUpper(r) && unicode.IsLower(previous) {
+			spaced.WriteByte(' ')
+		}
+		spaced.WriteRune(unicode.ToLower(r))
+		previous = r
+	}
+	return strings.FieldsFunc(spaced.String(), func(r rune) bool { return !unicode.IsLetter(r) })
+}
+
+func hasAny(words, telling []string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(telling, word) })
+}
+
+func roleOfNumber(words []string, s shares) role {
+	expires := s.expiries >= 0.05
+	last := words[max(len(words)-1, 0):]
+	switch {
+	case hasAny(words, limiterWords):
+		return limiter
+	case hasAny(words, lockWords):
+		return lock
+	case hasAny(words, stockWords):
+		return number
+	case hasAny(words, statisticWords) && !hasAny(last, idWords):
+		return statistic
+	case expires && s.fieldIncrements == 0:
+		return limiter
+	case hasAny(words, idWords):
+		return idGenerator
+	case hasAny(words, countWords) && !expires:
+		return statistic
+	}
+	return number
+}
+
+func roleOfOther(words []string, s shares) role {
+	changes := s.reads < 0.95
+	switch {
+	case s.firstStores >= 0.25, hasAny(words, lockWords):
+		return lock
+	case changes && hasAny(words, limiterWords):
+		return limiter
+	case s.queueing >= 0.3 && s.trims < s.queueing/2: // a list that is trimmed is a feed
+		return queue
+	case hasAny(words, sessionWords), s.reads+s.expiries >= 0.9 && s.expiries >= 0.25 && s.reads >= 0.25:
+		return session
+	}
+	return unknown
+}
+
+// String is empty if nothing tells.
+func (p Purpose) String() string {
+	if p.library == "" {
+		return roleNames[p.role]
+	}
+	return roleNames[p.role] + " (" + p.library + ")"
+}
+
+// mustBeExact reports whether a stale read, an estimate or a second key would break the application.
+func (p Purpose) mustBeExact() bool {
+	return p.role == lock || p.role == limiter || p.role == idGenerator || p.role == queue
+}
+
+// NextStep is what to do about a key that isn't handled, with no figures to go by.
+func (p Purpose) NextStep(policy config.Policy, shards int) string {
+	const (
+		pace  = "If its callers don't wait for each other, a rule with pace: 10ms saves commands and stays exact. "
+		batch = "Have the application batch its commands, or use several keys with a suffix and combine them when it reads."
+	)
+	exactly := pace
+	if policy.Pace != config.PaceAuto || p.mergeable < 0.5 {
+		exactly = ""
+	}
+	switch {
+	case p.role == lock:
+		return "A lock must stay one exact key. Have its clients wait longer between tries, with jitter."
+	case p.role == limiter && p.increments > 0 && policy.Increments != config.IncrementsDeferred:
+		return exactly + "Only if the limit may be overshot, increments: deferred saves most of them."
+	case p.role == limiter:
+		return "Have the application remember a refusal until the limit resets, so that it stops asking."
+	case p.role == idGenerator:
+		return exactly + "Or have each process reserve a block of IDs with INCRBY. An estimate would hand out one ID twice."
+	case p.role == queue:
+		return "A queue's keys must stay whole and together. Add and take jobs in batches, or spread them over several queues."
+	case p.scripts >= 0.5:
+		return "If its script only counts, list that in scripts.counters. If it often writes nothing, scripts: shared lets identical calls share a reply."
+	case p.reads >= 0.4 && policy.Reads != config.ReadsCached:
+		return "If its readers can be a moment behind, give it a rule with reads: cached."
+	case p.reads >= 0.4 && policy.MaxStale == 0:
+		return "If it changes too often for the cache, give its rule a max_stale. Reads that all differ can't be cached."
+	case p.role == statistic && policy.Increments != config.IncrementsDeferred:
+		return exactly + "If its replies may be estimates, give it a rule with increments: deferred."
+	case p.role == number && policy.Increments != config.IncrementsDeferred:
+		return exactly + "Only if no ID, limit or stock depends on its replies, increments: deferred saves most of them."
+	case shards > 1 && p.role == statistic && policy.Salt == 0:
+		return "It has too few increments here to gain by deferring. A rule with salt: auto spreads it over the shards."
+	}
+	return exactly + batch
+}

@@ -39,7 +39,7 @@ func (e *Engine) HotKeys(query report.KeyQuery) []report.TrackedKey {
 		}
 	}
 	slices.SortStableFunc(all, func(a, b measured) int { return report.MostPressing(&a.HotKey, &b.HotKey) })
-	limit := cmp.Or(query.Limit, min(max(report.DefaultKeys, unhandled+1), report.MaxKeys))
+	limit := cmp.Or(query.Limit, min(unhandled+report.DefaultKeys, report.MaxKeys))
 
 	keys := []report.TrackedKey{}
 	for _, key := range all[:min(limit, len(all))] {

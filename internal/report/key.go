@@ -102,7 +102,7 @@ type Client struct {
 	Share   float64 `json:"share"` // of the key's requests, from 0 to 1
 }
 
-// A list has DefaultKeys, unless more than that are unhandled, and never over MaxKeys.
+// A list has the keys that are unhandled and DefaultKeys more, but never over MaxKeys.
 const DefaultKeys, MaxKeys = 20, 1000
 
 // KeyQuery picks keys. The zero value is the default list.

@@ -167,3 +167,17 @@ func TestACaptureWithNoWholeLineIsRefused(t *testing.T) {
 		t.Error("it was accepted")
 	}
 }
+
+func TestTheReplaySaysWhatPacingWouldSave(t *testing.T) {
+	var lines strings.Builder
+	for i := range 2500 { // 250 a second, so that none meet
+		fmt.Fprintf(&lines, "%.6f [0 10.0.0.1:%d] \"INCR\" \"k\"\n", 1e9+0.004*float64(i), 1000+i%16)
+	}
+	r, err := Read(strings.NewReader(lines.String()), 1, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if r.Saved.ByDefault != 0 || r.Saved.Paced < 1900 || r.Saved.Paced > 2000 || !strings.Contains(r.Findings[0].Fix.Rule, "pace: 20ms") {
+		t.Errorf("got %+v and %+v", r.Saved, r.Findings)
+	}
+}

@@ -71,7 +71,7 @@ function callers({ commands, clients }) {
 }
 
 function treatment(key) {
-  if (key.quiet) return el("small", {}, "Quiet; about to cool");
+  if (key.quiet) return el("small", {}, "Quiet for now");
   const width = key.moving_to ? `${key.width} → ${key.moving_to}` : key.width > 1 && key.width;
   const label = (action) => {
     if (action === "paced") return paced(key);

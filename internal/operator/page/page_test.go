@@ -22,8 +22,8 @@ type note struct {
 	Verdict, Keys, Tags, Findings []string
 	Fleet, Diversions             []string
 	Shards                        [2]int // rows, folded and unfolded
-	Selected                      string
-	Broken                        bool
+	Selected, Linked              string
+	Broken, CopyReached           bool
 }
 
 // watch serves the page under a prefix, with an answer for each poll. A nil one is a gateway's error.
@@ -76,6 +76,7 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 	diagnosed, changed := pagetest.Diagnosed().Overview, pagetest.Diagnosed().Overview
 	changed.Findings[0].Severity, changed.Findings[0].Fix.SavesPerSecond = report.Warning, 800
 	slices.Reverse(changed.Findings)
+	changed.Keys[0].Key = "views:home"
 	answers = append(answers, &diagnosed, &changed, &diagnosed)
 	notes := watch(t, answers...)
 	ofFindings := notes[len(answers)-3:]
@@ -132,6 +133,11 @@ func TestThePageFollowsTheSidecar(t *testing.T) {
 		}
 		if got := ofFindings[1].Findings; !slices.Contains(got, "Saves the shard about 800 commands a second.") {
 			t.Errorf("after the change: %q", got)
+		}
+	})
+	t.Run("the verdict links to its finding, and Tab reaches a rule's button", func(t *testing.T) {
+		if got := ofFindings[1]; got.Linked != "views:home" || !got.CopyReached {
+			t.Errorf("got %+v", got)
 		}
 	})
 	t.Run("a fleet, replica reads and limits show as text, where there are any", func(t *testing.T) {

@@ -22,13 +22,17 @@ func once(t *testing.T, o report.Overview, asJSON bool) string {
 func TestOnceGivesFindingsInFull(t *testing.T) {
 	const want = `✕ critical hot_key views:home
   It takes 62% of its shard's commands: 1200 a second, of which 100% write.
-  Fix:   Defer its increments, unless it makes IDs or enforces a limit.
+  Fix:   Defer its increments, if nothing depends on their replies.
   Saves: about 1,190 commands a second at the shard.
   Price: Replies are estimates, and Redis is up to 100ms behind.
 
 rules:
   - match: "views:*"
     increments: deferred
+
+  Or:    Salt it.
+
+rules: [{match: views, salt: 3}]
 
 ! warning dense_cell cell:*
   dr5ru has 40 times the mean load of the other 212 cells seen.

@@ -82,7 +82,11 @@ func Open(settings config.Redis, log *slog.Logger) (*Redis, error) {
 	if settings.Sentinel.Master != "" {
 		r.useSentinels(settings.Sentinel)
 	}
-	if err := r.refresh(); errors.Is(err, errSeveralSeeds) {
+	err = r.refresh()
+	if r.Cluster() && len(r.seeds) > 1 {
+		err = r.checkSeeds()
+	}
+	if errors.Is(err, errSeveralSeeds) {
 		r.Close()
 		return nil, err
 	}

@@ -23,9 +23,6 @@ const (
 	maxRefreshGap = time.Second
 )
 
-// errSeveralSeeds refuses servers that have nothing to do with one another. Sidecars would each keep to the first that answered.
-var errSeveralSeeds = errors.New("redis.url lists several servers")
-
 // shardAt returns the Shard for an address, and creates it if need be. The caller holds r.topologyMu.
 func (r *Redis) shardAt(network, addr string) *Shard {
 	if r.shards[addr] == nil {
@@ -207,7 +204,7 @@ func (r *Redis) refreshFrom(server *Shard) error {
 			return err
 		}
 		if slices.ContainsFunc(r.seeds, func(seed *Shard) bool { return seed.Addr != server.Addr }) {
-			return fmt.Errorf("%w, but %s isn't in a Cluster: list only the primary, or set redis.sentinel", errSeveralSeeds, server.Addr)
+			return notInCluster(server)
 		}
 		r.useStandalone(server, false)
 	case notTelling:

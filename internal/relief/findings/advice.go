@@ -94,7 +94,7 @@ func (l *ladder) pacing() *report.Fix {
 }
 
 func (l *ladder) caching() *report.Fix {
-	if l.purpose.mustBeExact() || l.purpose.role == number || !l.repeats || l.policy.MaxStale > 0 {
+	if l.purpose.mustBeExact() || !l.repeats || l.policy.MaxStale > 0 {
 		return nil
 	}
 	// A reply is fetched again at four fifths of its lifetime, and after each write; twice after the sidecar's own.

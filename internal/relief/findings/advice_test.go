@@ -43,7 +43,7 @@ func TestAdviceSuitsWhatAKeyIsFor(t *testing.T) {
 		{[]string{"INCR next-id"}, "an ID generator", "", "pace: 10ms"},
 		{[]string{"INCR views:nextId"}, "an ID generator", "", "pace: 10ms"},
 		{[]string{"INCR k"}, "a counter or an ID generator", "", "pace: 10ms"},
-		{[]string{"DECR stock:count"}, "a counter or an ID generator", "", "pace: 10ms"},
+		{[]string{"DECR stock:count"}, "a stock or a balance", "", "pace: 10ms"},
 		{[]string{"INCR user:id:7:views"}, "a counter", "increments: deferred", "pace: 10ms; increments: deferred"},
 		{[]string{"HINCRBY stats f 1", "EXPIRE stats 60"}, "a counter", "increments: deferred", "pace: 20ms; increments: deferred"},
 		{[]string{"GET s:7", "EXPIRE s:7 600"}, "a session", "reads: cached max_stale: 100ms", "pace: 20ms"},

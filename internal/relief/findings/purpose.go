@@ -22,13 +22,14 @@ const (
 	queue
 	session
 	statistic
+	stock
 	// number is incremented, and its name doesn't say why. It may be an ID, a limit or a stock.
 	number
 )
 
 var roleNames = [...]string{
 	lock: "a lock", limiter: "a rate limiter", idGenerator: "an ID generator", queue: "a queue",
-	session: "a session", statistic: "a counter", number: "a counter or an ID generator",
+	session: "a session", statistic: "a counter", stock: "a stock or a balance", number: "a counter or an ID generator",
 }
 
 // The words of a name that tell.
@@ -39,7 +40,7 @@ var (
 	sessionWords = strings.Fields("sess session sessions sid")
 	stockWords   = strings.Fields("stock inventory balance credits remaining seats tickets")
 	// A limiter may be named for what it counts, so countWords tell only where the key doesn't expire.
-	statisticWords = strings.Fields("views pageviews clicks likes visits stats metrics impressions plays downloads")
+	statisticWords = strings.Fields("views pageviews clicks likes visits stats metrics impressions plays downloads events")
 	countWords     = strings.Fields("count counts counter counters hits total votes")
 )
 
@@ -130,7 +131,7 @@ func roleOfNumber(words []string, s shares) role {
 	case hasAny(words, lockWords):
 		return lock
 	case hasAny(words, stockWords):
-		return number
+		return stock
 	case hasAny(words, statisticWords) && !hasAny(last, idWords):
 		return statistic
 	case expires && s.fieldIncrements == 0:
@@ -168,7 +169,7 @@ func (p Purpose) String() string {
 
 // mustBeExact reports whether a stale read, an estimate or a second key would break the application.
 func (p Purpose) mustBeExact() bool {
-	return p.role == lock || p.role == limiter || p.role == idGenerator || p.role == queue
+	return slices.Contains([]role{lock, limiter, idGenerator, queue, stock}, p.role)
 }
 
 // NextStep is what to do about a key that isn't handled, with no figures to go by.
@@ -190,6 +191,8 @@ func (p Purpose) NextStep(policy config.Policy, shards int) string {
 		return "Have the application remember a refusal until the limit resets, so that it stops asking."
 	case p.role == idGenerator:
 		return exactly + "Or have each process reserve a block of IDs with INCRBY. An estimate would hand out one ID twice."
+	case p.role == stock:
+		return exactly + "Or have each process reserve several units at once. An estimate could hand out more than there is."
 	case p.role == queue:
 		return "A queue's keys must stay whole and together. Add and take jobs in batches, or spread them over several queues."
 	case p.scripts >= 0.5:

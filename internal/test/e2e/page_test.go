@@ -60,7 +60,7 @@ func TestThePageAndTopNameTheCelebrityAndKeepKeysHarmless(t *testing.T) {
 	awaitOverview(t, sidecar.admin, "four shared keys", func(o report.Overview) bool {
 		return o.HotKeys == 4 && len(o.Keys) == 4 && !slices.ContainsFunc(o.Keys, func(key report.TrackedKey) bool { return !key.Handled })
 	})
-	verdict := regexp.MustCompile(`celebrity on ` + redis.Addr + ` is hot at [\d,]+ a second, and is shared\.`)
+	verdict := regexp.MustCompile(`celebrity on ` + redis.Addr + ` is hot at [\d,]+ a second, and is shared: \d+% saved\.`)
 	check := func(t *testing.T, text string) {
 		t.Helper()
 		if !verdict.MatchString(text) || !strings.Contains(text, `\x1b[2J\xff`) || !strings.Contains(text, "session:*#") || strings.Contains(text, "\x1b") {
@@ -70,7 +70,7 @@ func TestThePageAndTopNameTheCelebrityAndKeepKeysHarmless(t *testing.T) {
 
 	t.Run("page", func(t *testing.T) {
 		document := pagetest.Visit(t, "http://"+sidecar.admin+"/", 500*time.Millisecond)
-		check(t, regexp.MustCompile(`<title>.*</title>|<[^>]*>`).ReplaceAllString(document, ""))
+		check(t, tags.ReplaceAllString(document, ""))
 		if !strings.Contains(document, "<code>"+html.EscapeString(markup)+"</code>") || strings.Contains(document, "hunter2") {
 			t.Errorf("got\n%s", document)
 		}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"compress/gzip"
 	"encoding/binary"
 	"encoding/csv"
@@ -170,6 +171,8 @@ func TestTheTenHottestKeysOfATraceAreAmongTheTwentyReported(t *testing.T) {
 	clients.Wait()
 
 	reported := sidecar.hotKeys()
+	slices.SortFunc(reported, func(a, b report.HotKey) int { return cmp.Compare(b.PerSecond(), a.PerSecond()) })
+	reported = reported[:min(len(reported), 20)]
 	var ranks []int
 	for _, name := range slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return counts[b] - counts[a] })[:10] {
 		ranks = append(ranks, 1+slices.IndexFunc(reported, func(key report.HotKey) bool { return key.Key == name }))

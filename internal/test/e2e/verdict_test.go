@@ -5,9 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/heatsink/heatsink/internal/operator/page/pagetest"
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/test/redistest"
 )
@@ -58,13 +56,15 @@ func TestTheVerdictNamesWhatIsWrongWithRedisAndSinceWhen(t *testing.T) {
 			if slices.ContainsFunc(seen.Verdict, func(n report.Notice) bool { return n.Tone == report.ToneGood }) {
 				t.Errorf("%+v", seen.Verdict)
 			}
-			if name == "stopped and idle" {
-				frame, _, _ := heatsink(t, "top", "--once", "--admin", sidecar.admin)
-				document := pagetest.Visit(t, "http://"+sidecar.admin+"/", 2*time.Second)
-				if !strings.Contains(frame, c.says) || !says.MatchString(document) {
-					t.Errorf("got\n%s\n%s", frame, document)
-				}
+			stop := func() {}
+			if c.load != "" {
+				stop = keepSending(t, sidecar.addr, c.load)
 			}
+			wantOnPage(t, sidecar, says.String())
+			if frame, _, _ := heatsink(t, "top", "--once", "--admin", sidecar.admin); !regexp.MustCompile(c.says).MatchString(frame) {
+				t.Error(frame)
+			}
+			stop()
 			mend()
 			if c.load == "" {
 				awaitOverview(t, sidecar.admin, "the trouble to end", func(o report.Overview) bool { return o.Verdict[0].Tone == report.ToneGood })
@@ -89,7 +89,5 @@ func TestCommandsThatFailAreNotSentAndGetNoRule(t *testing.T) {
 func TestTheVerdictSaysWhenARuleOverridesObserve(t *testing.T) {
 	t.Parallel()
 	sidecar := serve(t, redistest.Start(t).URL(), "--config", writeFile(t, "{mode: observe, rules: [{match: a, mode: active}, {match: b, pin: true}]}"))
-	if overview := sidecar.get("/api/v1/overview"); !strings.Contains(overview, "but a rule says mode: active") {
-		t.Error(overview)
-	}
+	wantOnPage(t, sidecar, "No key is hot", "but a rule says mode: active")
 }

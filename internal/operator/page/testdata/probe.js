@@ -19,6 +19,8 @@ window.fetch = (...args) => {
       getSelection().setBaseAndExtent(rule.firstChild, 0, rule.firstChild, rule.firstChild.length);
       ruleSelected = true;
     }
+    const copy = document.querySelector("#findings .rule button");
+    const link = document.querySelector("#verdict a");
     const folded = all("#shards tbody tr").length;
     all("#shards button").forEach((button) => button.click());
     notes.push({
@@ -29,6 +31,8 @@ window.fetch = (...args) => {
       fleet: all("#fleet :is(.title small, p, tbody th > *, .number, .treatment > *)").map((part) => part.textContent),
       diversions: all(".diversion").map((line) => line.textContent),
       shards: [folded, all("#shards tbody tr").length],
+      copyReached: copy?.tabIndex === 0,
+      linked: link && document.getElementById(link.getAttribute("href").slice(1)).querySelector("h3 code").textContent,
       selected: getSelection().toString(),
       broken: /NaN|undefined|Infinity|null/.test(document.querySelector("main").outerHTML),
     });

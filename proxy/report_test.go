@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -65,10 +66,12 @@ func TestAKeyIsHandledOnlyIfMostOfItsTrafficIs(t *testing.T) {
 	conn := h.dial()
 	h.repeatUntil(report.Merged, conn, "INCR counted", "INCR counted") // once Redis has said that nobody listens
 	for range 20 {
-		conn.Pipeline("GET read", "GET read", "GET read", "GET read", "GET written", "APPEND written v", "APPEND written v", "INCR counted")
+		conn.Pipeline(slices.Repeat([]string{"GET read"}, 8)...)
+		conn.Pipeline(slices.Repeat([]string{"INCR counted"}, 8)...)
+		conn.Pipeline("GET written", "APPEND written v", "APPEND written v", "INCR lone")
 	}
 	conn.Do("SET", "read", "v")
-	for name, want := range map[string]bool{"read": true, "written": false, "counted": true} {
+	for name, want := range map[string]bool{"read": true, "written": false, "counted": true, "lone": false} {
 		if key := h.hotKey(name); key.Handled != want {
 			t.Errorf("%+v", key)
 		}

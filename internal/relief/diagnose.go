@@ -50,6 +50,7 @@ func (c *Conn) sample(op *pipeline.Op, name []byte, counted *countedKey) {
 	}
 	if wanted {
 		seen.Client = c.ID()
+		seen.InTransaction = op.InMulti
 		seen.Mixed = otherKey && (op.InMulti || !c.Queue.Empty())
 		if key := stateOf(counted); key != nil {
 			seen.Name = key.name

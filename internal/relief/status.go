@@ -70,8 +70,12 @@ func (e *Engine) journalState() report.Journal {
 func (e *Engine) describe(key *keyState, shown *report.HotKey) {
 	tick := e.ticks.Load()
 	add := func(action, withheld string) {
-		gathers := action == report.Shared.String() || action == report.Merged.String()
-		if withheld == "" && gathers && !shown.Handled && shown.SavedPerSecond < leastSaving*shown.PerSecond() {
+		// A shared read that saves no command may still keep a large reply off the network.
+		gathers := action == report.Merged.String() || action == report.Shared.String() && !shown.Handled
+		if withheld == "" && gathers && shown.SavedPerSecond < leastSaving*shown.PerSecond() {
+			if shown.Handled {
+				return
+			}
 			withheld = "its commands come one at a time, so they can't share a round trip"
 		}
 		if withheld == "" {

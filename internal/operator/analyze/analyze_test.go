@@ -181,3 +181,14 @@ func TestTheReplaySaysWhatPacingWouldSave(t *testing.T) {
 		t.Errorf("got %+v and %+v", r.Saved, r.Findings)
 	}
 }
+
+func TestReadsInATransactionGetNoRuleToCache(t *testing.T) {
+	var lines strings.Builder
+	for i := range 3000 {
+		fmt.Fprintf(&lines, "%.6f [0 10.0.0.1:1] %s\n", 1e9+0.001*float64(i), []string{`"MULTI"`, `"GET" "k"`, `"EXEC"`}[i%3])
+	}
+	r, err := Read(strings.NewReader(lines.String()), 1, nil)
+	if err != nil || len(r.Findings) != 1 || r.Findings[0].Fix.Rule != "" {
+		t.Errorf("got %v and %+v", err, r)
+	}
+}

@@ -147,7 +147,7 @@ func (s *sidecar) use(c *findings.Command, i, keys int) (counted bool) {
 
 	t := s.open[s.client]
 	if hot != nil && c.Script == nil && !t.spoilt && foreseeable(c.Spec, i, keys) {
-		s.foresee(hot.timing, c, t.begun)
+		s.foresee(hot.timing, c)
 	}
 	switch {
 	case c.Script != nil:

@@ -198,7 +198,7 @@ func (p Purpose) NextStep(policy config.Policy, shards int) string {
 	case p.scripts >= 0.5:
 		return "If its script only counts, list that in scripts.counters. If it often writes nothing, scripts: shared lets identical calls share a reply."
 	case p.reads >= 0.4 && policy.Reads != config.ReadsCached:
-		return "If its readers can be a moment behind, give it a rule with reads: cached."
+		return "If its readers can be a moment behind, give it a rule with reads: cached, and read it outside transactions."
 	case p.reads >= 0.4 && policy.MaxStale == 0:
 		return "If it changes too often for the cache, give its rule a max_stale. Reads that all differ can't be cached."
 	case p.role == statistic && policy.Increments != config.IncrementsDeferred:

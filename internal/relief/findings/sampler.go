@@ -41,8 +41,9 @@ type Command struct {
 	// User is an ACL user, and Host where the client runs. Either may be unknown.
 	User, Host string
 	// Client tells connections apart. Mixed is set if this one sent the command together with one for another key.
-	Client uint64
-	Mixed  bool
+	Client        uint64
+	Mixed         bool
+	InTransaction bool
 	// Name is Key, if the caller holds that as a string anyway. It lets a long one be kept whole.
 	Name string
 	// Script is the row of the script that ran the command, or nil. Only a capture shows such commands.
@@ -127,8 +128,10 @@ func (s *Sampler) Add(c Command) {
 		whole: c.Name, client: c.Client, mixed: c.Mixed,
 	}
 	keys := len(c.Spec.Keys(nil, c.Args))
-	kept.relief = c.Spec.Relief(keys)
-	kept.together = keys > 1 || c.Script != nil
+	if !c.InTransaction { // where nothing is cached, salted or split
+		kept.relief = c.Spec.Relief(keys)
+	}
+	kept.together = keys > 1 || c.Script != nil || c.InTransaction
 	kept.merging = c.Spec.Merging(c.Args)
 	kept.variant = forecast.Variant(c.Spec, c.Args)
 	kept.noteLongKey(c.Key, c.Settings)

@@ -79,3 +79,14 @@ func TestASocketHasItsModeAndTheStandardMetricsAreThere(t *testing.T) {
 		}
 	}
 }
+
+func TestASeedFromOutsideTheClusterIsRefused(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 1)
+	for stranger, want := range map[string]string{redistest.Start(t).Addr: "isn't in a Cluster", redistest.StartCluster(t, 1)[0].Addr: "different Clusters"} {
+		_, complaint, status := heatsink(t, "serve", "--listen", "127.0.0.1:0", "--admin", "off", "--redis", cluster[0].Addr, "--redis", stranger)
+		if status != 1 || !strings.Contains(complaint, want) {
+			t.Errorf("status %d: %s", status, complaint)
+		}
+	}
+}

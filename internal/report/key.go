@@ -103,7 +103,10 @@ type Client struct {
 }
 
 // A list has the keys that are unhandled and DefaultKeys more, but never over MaxKeys.
-const DefaultKeys, MaxKeys = 20, 1000
+const (
+	DefaultKeys = 20
+	MaxKeys     = 1000
+)
 
 // KeyQuery picks keys. The zero value is the default list.
 type KeyQuery struct {

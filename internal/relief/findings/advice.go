@@ -42,7 +42,7 @@ func (d *diagnosis) advise(t *tally, glob string) report.Fix {
 	case glob == "":
 		return report.Fix{Advice: "The key is the empty string, which is most likely a bug in the application."}
 	case latest.live.WouldSave >= 0.5:
-		return report.Fix{Advice: "It needs no rule: active mode relieves it, with exact replies.", SavesPerSecond: math.Round(latest.live.WouldSave * l.usage.all)}
+		return report.Fix{Advice: "It needs no rule: active mode relieves it, with exact replies.", SavesPerSecond: math.Round(latest.live.WouldSave * l.offered)}
 	case strings.Trim(glob, "*") == "" && !latest.isRedacted():
 		return report.Fix{Advice: "A rule for it would match every key. Give its name a fixed prefix, with a separator such as a colon before the part that varies."}
 	}
@@ -67,8 +67,8 @@ func (d *diagnosis) advise(t *tally, glob string) report.Fix {
 
 // fix is a rule that would leave so many commands a second. It is nil if that is too small a gain.
 func (l *ladder) fix(left float64, advice, price string, fields ...string) *report.Fix {
-	saves := l.usage.reaching - left
-	if saves < l.usage.reaching/3 {
+	saves := l.atShard - left
+	if saves < l.atShard/3 {
 		return nil
 	}
 	return &report.Fix{Advice: advice, Rule: ruleFor(l.glob, fields...), SavesPerSecond: math.Round(saves), Price: price}
@@ -89,7 +89,7 @@ func (l *ladder) pacing() *report.Fix {
 	if gap == 0 {
 		return nil
 	}
-	return l.fix(left*l.usage.all, "Pace it, so that its commands meet and share a round trip. Every reply stays exact.",
+	return l.fix(left*l.offered, "Pace it, so that its commands meet and share a round trip. Every reply stays exact.",
 		fmt.Sprintf("Each command waits up to %v.", gap), "pace: "+gap.String())
 }
 
@@ -99,10 +99,10 @@ func (l *ladder) caching() *report.Fix {
 	}
 	// A reply is fetched again at four fifths of its lifetime, and after each write; twice after the sidecar's own.
 	left := func(fetches, ownWrites float64) float64 {
-		return l.usage.all - l.cacheable + l.variants*(l.readers*fetches+2*ownWrites)
+		return l.offered - l.cacheable + l.variants*(l.readers*fetches+2*ownWrites)
 	}
 	own := l.readersWrites + l.readersSlides
-	fresh := left(1.25/l.Settings.Cache.MaxAge.Seconds()+l.usage.writes-own/max(l.readers, 1), own)
+	fresh := left(1.25/l.Settings.Cache.MaxAge.Seconds()+l.writing-own/max(l.readers, 1), own)
 	stale := left(1.25/tolerable.Seconds(), l.readersWrites)
 	if fresh-stale <= l.cacheable/5 && l.policy.Reads != config.ReadsCached {
 		return l.fix(fresh, "Cache it, if its readers can be a moment behind. Exact reads, the default, save commands only where they meet in one sidecar.",
@@ -120,11 +120,11 @@ func (l *ladder) deferring() *report.Fix {
 	interval := l.Settings.Buffer.Interval
 	deferrable := l.deferrable()
 	pays := l.counters <= counter.MaxFields && deferrable/l.hosts/l.counters*interval.Seconds()*l.cost(l.tally.latest()) >= counter.MinOffered
-	if l.purpose.role != statistic || l.policy.Increments == config.IncrementsDeferred || l.policy.Salt != 0 || deferrable < 0.9*l.usage.all || !pays {
+	if l.purpose.role != statistic || l.policy.Increments == config.IncrementsDeferred || l.policy.Salt != 0 || deferrable < 0.9*l.offered || !pays {
 		return nil
 	}
 	folds := l.hosts * l.counters * counter.FoldCost / interval.Seconds() / l.cost(l.tally.latest())
-	fix := l.fix(l.usage.all-deferrable+folds, "Defer its increments, if nothing depends on their replies.",
+	fix := l.fix(l.offered-deferrable+folds, "Defer its increments, if nothing depends on their replies.",
 		fmt.Sprintf("Replies are estimates, and Redis is up to %v behind.", interval), "increments: deferred")
 	if fix != nil && l.Settings.Buffer.Journal == "" {
 		fix.Rule = "buffer:\n  journal: /var/lib/heatsink\n" + fix.Rule
@@ -133,7 +133,7 @@ func (l *ladder) deferring() *report.Fix {
 }
 
 func (l *ladder) salting() *report.Fix {
-	if l.purpose.role != statistic || l.policy.Salt != 0 || l.policy.Increments == config.IncrementsDeferred || l.increments < 0.9*l.usage.all {
+	if l.purpose.role != statistic || l.policy.Salt != 0 || l.policy.Increments == config.IncrementsDeferred || l.increments < 0.9*l.offered {
 		return nil
 	}
 	return l.spreading("salt", "Salt it over the shards, if nothing depends on its replies.",
@@ -141,7 +141,7 @@ func (l *ladder) salting() *report.Fix {
 }
 
 func (l *ladder) splitting() *report.Fix {
-	if l.purpose.mustBeExact() || l.policy.Split != 0 || l.onMembers < 0.9*l.usage.all || !l.spread {
+	if l.purpose.mustBeExact() || l.policy.Split != 0 || l.onMembers < 0.9*l.offered || !l.spread {
 		return nil
 	}
 	return l.spreading("split", "Its commands are about single members, so split it over the shards.",
@@ -152,10 +152,10 @@ func (l *ladder) splitting() *report.Fix {
 func (l *ladder) spreading(field, advice, price string) *report.Fix {
 	shards := min(len(l.Shards), l.Settings.Salt.MaxWidth)
 	width := strconv.Itoa(shards)
-	if l.usage.all > float64((shards-1)*l.Settings.Salt.RatePerPart) { // at which auto would go as wide
+	if l.offered > float64((shards-1)*l.Settings.Salt.RatePerPart) { // at which auto would go as wide
 		width = "auto"
 	}
-	return l.fix(l.usage.reaching/float64(shards), advice, price, field+": "+width)
+	return l.fix(l.atShard/float64(shards), advice, price, field+": "+width)
 }
 
 func ruleFor(glob string, fields ...string) string {

@@ -10,7 +10,7 @@ import (
 
 // usage is how a key, or keys that take turns, are used, in commands a second.
 type usage struct {
-	all, reaching, cacheable, onMembers, writes float64
+	offered, atShard, cacheable, onMembers, writing float64
 
 	increments float64 // INCR and its kin, which can be salted too
 	counting   float64 // HINCRBY, INCREX, and counting scripts with what they run
@@ -37,11 +37,11 @@ func (d *diagnosis) usageOf(t *tally) (u usage) {
 	reads := 0
 	for _, s := range t.samples {
 		rate := d.rate(s.weight)
-		u.all += rate
-		u.reaching += rate * s.live.Reaching
+		u.offered += rate
+		u.atShard += rate * s.live.Reaching
 		hosts[s.host] = true
 		if s.spec.Is(command.Writes) {
-			u.writes += rate
+			u.writing += rate
 		}
 		switch use := s.use(); {
 		case use.How == command.Counting:

@@ -11,8 +11,9 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-func offer(k *Key, commands, cost, keys int) {
-	for range commands {
+// offer has clients send 100 commands.
+func offer(k *Key, cost, keys int) {
+	for range 100 {
 		k.Offer(cost, keys)
 	}
 }
@@ -20,7 +21,7 @@ func offer(k *Key, commands, cost, keys int) {
 func TestASavingIsWhatWasNeitherSentNorDiverted(t *testing.T) {
 	var totals Totals
 	k := totals.NewKey()
-	offer(k, 100, 4, 1)
+	offer(k, 4, 1)
 	k.Send(100)
 	k.Divert(100)
 	if r := k.Read(mono.Now()); r.Sent != 0.25 || r.Saved != 0.5 || r.Commands != 100 || totals.Saved.Load() != 50 {
@@ -32,7 +33,7 @@ func TestACommandWithSeveralKeysIsSavedOnce(t *testing.T) {
 	var totals Totals
 	for range 4 {
 		k := totals.NewKey()
-		offer(k, 100, 1, 4)
+		offer(k, 1, 4)
 		k.Read(mono.Now())
 	}
 	if saved := totals.Saved.Load(); saved != 100 {
@@ -44,12 +45,12 @@ func TestUpkeepIsMadeUpBeforeTheTotalRisesAndOldSharesFade(t *testing.T) {
 	var totals Totals
 	k := totals.NewKey()
 	now := mono.Now()
-	offer(k, 100, 1, 1)
+	offer(k, 1, 1)
 	k.Send(130)
 	if r := k.Read(now); r.Saved != 0 || r.Sent != 1.3 || totals.Saved.Load() != 0 {
 		t.Errorf("at a loss: %+v", r)
 	}
-	offer(k, 100, 1, 1)
+	offer(k, 1, 1)
 	if r := k.Read(now.Add(time.Minute)); math.Abs(r.Saved-1) > 1e-6 || totals.Saved.Load() != 70 {
 		t.Errorf("later: %+v, and %d in all", r, totals.Saved.Load())
 	}

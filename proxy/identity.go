@@ -11,6 +11,9 @@ import (
 func (c *client) identify(spec *command.Spec, cmd resp.Command) {
 	c.Barrier()
 	reply := c.tryIdentity(spec, cmd)
+	if resp.HasError(reply.Frame, "WRONGPASS") {
+		c.proxy.wrongPasswords.Add(1)
+	}
 	if !resp.IsError(reply.Frame) {
 		reply.Frame = c.identified(spec, cmd, reply.Frame)
 	}

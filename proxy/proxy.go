@@ -53,6 +53,7 @@ type Proxy struct {
 	counts          pipeline.Counts
 	dropped         [report.Limits]atomic.Uint64
 	unauthenticated atomic.Uint64 // commands refused with NOAUTH
+	wrongPasswords  atomic.Uint64
 
 	draining   context.Context
 	drain      context.CancelFunc

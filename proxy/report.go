@@ -9,6 +9,7 @@ func (p *Proxy) Stats() report.Stats {
 	stats.Clients = p.clients.Len()
 	stats.ClientMemory = int(p.redis.Memory.Used())
 	stats.Unauthenticated = p.unauthenticated.Load()
+	stats.WrongPasswords = p.wrongPasswords.Load()
 	stats.ConnectionFailures = p.redis.ConnectionFailures()
 	for limit := range p.dropped {
 		stats.Dropped[limit] = p.dropped[limit].Load()

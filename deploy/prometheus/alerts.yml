@@ -23,7 +23,10 @@ groups:
       - alert: HeatsinkHotKeyUnhandled
         # A tenth or so of what a shard can do. Fit it to yours. It goes by what is sent, whatever is done for the key.
         expr: |
-          sum by (job, key, db, shard) (heatsink_hot_key_sent_per_second / heatsink_hot_key_width) > 10000
+          sum by (job, key, db, shard) (
+            heatsink_hot_key_sent_per_second / heatsink_hot_key_width and ignoring (actions) heatsink_hot_key_handled == 1
+              or heatsink_hot_key_sent_per_second
+          ) > 10000
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -51,6 +51,7 @@ tests:
       - {series: 'heatsink_hot_key_width{job="app",instance="a",key="star",db="0",shard="s"}', values: 1x10}
       - {series: 'heatsink_hot_key_sent_per_second{job="app",instance="a",key="board",db="0",shard="s"}', values: 40000x10}
       - {series: 'heatsink_hot_key_width{job="app",instance="a",key="board",db="0",shard="s"}', values: 8x10}
+      - {series: 'heatsink_hot_key_handled{job="app",instance="a",key="board",db="0",shard="s",actions="split"}', values: 1x10}
     alert_rule_test:
       - alertname: HeatsinkHotKeyUnhandled
         eval_time: 6m

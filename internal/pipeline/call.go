@@ -24,6 +24,8 @@ type Call struct {
 	Hazards Hazard
 	// Unsent is set while it has a place, but a mechanism is holding it back.
 	Unsent bool
+	// Witness, unless it is nil, is told if the outcome is an error.
+	Witness interface{ NoteFailure(reply []byte) }
 	// Read and Attempt are told to Relief.Replied, if either is set.
 	Read    Read
 	Attempt Attempt
@@ -154,6 +156,7 @@ func (call *Call) Receive(reply upstream.Reply) {
 	if len(call.Read.Name) > 0 || call.Attempt.Spec != nil {
 		c.Relief.Replied(call, len(reply.Frame), refused)
 	}
+	call.tellWitness(reply.Frame)
 	if reply.Unknown { // it may be what ended a shared connection
 		c.Queue.noteBulky()
 	}
@@ -165,19 +168,37 @@ func (call *Call) Receive(reply upstream.Reply) {
 
 // Answer is Receive for a reply that the connection's own goroutine has made. It may not be
 // written until the batch ends.
-func (call *Call) Answer(frame []byte) { call.conn.Queue.complete(call, frame, false) }
+func (call *Call) Answer(frame []byte) {
+	call.tellWitness(frame)
+	call.conn.Queue.complete(call, frame, false)
+}
+
+func (call *Call) tellWitness(frames []byte) {
+	if call.Witness == nil {
+		return
+	}
+	if _, last := call.lastFrame(frames); resp.IsError(last) {
+		call.Witness.NoteFailure(last)
+	}
+}
+
+// lastFrame splits off the reply that gives the outcome, which in a transaction is EXEC's.
+func (call *Call) lastFrame(frames []byte) (before, last []byte) {
+	last = frames
+	if call.Request.Extra > 0 {
+		for frame := range resp.All(frames) {
+			last = frame
+		}
+	}
+	return frames[:len(frames)-len(last)], last
+}
 
 // wasRefused reports whether Redis turned the command, or the whole transaction, away unrun.
 func (call *Call) wasRefused(reply upstream.Reply) bool {
 	if len(call.writes) == 0 && call.Attempt.Spec == nil {
 		return false
 	}
-	last := reply.Frame
-	if call.Request.Extra > 0 {
-		for frame := range resp.All(reply.Frame) {
-			last = frame
-		}
-	}
+	_, last := call.lastFrame(reply.Frame)
 	switch {
 	case len(last) == 0:
 		return false

@@ -79,6 +79,7 @@ func (c *Conn) beforeTransaction(exec *Op, call *pipeline.Call) error {
 		op.accounted = exec.accounted
 		if first {
 			op.meterTransaction(op.goesAlone())
+			op.witness(call)
 		}
 		first = false
 		if op.goesAlone() {

@@ -121,6 +121,7 @@ func (c *Conn) detect(seen *Op, op *pipeline.Op) {
 func (c *Conn) newCall(op *Op) *pipeline.Call {
 	call := c.NewCall(op.Op)
 	call.Hazards = op.hazards
+	op.witness(call)
 	if op.mayBeSplit {
 		call.Request.Interceptor = c.engine.splits
 	}

@@ -51,7 +51,8 @@ func (c *Conn) sample(op *pipeline.Op, name []byte, counted *countedKey) {
 	if wanted {
 		seen.Client = c.ID()
 		seen.InTransaction = op.InMulti
-		seen.Mixed = otherKey && (op.InMulti || !c.Queue.Empty())
+		seen.Pipelined = !c.Queue.Empty()
+		seen.Mixed = otherKey && (op.InMulti || seen.Pipelined)
 		if key := stateOf(counted); key != nil {
 			seen.Name = key.name
 		}
@@ -95,7 +96,7 @@ func (e *Engine) liveKey(db int, name string) findings.LiveKey {
 	}
 	o := e.outcomeOf(key, mono.Now())
 	return findings.LiveKey{
-		Reaching: o.reaching, WouldSave: o.WouldSave, Handled: o.handled(),
+		Reaching: o.reaching, WouldSave: o.WouldSave, Handled: o.handled(), Failure: o.failure, Uncacheable: key.uncacheable(),
 		Unmergeable: key.merge != nil && key.merge.Withheld() != "",
 	}
 }

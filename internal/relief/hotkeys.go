@@ -14,8 +14,13 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-// handledShare is the most of a key's load that may reach its shard, for it to count as handled.
-const handledShare = 0.5
+const (
+	// handledShare is the most of a key's load that may reach its shard, for it to count as handled. One that is
+	// spread may send spreadShare, since two parts would otherwise fall just short.
+	handledShare, spreadShare = 0.5, 2.0 / 3
+	// failingShare is that of its commands which must get errors, for that to be what is wrong with it.
+	failingShare = 0.5
+)
 
 // HotKeys returns keys in the order of report.MostPressing, with what is being done about each.
 func (e *Engine) HotKeys(query report.KeyQuery) []report.TrackedKey {
@@ -92,6 +97,8 @@ type keyOutcome struct {
 	width int
 	// reaching is the share of its load that gets to any one shard.
 	reaching float64
+	// failure says so, if most of its commands get errors.
+	failure string
 }
 
 func (e *Engine) outcomeOf(key *keyState, now mono.Time) keyOutcome {
@@ -106,12 +113,20 @@ func (e *Engine) outcomeOf(key *keyState, now mono.Time) keyOutcome {
 	if key.reads != nil { // a check is a command, but for a large or costly reply it is a small part of the work
 		o.reaching -= o.Checks * (1 - 1/float64(key.reads.Work()))
 	}
-	o.reaching /= float64(o.width)
+	if o.width > 1 { // all of one member's commands go to one part
+		top := key.callers.TopMember()
+		o.reaching *= top + (1-top)/float64(min(o.width, len(e.redis.Shards())))
+	}
+	if code := key.failure.Load(); code != nil && o.Failed >= failingShare {
+		o.failure = report.Percent(o.Failed) + " of its commands fail with " + cmp.Or(*code, "an error")
+		o.reaching = 1 // so that it is listed by its load
+	}
 	return o
 }
 
-// handled counts any key with parts, since two of them would otherwise fall just short.
-func (o keyOutcome) handled() bool { return o.reaching <= handledShare || o.width > 1 }
+func (o keyOutcome) handled() bool {
+	return o.reaching <= handledShare || o.width > 1 && o.reaching <= spreadShare
+}
 
 // explain adds all that isn't a figure to a hot key that has been measured.
 func (e *Engine) explain(key *keyState, shown *report.HotKey) {
@@ -119,11 +134,23 @@ func (e *Engine) explain(key *keyState, shown *report.HotKey) {
 	shown.Commands, shown.Clients = key.callers.Main()
 	use := findings.Recognise(key.name, key.callers.Mix())
 	shown.Purpose = use.String()
-	switch {
+	switch failure := e.outcomeOf(key, mono.Now()).failure; {
 	case shown.Handled:
+	case failure != "":
+		shown.Actions = []string{}
+		shown.Withheld = []report.Withheld{{Action: "relieved", Because: failure}}
+		shown.Next = findings.MendFirst
+	case shown.Width > 1:
+		shown.Withheld = append(shown.Withheld, report.Withheld{Action: "relieved", Because: "its busiest shard still gets about as many commands"})
+		shown.Next = "Remove its salt or split rule, unless its commands are costly. Parts need several shards and many members, and add commands to those that come one at a time."
+	case key.uncacheable():
+		shown.Next = "Mend what keeps it from the cache; heatsink doctor says how."
 	case shown.WouldSavePerSecond >= handledShare*shown.PerSecond():
 		shown.Next = "Set mode: active, which would save about " + report.Count(shown.WouldSavePerSecond) + " a second."
 	default:
 		shown.Next = use.NextStep(key.policy, len(e.redis.Shards()))
 	}
 }
+
+// uncacheable reports whether Redis won't let a key that is read be cached, so that no rule would help.
+func (key *keyState) uncacheable() bool { return key.reads != nil && key.reads.Refused() }

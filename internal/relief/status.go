@@ -78,6 +78,9 @@ func (e *Engine) describe(key *keyState, shown *report.HotKey) {
 			}
 			withheld = "its commands come one at a time, so they can't share a round trip"
 		}
+		if withheld == "" && action == report.Cached.String() && shown.SavedPerSecond < leastSaving*shown.PerSecond() && !shown.Quiet {
+			withheld = "its reads differ, name cold keys too, or are in transactions"
+		}
 		if withheld == "" {
 			shown.Actions = append(shown.Actions, action)
 		} else {

@@ -4,6 +4,7 @@ package relief
 
 import (
 	"math"
+	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,9 +28,31 @@ type watch struct {
 	// leader is the first key of a script that names this one too. The calls are metered there.
 	leader atomic.Pointer[watch]
 
+	// failure is the code of the latest error that one of its commands got.
+	failure atomic.Pointer[string]
+
 	mu       sync.Mutex
 	history  []float32 // requests a second, oldest first
 	reviewed meter.Reading
+}
+
+// NoteFailure keeps only the error's code, since the rest may quote a value.
+func (w *watch) NoteFailure(reply []byte) {
+	w.meter.Fail()
+	code := string(errorCode.Find(resp.Text(reply)))
+	w.failure.Store(&code)
+}
+
+var errorCode = regexp.MustCompile(`^[A-Z]{1,20}\b`)
+
+// witness has the failure of an op's call counted on its first key.
+func (op *Op) witness(call *pipeline.Call) {
+	if len(op.counted) == 0 {
+		return
+	}
+	if key := stateOf(op.counted[0]); key != nil {
+		call.Witness = key.watch
+	}
 }
 
 // reading is the key's own, or its leader's if it has no other commands.
@@ -119,7 +142,7 @@ func (c *Conn) meterOffer(op *Op) {
 			continue
 		}
 		if key.callers.Wants() {
-			key.callers.Add(meter.Use{Spec: op.Spec, How: op.Spec.Merging(op.Args).How}, c.caller.Caller())
+			key.callers.Add(meter.Use{Spec: op.Spec, How: op.Spec.Merging(op.Args).How}, c.caller.Caller(), op.Spec.FirstMember(op.Args))
 		}
 		if i >= len(metered) {
 			key.leader.Store(stateOf(metered[0]).watch)

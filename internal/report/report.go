@@ -48,6 +48,7 @@ type Stats struct {
 	ActiveRules      int // that override the mode, while that is observe
 	Commands         [Routes]uint64
 	Unauthenticated  uint64 // those of them that were refused with NOAUTH
+	WrongPasswords   uint64 // and with WRONGPASS
 	// Saved is how many commands fewer Redis has had for hot keys than their clients sent, heatsink's own included.
 	// WouldSave is the forecast of that, for those under observe.
 	Saved, WouldSave      uint64
@@ -135,4 +136,6 @@ type Shard struct {
 	Silence time.Duration
 	// Pacing is the longest that its hot keys' commands now wait.
 	Pacing time.Duration
+	// RefusesOwnUser is set if heatsink's latest PING was refused for its password.
+	RefusesOwnUser bool
 }

@@ -122,10 +122,16 @@ func keyNotices(o Overview) (notices []Notice) {
 	if i := slices.IndexFunc(o.Keys, func(k TrackedKey) bool { return k.Busy() && k.Handled }); i >= 0 {
 		notices = append(notices, keyNotice(o.Keys[i].HotKey, nil))
 	}
-	if notices != nil {
-		return notices
+	if notices == nil {
+		notices = append([]Notice{calmNotice(o)}, lastSurge(o.Incidents)...)
 	}
-	return append([]Notice{calmNotice(o)}, lastSurge(o.Incidents)...)
+	// Load may be badly uneven with no one key to blame.
+	if i := slices.IndexFunc(o.Findings, func(f Finding) bool { return f.Severity == Critical }); i >= 0 && len(unhandled) == 0 {
+		n := notice(ToneWarn, text("There is a critical finding, "+o.Findings[i].Code+", about "), name(o.Findings[i].Subject), text("."))
+		n.Finding = &i
+		notices = slices.Insert(notices, 0, n)
+	}
+	return notices
 }
 
 func calmNotice(o Overview) Notice {
@@ -161,6 +167,8 @@ func keyNotice(key HotKey, findings []Finding) Notice {
 	tone := ToneWarn
 	outcome := "isn't handled yet."
 	switch {
+	case key.Handled && slices.Contains(key.Actions, Limited.String()):
+		outcome = "is limited: " + Percent(1-(key.SentPerSecond+key.SavedPerSecond)/key.PerSecond()) + " is refused."
 	case key.Handled:
 		tone = ToneGood
 		outcome = "is " + treatment(key.Actions, key.SavedPerSecond, key.PerSecond())

@@ -45,7 +45,7 @@ func New(source Source) *Admin {
 	a.recorder.read(time.Now())
 
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{&a.recorder}, &keyCollector{recorder: &a.recorder},
+	registry.MustRegister(collector{&a.recorder}, &keyCollector{source: source},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "heatsink"}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "heatsink_process_goroutines", Help: "Goroutines that exist."},
@@ -119,7 +119,7 @@ func withQuery(serve func(http.ResponseWriter, report.KeyQuery)) http.HandlerFun
 
 func (a *Admin) serveHotKeys(w http.ResponseWriter, query report.KeyQuery) {
 	keys := []report.HotKey{}
-	for _, key := range a.recorder.keys(query) {
+	for _, key := range a.recorder.source.HotKeys(query) {
 		keys = append(keys, key.HotKey)
 	}
 	serveJSON(w, keysBody{keys})
@@ -130,10 +130,10 @@ func (a *Admin) serveOverview(w http.ResponseWriter, query report.KeyQuery) {
 	overview := a.recorder.checked()
 	overview.Findings = a.recorder.findings()
 	overview.Incidents = a.recorder.source.Incidents(overviewIncidents)
-	overview.Keys = a.recorder.keys(report.KeyQuery{})
+	overview.Keys = a.recorder.source.HotKeys(report.KeyQuery{})
 	overview.Verdict = report.Verdict(overview)
 	if query != (report.KeyQuery{}) {
-		overview.Keys = a.recorder.keys(query)
+		overview.Keys = a.recorder.source.HotKeys(query)
 	}
 	serveJSON(w, overview)
 }

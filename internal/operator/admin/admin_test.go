@@ -76,7 +76,7 @@ func TestMetricsMatchTheGoldenFileAndTheConventions(t *testing.T) {
 	}
 	recorder.read(time.Unix(1, 0))
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{recorder}, &keyCollector{recorder: recorder})
+	registry.MustRegister(collector{recorder}, &keyCollector{source: source})
 
 	golden, err := os.ReadFile("testdata/metrics.txt")
 	if err != nil {
@@ -96,7 +96,7 @@ func TestKeysOfLikeHeatKeepTheirSeries(t *testing.T) {
 	for i := range 30 {
 		source.keys = append(source.keys, report.HotKey{Key: fmt.Sprint(i / 2), Hot: true, Heat: 100}) // each twice
 	}
-	c := &keyCollector{recorder: &recorder{source: source}}
+	c := &keyCollector{source: source}
 	picked := func() (names []string) {
 		for _, key := range c.pick() {
 			names = append(names, key.Key)
@@ -224,18 +224,5 @@ func TestASocketPathThatIsNotUTF8LeavesTheScrapeWhole(t *testing.T) {
 		if !strings.Contains(response.Body.String(), want) {
 			t.Errorf("no %s in\n%s", want, response.Body)
 		}
-	}
-}
-
-func TestAKeyIsNotRelievedWhileItsShardFails(t *testing.T) {
-	source := &fakeSource{keys: []report.HotKey{celebrity}, stats: report.Stats{Shards: []report.Shard{{Addr: "a:1", Reachable: true}}}}
-	r := &recorder{source: source}
-	r.read(time.Unix(0, 0))
-	source.stats.Saved = 900
-	source.stats.Shards[0] = report.Shard{Addr: "a:1", Reachable: true, Commands: 100, Errors: 100, LastError: "OOM"}
-	r.read(time.Unix(1, 0))
-	key := r.keys(report.KeyQuery{})[0]
-	if key.Handled || key.SavedPerSecond != 0 || key.SentPerSecond != 0 || !strings.HasPrefix(key.Next, "Mend its shard") || r.latest().Load.SavedPerSecond != 0 {
-		t.Errorf("%+v, and in all %+v", key, r.latest().Load)
 	}
 }

@@ -30,7 +30,7 @@ func idOf(key report.HotKey) keyID { return keyID{key.DB, key.Key} }
 // keyCollector exports metrics for the hottest keys. A key's series disappear when it is no longer among
 // them.
 type keyCollector struct {
-	recorder *recorder
+	source Source
 
 	mu       sync.Mutex
 	exported []keyID
@@ -61,7 +61,7 @@ func (c *keyCollector) Collect(out chan<- prometheus.Metric) {
 
 // pick takes half of the keys by what reaches their shard, so that the alert sees them, and the rest by what they are offered.
 func (c *keyCollector) pick() (picked []report.HotKey) {
-	keys := report.OnlyHot(c.recorder.keys(report.KeyQuery{Limit: report.MaxKeys}))
+	keys := report.OnlyHot(c.source.HotKeys(report.KeyQuery{Limit: report.MaxKeys}))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, key := range keys {

@@ -54,10 +54,6 @@ func (r *recorder) read(at time.Time) {
 		Load: r.load(), Shards: r.shards(now.Shards, at), Replicas: now.Replicas, Fleet: now.Fleet,
 		Trouble: dated(r.last(rateReadings).authTrouble(), r.overview.Trouble, at), ActiveRules: now.ActiveRules,
 	}
-	if !slices.ContainsFunc(r.overview.Shards, func(s report.ShardLoad) bool { return !s.Fails() }) {
-		r.overview.Load.SavedPerSecond = 0 // an error that many share is no saving
-		r.overview.Load.WouldSavePerSecond = 0
-	}
 }
 
 // checked is latest, for someone who is watching. It first asks after the shards that have been quiet.

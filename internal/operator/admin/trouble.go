@@ -3,7 +3,7 @@ package admin
 import (
 	"cmp"
 	"fmt"
-	"math"
+	"slices"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/report"
@@ -33,13 +33,19 @@ func troubleOf(was, is, now *report.Shard) *report.Trouble {
 	return nil
 }
 
-// authTrouble is for when most commands come from clients that Redis wants a password from.
+// authTrouble is for when Redis turns away many clients, or heatsink's own user.
 func (s span) authTrouble() *report.Trouble {
 	refused := float64(s.to.Unauthenticated-s.from.Unauthenticated) / float64(max(s.to.Offered()-s.from.Offered(), 1))
-	if refused < 0.5 {
-		return nil
+	wrong := float64(s.to.WrongPasswords-s.from.WrongPasswords) / float64(max(s.to.Offered()-s.from.Offered(), 1))
+	switch {
+	case wrong >= failingShare:
+		return &report.Trouble{Code: report.Failing, Summary: "refuses " + report.Count(s.rate(s.from.WrongPasswords, s.to.WrongPasswords)) + " sign-ins a second with WRONGPASS"}
+	case refused >= 0.5:
+		return &report.Trouble{Code: report.Failing, Summary: "refuses " + report.Percent(refused) + " of the commands with NOAUTH, since their clients haven't signed in"}
+	case slices.ContainsFunc(s.to.Shards, func(shard report.Shard) bool { return shard.RefusesOwnUser }):
+		return &report.Trouble{Code: report.Failing, Summary: "refuses heatsink's own password with WRONGPASS, so hot keys get less relief"}
 	}
-	return &report.Trouble{Code: report.Failing, Summary: fmt.Sprintf("refuses %.0f%% of the commands with NOAUTH, since their clients haven't signed in", 100*min(refused, 1))}
+	return nil
 }
 
 // dated gives a trouble, which may be nil, the start of the one before it, or else now.
@@ -52,31 +58,4 @@ func dated(trouble, before *report.Trouble, now time.Time) *report.Trouble {
 		trouble.Since = now.UTC().Truncate(time.Second)
 	}
 	return trouble
-}
-
-// keys returns hot keys. None counts as relieved while its shard fails, since sharing an error saves nothing.
-func (r *recorder) keys(query report.KeyQuery) []report.TrackedKey {
-	failing := map[string]report.ShardLoad{}
-	for _, shard := range r.latest().Shards {
-		if shard.Fails() {
-			failing[shard.Shard] = shard
-		}
-	}
-	keys := r.source.HotKeys(query)
-	for i := range keys {
-		key := &keys[i]
-		shard, fails := failing[key.Shard]
-		if !fails || !key.Hot {
-			continue
-		}
-		succeeding := 1 - min(shard.ErrorsPerSecond/max(shard.CommandsPerSecond, 1), 1)
-		key.SentPerSecond = math.Round(key.SentPerSecond * succeeding)
-		key.SavedPerSecond = 0
-		key.WouldSavePerSecond = 0
-		key.Handled = false
-		key.Actions = []string{}
-		key.Withheld = []report.Withheld{{Action: "relieved", Because: "its shard " + shard.Trouble.Summary}}
-		key.Next = "Mend its shard first: no rule helps with commands that fail."
-	}
-	return keys
 }

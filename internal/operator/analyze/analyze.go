@@ -132,7 +132,8 @@ func (a *analysis) replay(c *capture.Command) {
 		seen := findings.Command{At: a.clock.now, DB: c.DB, Key: key, Spec: spec, Args: c.Args, Size: c.Size / len(a.keys), Script: ranBy}
 		seen.Client = a.sidecar.client
 		seen.InTransaction = a.sidecar.open[seen.Client].begun
-		seen.Mixed = a.sidecar.pipelined && ranBy == nil && !bytes.Equal(key, a.lastKey)
+		seen.Pipelined = a.sidecar.pipelined
+		seen.Mixed = seen.Pipelined && ranBy == nil && !bytes.Equal(key, a.lastKey)
 		a.lastKey = append(a.lastKey[:0], key...)
 		counted := a.sidecar.use(&seen, i, len(a.keys))
 		if counted && value != nil {

@@ -34,7 +34,7 @@ func newTiming(settings *config.Config, name string) timing {
 
 // foresee takes a client's command on a hot key.
 func (s *sidecar) foresee(t timing, c *findings.Command) {
-	foreseen := forecast.Command{Spec: c.Spec, Args: c.Args, Merging: c.Spec.Merging(c.Args), Client: c.Client, InTransaction: c.InTransaction, Overlaps: s.pipelined}
+	foreseen := forecast.Command{Spec: c.Spec, Args: c.Args, Merging: c.Spec.Merging(c.Args), Client: c.Client, InTransaction: c.InTransaction, Overlaps: c.Pipelined}
 	s.timed.ByDefault += c.Spec.Cost() - t.byDefault.Cost(&foreseen, s.now, roundTrip)
 	foreseen.Overlaps = true // a capture can't show what a client would have sent while it waited
 	s.timed.Paced += c.Spec.Cost() - t.paced.Cost(&foreseen, s.now, roundTrip)

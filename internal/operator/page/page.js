@@ -77,7 +77,7 @@ document.addEventListener("click", ({ target }) => {
 });
 
 document.addEventListener("input", ({ target }) => {
-  state.search = target.value;
+  state.search = target.value.trim();
   state.paused = false;
   refresh();
 });

@@ -23,7 +23,7 @@ func (r *Redis) Stats() []report.Shard {
 		stats = append(stats, report.Shard{
 			Addr: shard.Addr, Generation: shard.generation, Reachable: shard.Reachable() && r.Err() == nil,
 			Commands: shard.commands.Load(), Errors: shard.errors.Load(), Latency: shard.latency.Counts(),
-			LastError: shard.lastFailure(), Silence: shard.silence(),
+			LastError: shard.lastFailure(), Silence: shard.silence(), RefusesOwnUser: shard.pings.refused.Load(),
 		})
 	}
 	return stats

@@ -2,9 +2,11 @@ package upstream
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/base/mono"
+	"github.com/heatsink/heatsink/internal/redis/resp"
 )
 
 const (
@@ -16,6 +18,8 @@ const (
 
 // pings is what a Shard knows of its own.
 type pings struct {
+	refused atomic.Bool // for heatsink's own password
+
 	mu      sync.Mutex
 	replies uint64    // of all kinds, when it was last looked at
 	lastAt  mono.Time // of that look
@@ -33,7 +37,8 @@ func (r *Redis) PingQuiet() {
 		}
 		answered := make(chan struct{})
 		answers = append(answers, answered)
-		r.AdminPool(0).connTo(shard).Send(&Request{Frame: pingFrame, To: ReceiverFunc(func(Reply) {
+		r.AdminPool(0).connTo(shard).Send(&Request{Frame: pingFrame, To: ReceiverFunc(func(reply Reply) {
+			shard.pings.refused.Store(resp.HasError(reply.Frame, "WRONGPASS"))
 			shard.endPing()
 			close(answered)
 		})})
@@ -58,7 +63,7 @@ func (s *Shard) claimPing() (due bool) {
 	}
 	// After a long time, replies say nothing of the present.
 	replies := s.latency.Counts().Count
-	due = replies == p.replies || now.Sub(p.lastAt) > 3*pingEvery
+	due = replies == p.replies || now.Sub(p.lastAt) > 3*pingEvery || p.refused.Load()
 	p.replies = replies
 	p.lastAt = now
 	if due {

@@ -212,7 +212,7 @@ func (r *Redis) refreshFrom(server *Shard) error {
 			return err
 		}
 		if !r.layout.Load().guessed {
-			r.log.Warn("taking Redis to be standalone, since it refuses CLUSTER SLOTS; give heatsink credentials in redis.url or redis.password_file",
+			r.log.Warn("taking Redis to be standalone, since it refuses CLUSTER SLOTS; give heatsink credentials that work, in redis.url or redis.password_file",
 				"server", server.Addr, "error", err)
 		}
 		r.useStandalone(server, true)

@@ -19,6 +19,9 @@ import (
 // tolerable is the max_stale that is suggested for a key that changes too often to cache without.
 const tolerable = 100 * time.Millisecond
 
+// MendFirst is the advice for a key whose commands get errors.
+const MendFirst = "Mend that first: no rule helps with commands that fail."
+
 const narrowRedacted = " The name is redacted, so this rule matches every key that is redacted with it: narrow it before use."
 
 // gaps are those that are suggested for pace.
@@ -41,8 +44,10 @@ func (d *diagnosis) advise(t *tally, glob string) report.Fix {
 	switch {
 	case glob == "":
 		return report.Fix{Advice: "The key is the empty string, which is most likely a bug in the application."}
+	case latest.live.Failure != "":
+		return report.Fix{Advice: latest.live.Failure + ". " + MendFirst}
 	case latest.live.WouldSave >= 0.5:
-		return report.Fix{Advice: "It needs no rule: active mode relieves it, with exact replies.", SavesPerSecond: math.Round(latest.live.WouldSave * l.offered)}
+		return report.Fix{Advice: "Set mode: active, which relieves it with no further rule.", SavesPerSecond: math.Round(latest.live.WouldSave * l.offered)}
 	case strings.Trim(glob, "*") == "" && !latest.isRedacted():
 		return report.Fix{Advice: "A rule for it would match every key. Give its name a fixed prefix, with a separator such as a colon before the part that varies."}
 	}
@@ -94,7 +99,7 @@ func (l *ladder) pacing() *report.Fix {
 }
 
 func (l *ladder) caching() *report.Fix {
-	if l.purpose.mustBeExact() || !l.repeats || l.policy.MaxStale > 0 {
+	if l.purpose.mustBeExact() || !l.repeats || l.policy.MaxStale > 0 || l.tally.latest().live.Uncacheable {
 		return nil
 	}
 	// A reply is fetched again at four fifths of its lifetime, and after each write; twice after the sidecar's own.
@@ -104,7 +109,10 @@ func (l *ladder) caching() *report.Fix {
 	own := l.readersWrites + l.readersSlides
 	fresh := left(1.25/l.Settings.Cache.MaxAge.Seconds()+l.writing-own/max(l.readers, 1), own)
 	stale := left(1.25/tolerable.Seconds(), l.readersWrites)
-	if fresh-stale <= l.cacheable/5 && l.policy.Reads != config.ReadsCached {
+	if fresh-stale <= l.cacheable/5 && l.policy.Reads == config.ReadsCached { // so writes aren't what is wrong
+		return nil
+	}
+	if fresh-stale <= l.cacheable/5 {
 		return l.fix(fresh, "Cache it, if its readers can be a moment behind. Exact reads, the default, save commands only where they meet in one sidecar.",
 			"A write that doesn't go through the same sidecar shows a moment late, and at most cache.max_age.", "reads: cached")
 	}
@@ -136,7 +144,7 @@ func (l *ladder) salting() *report.Fix {
 	if l.purpose.role != statistic || l.policy.Salt != 0 || l.policy.Increments == config.IncrementsDeferred || l.increments < 0.9*l.offered {
 		return nil
 	}
-	return l.spreading("salt", "Salt it over the shards, if nothing depends on its replies.",
+	return l.spreading("salt", 1, "Salt it over the shards, if nothing depends on its replies.",
 		"Replies are estimates, and a client that bypasses heatsink sees the key up to salt.fold_interval behind.")
 }
 
@@ -144,18 +152,22 @@ func (l *ladder) splitting() *report.Fix {
 	if l.purpose.mustBeExact() || l.policy.Split != 0 || l.onMembers < 0.9*l.offered || !l.spread {
 		return nil
 	}
-	return l.spreading("split", "Its commands are about single members, so split it over the shards.",
+	// Each round trip to a part has a MULTI, a GET and an EXEC besides, which the commands that meet in it share.
+	const overhead, roundTrip = 3, 200 * time.Microsecond
+	meeting := l.pipelined/max(l.offered-l.pipelined, 1) + l.offered/l.hosts*roundTrip.Seconds()
+	cost := 1 + overhead/(1+meeting/float64(len(l.Shards)))
+	return l.spreading("split", cost, "Its commands are about single members, so split it over the shards.",
 		"Every client must use a sidecar with this rule. Reads of the whole key aren't snapshots, and cost more.")
 }
 
-// spreading is a rule that gives the key a part on each shard.
-func (l *ladder) spreading(field, advice, price string) *report.Fix {
+// spreading is a rule that gives the key a part on each shard, where each of its commands costs so many.
+func (l *ladder) spreading(field string, cost float64, advice, price string) *report.Fix {
 	shards := min(len(l.Shards), l.Settings.Salt.MaxWidth)
 	width := strconv.Itoa(shards)
 	if l.offered > float64((shards-1)*l.Settings.Salt.RatePerPart) { // at which auto would go as wide
 		width = "auto"
 	}
-	return l.fix(l.atShard/float64(shards), advice, price, field+": "+width)
+	return l.fix(cost*l.atShard/float64(shards), advice, price, field+": "+width)
 }
 
 func ruleFor(glob string, fields ...string) string {
@@ -186,12 +198,12 @@ func (d *diagnosis) advised(f report.Finding, t *tally, glob string) report.Find
 	if purpose := t.purpose(); purpose.role != unknown {
 		f.Summary += " It looks like " + purpose.String() + "."
 	}
-	if latest.live.Handled {
+	switch shard := d.Shards[d.ShardOf(latest.slot)].Load; {
+	case latest.live.Handled:
 		f.Severity = report.Info
 		fix = report.Fix{Advice: "heatsink is already relieving it."}
-	}
-	if shard := d.Shards[d.ShardOf(latest.slot)].Load; shard != nil && shard.Fails() {
-		fix = report.Fix{Advice: "Its shard " + shard.Trouble.Summary + ". Mend that first: no rule helps with commands that fail."}
+	case shard != nil && shard.Fails():
+		fix = report.Fix{Advice: "Its shard " + shard.Trouble.Summary + ". " + MendFirst}
 	}
 	if fix.Rule != "" && latest.isRedacted() {
 		fix.Advice += narrowRedacted

@@ -42,20 +42,28 @@ func TestAdviceSuitsWhatAKeyIsFor(t *testing.T) {
 		{[]string{"GET rl:7", "GET rl:7", "GET rl:7", "GET rl:7", "GET rl:7", "INCR rl:7"}, "a rate limiter", "", "pace: 20ms"},
 		{[]string{"INCR next-id"}, "an ID generator", "", "pace: 10ms"},
 		{[]string{"INCR views:nextId"}, "an ID generator", "", "pace: 10ms"},
+		{[]string{"INCR views:seq:acme"}, "an ID generator", "", "pace: 10ms"},
+		{[]string{"INCR order:counter"}, "a counter or an ID generator", "", "pace: 10ms"},
+		{[]string{"INCR hits:1.2.3.4"}, "a counter or an ID generator", "", "pace: 10ms"},
+		{[]string{"INCR views:user:7", "EXPIRE views:user:7 60"}, "a counter or an ID generator", "", "pace: 20ms"},
+		{[]string{"GET ratelimit:1.2.3.4"}, "a rate limiter", "", "pace: 10ms"},
+		{[]string{"GET stock:7"}, "a stock or a balance", "", "pace: 10ms"},
+		{[]string{"SET owner 1 NX", "GET owner", "GET owner", "GET owner", "GET owner", "GET owner"}, "a lock", "", "pace: 20ms"},
+		{[]string{"MGET profile cold%d"}, "", "", ""},
 		{[]string{"INCR k"}, "a counter or an ID generator", "", "pace: 10ms"},
 		{[]string{"DECR stock:count"}, "a stock or a balance", "", "pace: 10ms"},
-		{[]string{"INCR user:id:7:views"}, "a counter", "increments: deferred", "pace: 10ms; increments: deferred"},
+		{[]string{"INCR user:id:7:views"}, "a counter", "increments: deferred; salt: 8", "pace: 10ms; increments: deferred"},
 		{[]string{"HINCRBY stats f 1", "EXPIRE stats 60"}, "a counter", "increments: deferred", "pace: 20ms; increments: deferred"},
 		{[]string{"GET s:7", "EXPIRE s:7 600"}, "a session", "reads: cached max_stale: 100ms", "pace: 20ms"},
 		{[]string{"LPUSH jobs %d", "RPOP jobs"}, "a queue", "", ""},
 		{[]string{"EVALSHA 0123456789012345678901234567890123456789 1 bull:{mail}:wait"}, "a queue (BullMQ)", "", ""},
 		{[]string{"LPUSH feed %d", "LTRIM feed 0 99"}, "", "", "pace: 20ms"},
 		{[]string{"ZINCRBY board 1 alice"}, "", "", "pace: 10ms"},
-		{[]string{"ZINCRBY board 1 u%d"}, "", "split: 3", "split: 3"},
+		{[]string{"ZINCRBY board 1 u%d"}, "", "split: 8", "split: 8"},
 		{[]string{"GET profile"}, "", "reads: cached", "pace: 10ms; reads: cached"},
 	} {
 		for connections, want := range map[int]string{1: c.alone, 50: c.crowded} {
-			found := traffic{commands: 5000, shards: 3, connections: connections, command: inTurn(c.commands...)}.diagnose(t).with("hot_key")
+			found := traffic{commands: 5000, shards: 8, connections: connections, command: inTurn(c.commands...)}.diagnose(t).with("hot_key")
 			if len(found) != 1 {
 				t.Fatalf("%q: %+v", c.commands, found)
 			}
@@ -68,6 +76,12 @@ func TestAdviceSuitsWhatAKeyIsFor(t *testing.T) {
 				t.Errorf("%q: %s", c.commands, f.Fix.Advice)
 			}
 		}
+	}
+}
+
+func TestLoneCommandsAreNotSplitOverAFewShards(t *testing.T) {
+	if found := (traffic{commands: 3000, shards: 3, command: inTurn("ZINCRBY board 1 u%d")}).diagnose(t).with("hot_key"); found[0].Fix.Rule != "" {
+		t.Errorf("%+v", found[0].Fix)
 	}
 }
 

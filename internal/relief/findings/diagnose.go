@@ -44,6 +44,10 @@ type LiveKey struct {
 	Handled             bool
 	// Unmergeable is set if something keeps its writes from merging, however they arrive.
 	Unmergeable bool
+	// Uncacheable is set if Redis keeps heatsink from watching it.
+	Uncacheable bool
+	// Failure says so, if most of its commands get errors.
+	Failure string
 }
 
 // Shard is one primary. Only a live sidecar knows more than its name.

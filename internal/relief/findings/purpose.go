@@ -35,13 +35,13 @@ var roleNames = [...]string{
 // The words of a name that tell.
 var (
 	lockWords    = strings.Fields("lock locks mutex redlock semaphore")
-	limiterWords = strings.Fields("rate limit limits limiter ratelimit rl rlflx throttle quota attack")
-	idWords      = strings.Fields("id ids nextid seq sequence serial next")
+	limiterWords = strings.Fields("limiter ratelimit rl rlflx throttle quota attack")
+	limitWords   = strings.Fields("rate limit limits") // which may also name a setting
+	idWords      = strings.Fields("nextid seq sequence serial next")
 	sessionWords = strings.Fields("sess session sessions sid")
 	stockWords   = strings.Fields("stock inventory balance credits remaining seats tickets")
-	// A limiter may be named for what it counts, so countWords tell only where the key doesn't expire.
-	statisticWords = strings.Fields("views pageviews clicks likes visits stats metrics impressions plays downloads events")
-	countWords     = strings.Fields("count counts counter counters hits total votes")
+	// An ID or a limit may well be called a count, a total or hits, so only these words allow estimates.
+	statisticWords = strings.Fields("views pageviews clicks likes visits stats metrics impressions")
 )
 
 // Purpose is what a key seems to be for.
@@ -83,23 +83,28 @@ func sharesOf(mix meter.Mix) (s shares, library *command.Library) {
 	return s, library
 }
 
-// Recognise goes by a key's commands first, and by its name where they leave a doubt.
+// Recognise goes by a key's commands and its name. In doubt it picks the purpose that allows less.
 func Recognise(name string, mix meter.Mix) Purpose {
 	s, library := sharesOf(mix)
 	p := Purpose{shares: s}
 	if library != nil {
 		p.library = library.Name
 	}
+	words := nameWords(name)
 	switch {
-	case library != nil && library.Limits:
+	case library != nil && library.Limits, hasAny(words, limiterWords):
 		p.role = limiter
-	case strings.HasPrefix(strings.TrimPrefix(name, "{"), "bull") && s.scripts+s.queueing >= 0.5 && slices.Contains(nameWords(name), "bull"):
+	case slices.Index(words, "bull") == 0 && s.scripts+s.queueing >= 0.5:
 		p.role = queue
 		p.library = "BullMQ"
+	case hasAny(words, lockWords):
+		p.role = lock
+	case hasAny(words, stockWords):
+		p.role = stock
 	case s.increments >= 0.2:
-		p.role = roleOfNumber(nameWords(name), s)
+		p.role = roleOfNumber(words, s)
 	default:
-		p.role = roleOfOther(nameWords(name), s)
+		p.role = roleOfOther(words, s)
 	}
 	return p
 }
@@ -123,33 +128,26 @@ func hasAny(words, telling []string) bool {
 }
 
 func roleOfNumber(words []string, s shares) role {
-	expires := s.expiries >= 0.05
+	expires := s.expiries >= 0.05 && s.fieldIncrements == 0
 	last := words[max(len(words)-1, 0):]
 	switch {
-	case hasAny(words, limiterWords):
+	case hasAny(words, limitWords):
 		return limiter
-	case hasAny(words, lockWords):
-		return lock
-	case hasAny(words, stockWords):
-		return stock
-	case hasAny(words, statisticWords) && !hasAny(last, idWords):
-		return statistic
-	case expires && s.fieldIncrements == 0:
-		return limiter
-	case hasAny(words, idWords):
+	case hasAny(words, idWords), hasAny(last, []string{"id", "ids"}):
 		return idGenerator
-	case hasAny(words, countWords) && !expires:
+	case hasAny(words, statisticWords) && !expires:
 		return statistic
+	case hasAny(words, statisticWords), !expires:
+		return number
 	}
-	return number
+	return limiter
 }
 
 func roleOfOther(words []string, s shares) role {
-	changes := s.reads < 0.95
 	switch {
-	case s.firstStores >= 0.25, hasAny(words, lockWords):
+	case s.firstStores >= 0.05:
 		return lock
-	case changes && hasAny(words, limiterWords):
+	case s.reads < 0.99 && hasAny(words, limitWords):
 		return limiter
 	case s.queueing >= 0.3 && s.trims < s.queueing/2: // a list that is trimmed is a feed
 		return queue
@@ -198,9 +196,9 @@ func (p Purpose) NextStep(policy config.Policy, shards int) string {
 	case p.scripts >= 0.5:
 		return "If its script only counts, list that in scripts.counters. If it often writes nothing, scripts: shared lets identical calls share a reply."
 	case p.reads >= 0.4 && policy.Reads != config.ReadsCached:
-		return "If its readers can be a moment behind, give it a rule with reads: cached, and read it outside transactions."
-	case p.reads >= 0.4 && policy.MaxStale == 0:
-		return "If it changes too often for the cache, give its rule a max_stale. Reads that all differ can't be cached."
+		return "If its readers can be a moment behind, give it a rule with reads: cached. Read it by itself, outside transactions."
+	case p.reads >= 0.4:
+		return "Read it by itself, outside transactions, and always in the same way. If it changes too often for the cache, give its rule a max_stale."
 	case p.role == statistic && policy.Increments != config.IncrementsDeferred:
 		return exactly + "If its replies may be estimates, give it a rule with increments: deferred."
 	case p.role == number && policy.Increments != config.IncrementsDeferred:

@@ -44,6 +44,8 @@ type Command struct {
 	Client        uint64
 	Mixed         bool
 	InTransaction bool
+	// Pipelined is set if its client sent it without waiting for an earlier reply.
+	Pipelined bool
 	// Name is Key, if the caller holds that as a string anyway. It lets a long one be kept whole.
 	Name string
 	// Script is the row of the script that ran the command, or nil. Only a capture shows such commands.
@@ -84,20 +86,20 @@ type sample struct {
 	live  LiveKey
 	since time.Time // from when its weight counts
 
-	whole      string // the key, unless it is too long to keep
-	at         time.Time
-	spec       *command.Spec
-	script     *command.Spec
-	relief     command.Relief
-	merging    command.Merging
-	variant    uint64 // the same for commands that can go as one
-	member     uint64 // a hash of the first that it names, or 0
-	client     uint64
-	mixed      bool
-	together   bool // it is a script's, or names other keys too
-	user, host string
-	weight     float64 // the commands that it stands for
-	size, slot int
+	whole            string // the key, unless it is too long to keep
+	at               time.Time
+	spec             *command.Spec
+	script           *command.Spec
+	relief           command.Relief
+	merging          command.Merging
+	variant          uint64 // the same for commands that can go as one
+	member           uint64 // a hash of the first that it names, or 0
+	client           uint64
+	mixed, pipelined bool
+	together         bool // it is a script's, or names other keys too
+	user, host       string
+	weight           float64 // the commands that it stands for
+	size, slot       int
 }
 
 // Sampler takes fixed memory, and is safe for concurrent use.
@@ -125,10 +127,11 @@ func (s *Sampler) Add(c Command) {
 	kept := sample{
 		keyID: idOf(c.DB, c.Key), at: c.At, spec: c.Spec, user: c.User, host: c.Host,
 		weight: float64(s.skipMask.Load() + 1), size: c.Size, slot: slot.Of(c.Key), script: c.Script,
-		whole: c.Name, client: c.Client, mixed: c.Mixed,
+		whole: c.Name, client: c.Client, mixed: c.Mixed, pipelined: c.Pipelined,
 	}
 	keys := len(c.Spec.Keys(nil, c.Args))
-	if !c.InTransaction { // where nothing is cached, salted or split
+	// Nothing in a transaction is cached, salted or split, and a command with a cold key too has to reach Redis.
+	if !c.InTransaction && keys == 1 {
 		kept.relief = c.Spec.Relief(keys)
 	}
 	kept.together = keys > 1 || c.Script != nil || c.InTransaction

@@ -20,6 +20,7 @@ type usage struct {
 	counters                 float64 // the hash's fields that are incremented, or 1
 	// readersWrites void a reader's own cache. Under max_stale, those that only slide the expiry don't.
 	readersWrites, readersSlides float64
+	pipelined                    float64
 	repeats                      bool // most reads are the same as another
 	spread                       bool // no one member has much of it
 }
@@ -40,6 +41,9 @@ func (d *diagnosis) usageOf(t *tally) (u usage) {
 		u.offered += rate
 		u.atShard += rate * s.live.Reaching
 		hosts[s.host] = true
+		if s.pipelined {
+			u.pipelined += rate
+		}
 		if s.spec.Is(command.Writes) {
 			u.writing += rate
 		}

@@ -20,8 +20,9 @@ const (
 	keptFor = 24 * time.Hour
 	// maxClosed bounds those that are kept. Past it the smallest goes, so that a key which is renamed each second can't push out a real surge.
 	maxClosed = 1000
-	// linesPerMinute bounds the log.
+	// linesPerMinute bounds the log. Half are kept for surges that last, for the same reason.
 	linesPerMinute = 20
+	lasting        = 5 * time.Second
 )
 
 // Sighting is a hot key, as it is now.
@@ -44,6 +45,7 @@ type open struct {
 	commands, saved float64
 	handled         float64 // the commands that came while it was
 	seenAt          time.Time
+	logged          bool
 }
 
 // History is safe for concurrent use.
@@ -96,7 +98,9 @@ func (h *History) see(now time.Time, s Sighting) {
 	case o == nil:
 		o = &open{Incident: report.Incident{Key: key.Key, DB: key.DB, Start: moment(h.reviewAt), Actions: []string{}}}
 		h.open[id] = o
-		h.say(now, "a key has turned hot", o, "shard", key.Shard, "per_second", math.Round(key.PerSecond()))
+	}
+	if !o.logged && s.Quiet == 0 {
+		o.logged = h.say(now, "a key has turned hot", o, "shard", key.Shard, "per_second", math.Round(key.PerSecond()))
 	}
 	o.seenAt = now
 	if s.Quiet > 0 {
@@ -128,26 +132,30 @@ func (h *History) see(now time.Time, s Sighting) {
 func (h *History) close(now time.Time, o *open) {
 	o.End = cmp.Or(o.End, new(moment(o.seenAt)))
 	h.closed = append(h.closed, o.Incident)
-	h.say(now, "a key has cooled", o, "lasted", o.End.Sub(o.Start), "peak_per_second", o.PeakPerSecond,
+	logged := h.say(now, "a key has cooled", o, "lasted", o.End.Sub(o.Start), "peak_per_second", o.PeakPerSecond,
 		"commands", o.Commands, "saved", o.Saved, "actions", cmp.Or(strings.Join(o.Actions, ","), "none"))
+	if !logged {
+		h.unlogged++
+	}
 }
 
-func (h *History) say(now time.Time, message string, o *open, details ...any) {
+func (h *History) say(now time.Time, message string, o *open, details ...any) (logged bool) {
 	if now.Sub(h.minute) >= time.Minute {
 		h.minute = now
 		h.lines = 0
 	}
-	h.lines++
-	if h.lines > linesPerMinute {
-		h.unlogged++
-		return
+	brief := cmp.Or(o.End, &now).Sub(o.Start) < lasting
+	if h.lines >= linesPerMinute || brief && h.lines >= linesPerMinute/2 {
+		return false
 	}
+	h.lines++
 	log := h.log.With("key", h.showKey(o.Key), "db", o.DB).With(details...)
 	if h.unlogged > 0 {
-		log = log.With("lines_left_out", h.unlogged)
+		log = log.With("surges_left_out", h.unlogged)
 	}
 	h.unlogged = 0
 	log.Info(message)
+	return true
 }
 
 func moment(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }

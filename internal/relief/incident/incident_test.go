@@ -68,10 +68,13 @@ func TestManySmallSurgesFillNeitherTheLogNorTheHistory(t *testing.T) {
 		for i := range 50 {
 			hot = append(hot, busy(fmt.Sprint(second, ":", i), 100))
 		}
+		if second > 30 {
+			hot = append(hot, busy("late", 200))
+		}
 		c.second(hot...)
 	}
 	c.second()
-	if kept, lines := len(c.Largest(9999)), strings.Count(c.log.String(), "\n"); kept != maxClosed || lines != linesPerMinute || c.Largest(1)[0].Key != "STAR" {
+	if kept, lines := len(c.Largest(9999)), strings.Count(c.log.String(), "\n"); kept != maxClosed || lines > linesPerMinute || !strings.Contains(c.log.String(), `turned hot" key=LATE`) || c.Largest(1)[0].Key != "STAR" {
 		t.Errorf("%d are kept and %d logged, and the largest is %+v", kept, lines, c.Largest(1))
 	}
 }

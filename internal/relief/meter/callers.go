@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/report"
 )
@@ -40,6 +42,7 @@ type Callers struct {
 	total   float64
 	fresh   bool // there has been a sample since Age
 	uses    ranking[Use, struct{}]
+	members ranking[uint64, struct{}]      // by hash
 	clients ranking[report.Client, string] // by host, with the whole address while there is only one
 }
 
@@ -82,8 +85,8 @@ func (r ranking[ID, Note]) fade() {
 // Wants decides whether to Add the next command. It takes no lock.
 func (c *Callers) Wants() bool { return rand.Uint32()&c.skipMask.Load() == 0 }
 
-// Add takes a command that Wants has picked, unless that would mean waiting.
-func (c *Callers) Add(use Use, client report.Client) {
+// Add takes a command that Wants has picked, unless that would mean waiting. member may be nil.
+func (c *Callers) Add(use Use, client report.Client, member []byte) {
 	locked := c.mu.TryLock()
 	if !locked {
 		return
@@ -93,6 +96,9 @@ func (c *Callers) Add(use Use, client report.Client) {
 	c.total += weight
 	c.fresh = true
 	c.uses.add(use, struct{}{}, weight)
+	if member != nil {
+		c.members.add(xxhash.Sum64(member), struct{}{}, weight)
+	}
 	address := client.Address
 	client.Address = address[:max(strings.LastIndexByte(address, ':'), 0)]
 	entry := c.clients.add(client, address, weight)
@@ -109,9 +115,20 @@ func (c *Callers) Age(perSecond float64) {
 	if c.fresh {
 		c.total *= retention
 		c.uses.fade()
+		c.members.fade()
 		c.clients.fade()
 	}
 	c.fresh = false
+}
+
+// TopMember returns the share of the key's requests that its busiest member has.
+func (c *Callers) TopMember() (share float64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, entry := range c.members {
+		share = max(share, entry.weight/c.total)
+	}
+	return share
 }
 
 // Mix returns the key's main uses.

@@ -27,7 +27,7 @@ const (
 type Key struct {
 	totals *Totals
 
-	offered, sent, checks, diverted, foreseen atomic.Int64
+	offered, sent, checks, diverted, foreseen, failed atomic.Int64
 	// surplus is by how much offered overstates the clients' commands, in parts of a whole one. Most commands add none.
 	surplus atomic.Int64
 
@@ -38,7 +38,7 @@ type Key struct {
 	saved, wouldSave account
 }
 
-type counts struct{ offered, sent, checks, diverted, foreseen, surplus float64 }
+type counts struct{ offered, sent, checks, diverted, foreseen, failed, surplus float64 }
 
 // Totals are the clients' commands that all keys have saved, and that those under observe would have.
 type Totals struct{ Saved, WouldSave atomic.Uint64 }
@@ -87,13 +87,16 @@ func (k *Key) Divert(cost int) {
 	}
 }
 
+// Fail counts a client's command that got an error, and so was neither sent nor saved to any purpose.
+func (k *Key) Fail() { k.failed.Add(1) }
+
 // Foresee counts what active mode would have saved, which is negative for its upkeep.
 func (k *Key) Foresee(saving int) { k.foreseen.Add(int64(saving)) }
 
 // Reading is a meter at one moment.
 type Reading struct {
 	// These are shares of what has lately been offered. They keep their values once nothing is.
-	Sent, Checks, Diverted, Saved, WouldSave float64
+	Sent, Checks, Diverted, Saved, WouldSave, Failed float64
 	// These are clients' commands, since the meter began.
 	Commands, CommandsSaved float64
 }
@@ -107,9 +110,10 @@ func (k *Key) Read(now mono.Time) Reading {
 	if c.offered == 0 {
 		return Reading{Sent: 1}
 	}
+	useful := c.succeeded() / c.offered
 	return Reading{
-		Sent: max(c.sent, 0) / c.offered, Checks: c.checks / c.offered, Diverted: c.diverted / c.offered,
-		Saved: min(max(c.saved()/c.offered, 0), 1), WouldSave: max(c.foreseen, 0) / c.offered,
+		Sent: useful * max(c.sent, 0), Checks: useful * c.checks, Diverted: c.diverted / c.offered, Failed: 1 - c.succeeded(),
+		Saved: min(max(useful*c.saved(), 0), 1), WouldSave: useful * max(c.foreseen, 0),
 		Commands: k.commands, CommandsSaved: float64(k.saved.total),
 	}
 }
@@ -117,7 +121,7 @@ func (k *Key) Read(now mono.Time) Reading {
 func (k *Key) advance(now mono.Time) {
 	load := func(n *atomic.Int64) float64 { return float64(n.Load()) }
 	// A command is offered before it is sent. Loading in that order too keeps one that comes meanwhile from seeming saved.
-	current := counts{load(&k.offered), load(&k.sent), load(&k.checks), load(&k.diverted), load(&k.foreseen), load(&k.surplus)}
+	current := counts{load(&k.offered), load(&k.sent), load(&k.checks), load(&k.diverted), load(&k.foreseen), load(&k.failed), load(&k.surplus)}
 	fresh := current.plus(k.read, -1)
 	if fresh.offered == 0 {
 		return
@@ -126,11 +130,16 @@ func (k *Key) advance(now mono.Time) {
 	k.read = current
 	k.readAt = now
 
-	commands := max(fresh.offered-fresh.surplus/whole, 0)
-	k.commands += commands
+	k.commands += fresh.commands()
+	commands := fresh.commands() * fresh.succeeded()
 	k.totals.Saved.Add(k.saved.add(commands * fresh.saved() / fresh.offered))
 	k.totals.WouldSave.Add(k.wouldSave.add(commands * fresh.foreseen / fresh.offered))
 }
+
+func (c counts) commands() float64 { return max(c.offered-c.surplus/whole, 0) }
+
+// succeeded is the share of the clients' commands that got no error.
+func (c counts) succeeded() float64 { return max(1-c.failed/max(c.commands(), 1), 0) }
 
 func (c counts) saved() float64 { return c.offered - c.sent - c.diverted }
 
@@ -138,7 +147,7 @@ func (c counts) saved() float64 { return c.offered - c.sent - c.diverted }
 func (c counts) plus(d counts, factor float64) counts {
 	return counts{
 		c.offered + factor*d.offered, c.sent + factor*d.sent, c.checks + factor*d.checks,
-		c.diverted + factor*d.diverted, c.foreseen + factor*d.foreseen, c.surplus + factor*d.surplus,
+		c.diverted + factor*d.diverted, c.foreseen + factor*d.foreseen, c.failed + factor*d.failed, c.surplus + factor*d.surplus,
 	}
 }
 

@@ -60,12 +60,25 @@ func TestConnectionsThatSayTheSameAreOneClient(t *testing.T) {
 	var c Callers
 	get := Use{Spec: command.Named("get")}
 	for _, address := range []string{"10.0.0.1:1", "10.0.0.1:2", "10.0.0.1:1"} {
-		c.Add(get, report.Client{Name: "web", Address: address})
+		c.Add(get, report.Client{Name: "web", Address: address}, nil)
 	}
-	c.Add(Use{Spec: command.Named("set")}, report.Client{Name: "job", Address: "10.0.0.2:7"})
+	c.Add(Use{Spec: command.Named("set")}, report.Client{Name: "job", Address: "10.0.0.2:7"}, nil)
 	commands, clients := c.Main()
 	if !slices.Equal(commands, []report.Command{{Name: "GET", Share: 0.75}, {Name: "SET", Share: 0.25}}) ||
 		!slices.Equal(clients, []report.Client{{Name: "web", Address: "10.0.0.1", Share: 0.75}, {Name: "job", Address: "10.0.0.2:7", Share: 0.25}}) {
 		t.Errorf("got %+v and %+v", commands, clients)
+	}
+}
+
+func TestCommandsThatFailAreNeitherSentNorSaved(t *testing.T) {
+	var totals Totals
+	k := totals.NewKey()
+	offer(k, 1, 1)
+	k.Send(10)
+	for range 100 {
+		k.Fail()
+	}
+	if r := k.Read(mono.Now()); r.Sent != 0 || r.Saved != 0 || r.Failed != 1 || totals.Saved.Load() != 0 {
+		t.Errorf("got %+v", r)
 	}
 }

@@ -207,3 +207,10 @@ func (k *Key) listWith(t *tracker) {
 		t.add(k)
 	}
 }
+
+// Refused reports whether Redis keeps heatsink from watching the key.
+func (k *Key) Refused() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.problem != ""
+}

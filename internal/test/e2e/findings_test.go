@@ -23,8 +23,8 @@ type fault struct {
 	commands      func(i int) []string
 	// elsewhere is sent from another host, and not through heatsink, once for every four of commands.
 	elsewhere string
-	// counted is the command that a split key's shard gets fewer of. Otherwise all count.
-	counted string
+	// spread is set if its rule needs a Cluster.
+	spread bool
 }
 
 func just(command string) func(int) []string { return func(int) []string { return []string{command} } }
@@ -36,6 +36,16 @@ func each(format string, args ...func(i int) any) func(int) []string {
 			values[j] = arg(i)
 		}
 		return []string{fmt.Sprintf(format, values...)}
+	}
+}
+
+// pipelined sends 24 at once. A split gains nothing on three shards from commands that come alone.
+func pipelined(one func(int) []string) func(int) []string {
+	return func(i int) (commands []string) {
+		for j := range 24 {
+			commands = append(commands, one(24*i+j)...)
+		}
+		return commands
 	}
 }
 
@@ -55,14 +65,14 @@ var workloads = map[string]fault{
 	"a read":         {code: "hot_key", subject: "flags", rule: "reads: cached", perSecond: 600, commands: just("GET flags")},
 	"a changing one": {code: "hot_key", subject: "score", rule: "max_stale", perSecond: 600, commands: just("GET score"), elsewhere: "INCR score"},
 	"a counter":      {code: "hot_key", subject: "views", rule: "increments: deferred", perSecond: 600, commands: just("INCR views")},
-	"a slow counter": {code: "hot_key", subject: "likes", rule: "salt: 3", perSecond: 100, commands: just("INCR likes"), counted: "incr incrby zadd"},
-	"a set":          {code: "hot_key", subject: "likers", rule: "split: 3", perSecond: 600, commands: each("SADD likers %d", anyID), counted: "sadd"},
+	"a slow counter": {code: "hot_key", subject: "likes", rule: "salt: 3", perSecond: 100, commands: just("INCR likes"), spread: true},
+	"a set":          {code: "hot_key", subject: "likers", rule: "split: 3", perSecond: 100, commands: pipelined(each("SADD likers %d", anyID)), spread: true},
 	"a tag":          {code: "hot_tag", subject: "{eu}", perSecond: 600, commands: each("GET {eu}:user:%d", anyID)},
 	"a shard":        {code: "hot_shard", perSecond: 600, commands: each("GET {eu}:user:%d", anyID)},
-	"the time": {code: "moving_hotspot", subject: "events:*", rule: "increments: deferred", perSecond: 600,
-		commands: each("INCR events:%d", func(int) any { return time.Now().Unix() })},
-	"a cell": {code: "dense_cell", subject: "drivers:*", rule: "split: 3", perSecond: 600, counted: "geoadd",
-		commands: each("GEOADD drivers:%s -73.98 40.75 %d", mostly("dr5ru", 100, func(i int) any { return fmt.Sprintf("9y%03d", i) }), anyID)},
+	"the time": {code: "moving_hotspot", subject: "views:*", rule: "increments: deferred", perSecond: 600,
+		commands: each("INCR views:%d", func(int) any { return time.Now().Unix() })},
+	"a cell": {code: "dense_cell", subject: "drivers:*", rule: "split: 3", perSecond: 100, spread: true,
+		commands: pipelined(each("GEOADD drivers:%s -73.98 40.75 %d", mostly("dr5ru", 100, func(i int) any { return fmt.Sprintf("9y%03d", i) }), anyID))},
 	"buckets": {code: "modulo_skew", subject: "b:*:*", perSecond: 600, commands: func(int) []string {
 		id := rand.N(100_000)<<4 | 15
 		return []string{fmt.Sprint("GET b:", id%6, ":", id)}
@@ -166,27 +176,18 @@ func (f fault) saving(t *testing.T, rule string) float64 {
 		t.Fatal(complaint)
 	}
 	shards := redistest.Cluster{redistest.Start(t, "--protected-mode", "no")}
-	if f.counted != "" {
+	if f.spread {
 		shards = redistest.StartCluster(t, 3)
 	}
 	home, sidecar := shards.Home(strings.Fields(f.commands(1)[0])[1]), serve(t, shards[0].URL(), "--config", settings, "--journal", t.TempDir())
-	ran := func() (n int) {
-		for name := range strings.FieldsSeq(f.counted) {
-			n += home.Calls(name)
-		}
-		if f.counted == "" {
-			return home.Commands()
-		}
-		return n
-	}
-	if f.counted != "" { // parts take a moment to begin
+	if f.spread { // parts take a moment to begin
 		f.run(t, sidecar.addr, home.Addr)
 	}
-	before, sent := ran(), f.run(t, sidecar.addr, home.Addr)
+	before, sent := home.Commands(), f.run(t, sidecar.addr, home.Addr)
 	if f.code == "dense_cell" { // the quiet cells' shares were never this shard's
 		before -= sent / 4 * 2 / 3
 	}
-	return 1 - float64(ran()-before)/float64(sent)
+	return 1 - float64(home.Commands()-before)/float64(sent)
 }
 
 func TestALiveSidecarFindsWhatNoCaptureShows(t *testing.T) {

@@ -31,6 +31,10 @@ func TestTheVerdictNamesWhatIsWrongWithRedisAndSinceWhen(t *testing.T) {
 			r.Do("CONFIG", "SET", "maxmemory", "1")
 			return func() { r.Do("CONFIG", "SET", "maxmemory", "0") }
 		}, "SET k v", `fails \d+% of its commands with OOM`},
+		"rotated": {func(r *redistest.Server) func() {
+			r.Do("CONFIG", "SET", "requirepass", "hunter2")
+			return func() {}
+		}, "AUTH old", `refuses [\d,.]+ sign-ins a second with WRONGPASS`},
 		"locked": {func(r *redistest.Server) func() {
 			r.Do("CONFIG", "SET", "requirepass", "hunter2")
 			return func() {}
@@ -90,4 +94,33 @@ func TestTheVerdictSaysWhenARuleOverridesObserve(t *testing.T) {
 	t.Parallel()
 	sidecar := serve(t, redistest.Start(t).URL(), "--config", writeFile(t, "{mode: observe, rules: [{match: a, mode: active}, {match: b, pin: true}]}"))
 	wantOnPage(t, sidecar, "No key is hot", "but a rule says mode: active")
+}
+
+func TestTheVerdictSaysWhenHeatsinksOwnPasswordIsWrong(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	redis.Do("ACL", "SETUSER", "heatsink", "on", ">right", "+@all")
+	sidecar := serve(t, "redis://heatsink:wrong@"+redis.Addr)
+	awaitOverview(t, sidecar.admin, "the refusal", func(o report.Overview) bool { return strings.Contains(headline(o), "heatsink's own password") })
+}
+
+func TestAKeyWhoseCommandsFailNamesTheErrorAndSparesOthers(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	redis.Do("RPUSH", "list", "v")
+	sidecar := serve(t, redis.URL(), "--cache", "*")
+	keepReading(t, sidecar.addr, "list", "list", "list", "good", "good", "good")
+	awaitOverview(t, sidecar.admin, "a key that fails, and one that is cached", func(o report.Overview) bool {
+		return strings.Contains(headline(o), "of its commands fail with WRONGTYPE") && o.Keys[0].SentPerSecond < 30 && o.Keys[1].Handled &&
+			len(o.Findings) > 0 && strings.Contains(o.Findings[0].Fix.Advice, "WRONGTYPE") && o.Findings[0].Fix.Rule == ""
+	})
+}
+
+func TestPartsOnOneServerAreNoRelief(t *testing.T) {
+	t.Parallel()
+	sidecar := serve(t, redistest.Start(t).URL(), "--config", writeFile(t, "rules: [{match: views, salt: 4}]"))
+	keepSending(t, sidecar.addr, "INCR views", "INCR views")
+	awaitOverview(t, sidecar.admin, "a salted key that isn't handled", func(o report.Overview) bool {
+		return len(o.Keys) > 0 && o.Keys[0].Width == 4 && o.Keys[0].Unhandled() && strings.HasPrefix(o.Keys[0].Next, "Remove its salt")
+	})
 }

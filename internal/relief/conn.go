@@ -18,7 +18,7 @@ type Conn struct {
 	caller      Caller
 	current     Op
 	scratch     []byte
-	lastCounted *countedKey // of the latest key that a command named
+	lastCounted *countedKey // the first key of the latest command that had any
 
 	held          *heldReads // or nil
 	interruptions int        // the round trips that this batch has waited for between other commands
@@ -107,10 +107,13 @@ func (c *Conn) detect(seen *Op, op *pipeline.Op) {
 				seen.facts = factsOf(op, key)
 			}
 		}
-		c.sample(op, name, counted)
+		c.sample(op, name, counted, seen.counted[0] != c.lastCounted)
 		if e.exchange != nil {
 			e.exchange.Observe(db, name)
 		}
+	}
+	if len(op.Keys) > 0 {
+		c.lastCounted = seen.counted[0]
 	}
 	if anyHot {
 		c.meterOffer(seen)

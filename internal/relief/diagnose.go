@@ -30,15 +30,13 @@ type diagnoser struct {
 	latest []report.Finding
 }
 
-// sample shows one key of a command to the diagnoser.
-func (c *Conn) sample(op *pipeline.Op, name []byte, counted *countedKey) {
+// sample shows one key of a command to the diagnoser. otherKey is set if the command before began with another.
+func (c *Conn) sample(op *pipeline.Op, name []byte, counted *countedKey, otherKey bool) {
 	d := &c.engine.diagnoser
 	rewrites := op.Spec.Value(op.Args) != nil
 	if rewrites && len(op.Frame) >= findings.Large {
 		d.NoteSize(c.Session.DB(), name, len(op.Frame))
 	}
-	otherKey := counted != c.lastCounted
-	c.lastCounted = counted
 	wanted := d.Wants()
 	followed := rewrites && counted != nil
 	if !wanted && !followed {
@@ -97,6 +95,6 @@ func (e *Engine) liveKey(db int, name string) findings.LiveKey {
 	o := e.outcomeOf(key, mono.Now())
 	return findings.LiveKey{
 		Reaching: o.reaching, WouldSave: o.WouldSave, Handled: o.handled(), Failure: o.failure, Uncacheable: key.uncacheable(),
-		Unmergeable: key.merge != nil && key.merge.Withheld() != "",
+		Unmergeable: key.merge != nil && key.merge.Barred(),
 	}
 }

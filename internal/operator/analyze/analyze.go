@@ -128,13 +128,16 @@ func (a *analysis) replay(c *capture.Command) {
 	a.KeyUses += len(a.keys)
 	a.sidecar.begin(c, spec, len(a.keys))
 	value := spec.Value(c.Args)
+	otherKey := len(a.keys) > 0 && ranBy == nil && !bytes.Equal(a.keys[0], a.lastKey)
+	if otherKey {
+		a.lastKey = append(a.lastKey[:0], a.keys[0]...)
+	}
 	for i, key := range a.keys {
 		seen := findings.Command{At: a.clock.now, DB: c.DB, Key: key, Spec: spec, Args: c.Args, Size: c.Size / len(a.keys), Script: ranBy}
 		seen.Client = a.sidecar.client
 		seen.InTransaction = a.sidecar.open[seen.Client].begun
 		seen.Pipelined = a.sidecar.pipelined
-		seen.Mixed = seen.Pipelined && ranBy == nil && !bytes.Equal(key, a.lastKey)
-		a.lastKey = append(a.lastKey[:0], key...)
+		seen.Mixed = seen.Pipelined && otherKey
 		counted := a.sidecar.use(&seen, i, len(a.keys))
 		if counted && value != nil {
 			a.sampler.NoteWrite(seen)

@@ -155,3 +155,15 @@ func (k *Key) Withheld() string {
 	}
 	return ""
 }
+
+// Barred reports whether its writes would be passed on however many met: someone is listening for them, or a right is missing.
+func (k *Key) Barred() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, r := range k.rights {
+		if r.denied != nil {
+			return true
+		}
+	}
+	return k.heardAt > k.savedAt && k.askedAt.Sub(k.heardAt) < k.options.MaxAge || k.vacantAt > k.joinedAt
+}

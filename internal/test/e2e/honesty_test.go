@@ -83,6 +83,7 @@ func (a audit) run(t testing.TB, mode, settings string) (result audited) {
 	result.said /= result.perSecond
 	result.wouldSave /= result.perSecond
 	result.counted = 1 - spent.commands/a.direct
+	result.perSecond = o.Keys[0].PerSecond() // since a script is counted on each of its keys
 	result.fixes = rulesAmong(o.Findings)
 	return result
 }

@@ -210,12 +210,24 @@ func (c *Config) check() error {
 			}
 		}
 	}
+	problems = append(problems, c.checkAcks())
 	problems = append(problems, c.checkTLS()...)
 	if s := c.Redis.Sentinel; (s.Master == "") != (len(s.Addresses) == 0) {
 		problems = append(problems, errors.New("redis.sentinel needs both master and addresses"))
 	}
 	problems = append(problems, c.Redis.checkAuth()...)
 	return errors.Join(problems...)
+}
+
+// checkAcks tries each rule's glob as a key, which finds one that lies within another. Where two only cross, acks wins.
+func (c *Config) checkAcks() error {
+	for _, r := range c.rules {
+		if d := c.decide(c.rules, []byte(r.match)); d.againstAcks != nil {
+			return fmt.Errorf("%s: a key can't be deferred, salted or split while it has acks (%s), since no one write would be there to confirm; "+
+				"narrow a rule, or put one with acks: off first", d.againstAcks.origin, d.by[fieldAcks].origin)
+		}
+	}
+	return nil
 }
 
 func (c *Config) checkTLS() (problems []error) {

@@ -24,6 +24,7 @@ const (
 	fieldScripts
 	fieldPace
 	fieldLease
+	fieldAcks
 	fieldSalt
 	fieldSplit
 	fieldReadFrom
@@ -52,6 +53,8 @@ type decision struct {
 	by [fieldCount]*rule
 	// noReplicas says why a rule's read_from: replicas doesn't apply, if it doesn't.
 	noReplicas string
+	// againstAcks is a rule that acks has overridden, or nil.
+	againstAcks *rule
 }
 
 // decide applies rules, which are all of c's or some of them, to a key.
@@ -70,6 +73,9 @@ func (c *Config) decide(rules []rule, key []byte) (d decision) {
 		}
 	}
 
+	if d.Acks != 0 {
+		d.keepWritesWhole()
+	}
 	if d.by[fieldReads] == nil && d.MaxStale > 0 { // whoever allows staleness wants the cache
 		d.Reads = ReadsCached
 		d.by[fieldReads] = d.by[fieldMaxStale]
@@ -117,6 +123,8 @@ func (d *decision) take(f field, r *rule) (taken bool) {
 		d.Pace = from.Pace
 	case fieldLease:
 		d.Lease = from.Lease
+	case fieldAcks:
+		d.Acks = from.Acks
 	case fieldSalt:
 		if conflict(from.Salt, d.Increments) {
 			return false
@@ -142,6 +150,26 @@ func (d *decision) take(f field, r *rule) (taken bool) {
 // conflict reports whether increments would be both salted and sent in another way.
 func conflict(salt int, increments Increments) bool {
 	return salt != 0 && increments != IncrementsMerged
+}
+
+// keepWritesWhole drops whatever would answer a write before its key has it, or send it to another key.
+func (d *decision) keepWritesWhole() {
+	drop := func(f field) {
+		d.againstAcks = d.by[f]
+		d.by[f] = nil
+	}
+	if d.Increments == IncrementsDeferred {
+		d.Increments = IncrementsMerged
+		drop(fieldIncrements)
+	}
+	if d.Salt != 0 {
+		d.Salt = 0
+		drop(fieldSalt)
+	}
+	if d.Split != 0 {
+		d.Split = 0
+		drop(fieldSplit)
+	}
 }
 
 func (d *decision) againstReplicas() (because string) {
@@ -188,7 +216,7 @@ func (c *Config) Splittable() func(key []byte) bool {
 	if !c.anyRule(func(p Policy) bool { return p.Split != 0 }) {
 		return nil
 	}
-	rules := c.setting(fieldSplit)
+	rules := c.setting(fieldSplit, fieldAcks)
 	return func(key []byte) bool { return c.decide(rules, key).Split != 0 }
 }
 
@@ -225,6 +253,21 @@ func (c *Config) Leased() func(key []byte) time.Duration {
 	}
 }
 
+// Acked returns a way to find a key's acks, which is 0 if it has none in force.
+func (c *Config) Acked() func(key []byte) int {
+	if !c.anyRule(func(p Policy) bool { return p.Acks != 0 }) {
+		return nil
+	}
+	rules := c.setting(fieldAcks, fieldMode)
+	return func(key []byte) int {
+		d := c.decide(rules, key)
+		if d.Observe {
+			return 0
+		}
+		return d.Acks
+	}
+}
+
 // RateLimits returns the limit of the first rule with each glob.
 func (c *Config) RateLimits() map[string]RateLimit {
 	limits := map[string]RateLimit{}
@@ -240,7 +283,7 @@ func (c *Config) Replicated() func(key []byte) time.Duration {
 	if !c.anyRule(func(p Policy) bool { return p.FromReplicas }) {
 		return nil
 	}
-	rules := c.setting(fieldReadFrom, fieldMode, fieldMaxStale, fieldReads, fieldSalt, fieldIncrements)
+	rules := c.setting(fieldReadFrom, fieldMode, fieldMaxStale, fieldReads, fieldSalt, fieldIncrements, fieldAcks)
 	return func(key []byte) time.Duration {
 		d := c.decide(rules, key)
 		if !d.FromReplicas {

@@ -45,7 +45,7 @@ func TestMatchingAllocatesNothing(t *testing.T) {
 
 func TestEachFieldOfARuleReachesThePolicy(t *testing.T) {
 	c := withRules(t, `[{match: "*", mode: active, threshold: 7, pin: true, reads: direct, max_stale: 1s, increments: direct, split: 3,
-		read_from: replicas, limit: {rate: 5, per: sidecar}, redact: true, salt: off, writes: direct, scripts: shared, pace: 5ms, lease: 2s}]`)
+		read_from: replicas, limit: {rate: 5, per: sidecar}, redact: true, salt: off, writes: direct, scripts: shared, pace: 5ms, lease: 2s, acks: off}]`)
 	want := c.rules[0].policy
 	want.IncrementsChosen = true
 	want.WritesChosen = true
@@ -118,5 +118,25 @@ func TestPacingAndLeasesAreReadPrintedAndSteered(t *testing.T) {
 		if got := [2]time.Duration{steered.PolicyFor([]byte(key)).Pace, steered.Leased()([]byte(key))}; got != want {
 			t.Errorf("%s: got %v, want %v", key, got, want)
 		}
+	}
+}
+
+func TestAcksKeepsAKeysWritesWhole(t *testing.T) {
+	parse := func(rules string) (*Config, error) {
+		return Parse("f", []byte("rules: ["+rules+"]"), Flags{Journal: "none"})
+	}
+	for _, rules := range []string{
+		"{match: a, acks: 1, salt: 2}", "{match: 'a:*', acks: all}, {match: 'a:n', increments: deferred}", "{match: '*', split: auto}, {match: a, acks: 2}",
+	} {
+		if _, err := parse(rules); err == nil || !strings.Contains(err.Error(), "while it has acks") {
+			t.Errorf("%s: got %v", rules, err)
+		}
+	}
+	c, err := parse("{match: 'a:n', increments: deferred, acks: off}, {match: '*:s', split: 2}, {match: 'a:*', acks: 1}")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if acked := c.Acked(); acked([]byte("a:n")) != 0 || acked([]byte("a:s")) != 1 || c.Splittable()([]byte("a:s")) || !c.Splittable()([]byte("b:s")) {
+		t.Error(c.Explain("a:s"))
 	}
 }

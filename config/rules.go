@@ -43,6 +43,9 @@ const (
 // SaltAuto is the Salt or Split of a key whose width follows its rate.
 const SaltAuto = -1
 
+// AcksAll is the Acks of a key whose writes wait for every replica.
+const AcksAll = -1
+
 // The values of a rule's pace field, besides a duration.
 const (
 	PaceAuto time.Duration = 0
@@ -70,6 +73,7 @@ type Policy struct {
 
 	Pace  time.Duration // PaceAuto, PaceOff, or a fixed gap between round trips
 	Lease time.Duration // the longest that readers wait for a missing key, or 0
+	Acks  int           // the replicas that must have a write before it is answered: 0, AcksAll, or so many
 
 	FromReplicas bool
 	Limit        RateLimit

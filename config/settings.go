@@ -46,6 +46,7 @@ const (
 	million  = 1_000_000
 	day      = 24 * time.Hour
 	maxWidth = 256
+	maxAcks  = 100
 	maxPace  = time.Second
 	minLease = 10 * time.Millisecond
 )
@@ -110,6 +111,7 @@ func (p *Policy) settings() settings {
 		{"scripts", choice(&p.Scripts, "known", "shared", "direct")},
 		{"pace", pace(&p.Pace)},
 		{"lease", lease(&p.Lease)},
+		{"acks", acks(&p.Acks)},
 		{"salt", width(&p.Salt)},
 		{"split", width(&p.Split)},
 		{"read_from", either(&p.FromReplicas, "primary", "replicas")},

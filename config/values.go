@@ -157,7 +157,7 @@ func oneOf(names []string) string {
 	return strings.Join(names[:last], ", ") + " or " + names[last]
 }
 
-func count(at *int, most int) value {
+func count(at *int, most int) scalar[int] {
 	return scalar[int]{at, fmt.Sprintf("a whole number from 1 to %d", most), func(s string) (int, bool) {
 		n, err := strconv.Atoi(strings.ReplaceAll(s, "_", ""))
 		return n, err == nil && 1 <= n && n <= most
@@ -216,6 +216,8 @@ func pace(at *time.Duration) value {
 }
 
 func lease(at *time.Duration) value { return orWord(durationUpTo(at, minLease, MaxLease), "off", 0) }
+
+func acks(at *int) value { return orWord(orWord(count(at, maxAcks), "all", AcksAll), "off", 0) }
 
 func percentOrOff(at *float64) value {
 	return orWord(scalar[float64]{at, "a percentage with its sign, such as 60%, above 0% and up to 100%", func(s string) (float64, bool) {

@@ -22,15 +22,16 @@ const (
 )
 
 type commandLine struct {
-	Serve   serveCommand   `cmd:"" help:"Run the proxy."`
-	Demo    demoCommand    `cmd:"" help:"Measure surges of reads, counters and a rate limiter, without heatsink and with it. Needs no Redis."`
-	Top     topCommand     `cmd:"" help:"Watch a running sidecar's hot keys, shards and saving."`
-	Doctor  doctorCommand  `cmd:"" help:"Check a configuration against the live Redis, and say how to mend it."`
-	Analyze analyzeCommand `cmd:"" help:"Find hot keys and their causes in the output of MONITOR, or a list of keys."`
-	Unsalt  unsaltCommand  `cmd:"" help:"Make salted and split keys plain again."`
-	Fleet   fleetCommand   `cmd:"" help:"See and steer all the sidecars that share a name."`
-	Config  configCommand  `cmd:"" help:"Check, print or explain a configuration."`
-	Version versionCommand `cmd:"" help:"Print the version."`
+	Serve     serveCommand     `cmd:"" help:"Run the proxy."`
+	Demo      demoCommand      `cmd:"" help:"Measure surges of reads, counters and a rate limiter, without heatsink and with it. Needs no Redis."`
+	Top       topCommand       `cmd:"" help:"Watch a running sidecar's hot keys, shards and saving."`
+	Doctor    doctorCommand    `cmd:"" help:"Check a configuration against the live Redis, and say how to mend it."`
+	Analyze   analyzeCommand   `cmd:"" help:"Find hot keys and their causes in the output of MONITOR, or a list of keys."`
+	Unsalt    unsaltCommand    `cmd:"" help:"Make salted and split keys plain again."`
+	Rebalance rebalanceCommand `cmd:"" help:"Even out the load on a Cluster's shards by moving slots, or give a key a shard to itself."`
+	Fleet     fleetCommand     `cmd:"" help:"See and steer all the sidecars that share a name."`
+	Config    configCommand    `cmd:"" help:"Check, print or explain a configuration."`
+	Version   versionCommand   `cmd:"" help:"Print the version."`
 
 	Completion completionCommand `cmd:"" help:"Print a script that completes commands in bash, zsh or fish."`
 	Complete   completeCommand   `cmd:"" name:"__complete" hidden:""`

@@ -101,7 +101,7 @@ func (c *Conn) Send(call *Call, dedicated bool) {
 	}
 	c.borrowIfHeavy()
 	c.Count(report.Passed)
-	call.inOrder = !c.Redis.Cluster()
+	call.inOrder = !c.Redis.Cluster() && call.Acks == 0
 	c.Queue.Reserve(call)
 	c.Session.Queue(&call.Request)
 }

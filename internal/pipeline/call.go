@@ -26,6 +26,8 @@ type Call struct {
 	Unsent bool
 	// Witness, unless it is nil, is told if the outcome is an error.
 	Witness interface{ NoteFailure(reply []byte) }
+	// Acks is how many replicas must have its write before the reply is passed on, or config.AcksAll.
+	Acks int
 	// Read and Attempt are told to Relief.Replied, if either is set.
 	Read    Read
 	Attempt Attempt
@@ -159,6 +161,10 @@ func (call *Call) Receive(reply upstream.Reply) {
 	call.tellWitness(reply.Frame)
 	if reply.Unknown { // it may be what ended a shared connection
 		c.Queue.noteBulky()
+	}
+	if call.Acks != 0 && call.acknowledges(reply) {
+		call.awaitReplicas(reply)
+		return
 	}
 	flush := c.Queue.complete(call, reply.Frame, hangUp)
 	if flush {

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/base/epoch"
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
@@ -107,6 +108,7 @@ func (c *Conn) readyKeys(op *Op, call *pipeline.Call, writes bool) error {
 	if err := c.readyUnnamedKeys(op.Spec, call); err != nil {
 		return err
 	}
+	c.requireAcks(op, call)
 	for i, name := range op.Keys {
 		key := stateOf(op.counted[i])
 		if writes {
@@ -135,6 +137,19 @@ func (c *Conn) readyKeys(op *Op, call *pipeline.Call, writes bool) error {
 		return c.readyKey(c.engine.beginWrite(call, otherDB, name, nil, nil), op, call)
 	}
 	return nil
+}
+
+// requireAcks gives a call the strictest acks among the keys that it writes.
+func (c *Conn) requireAcks(op *Op, call *pipeline.Call) {
+	acked := c.engine.rules.Load().acked
+	if acked == nil || !op.Spec.Is(command.Writes) {
+		return
+	}
+	for _, name := range op.Keys {
+		if acks := acked(name); call.Acks != config.AcksAll && (acks == config.AcksAll || acks > call.Acks) {
+			call.Acks = acks
+		}
+	}
 }
 
 // readyKey may be given nil, for a key that is cold.

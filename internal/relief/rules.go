@@ -20,6 +20,7 @@ type rules struct {
 	replicated func(name []byte) time.Duration // or nil
 	limited    func(name []byte) (glob string) // or nil
 	leased     func(name []byte) time.Duration // or nil
+	acked      func(name []byte) int           // or nil
 	caps       map[string]*limit.Cap           // by glob
 	splits     bool
 	scripts    *command.Scripts
@@ -30,6 +31,7 @@ type rules struct {
 func newRules(settings *config.Config, old *rules) *rules {
 	r := &rules{replicated: settings.Replicated(), limited: settings.Limited(), caps: map[string]*limit.Cap{}, splits: settings.Splittable() != nil}
 	r.leased = settings.Leased()
+	r.acked = settings.Acked()
 	r.scripts = KnownScripts(settings.Scripts)
 	var oldCaps map[string]*limit.Cap
 	if old != nil {

@@ -53,6 +53,8 @@ type Fix struct {
 	// SavesPerSecond is how many of the commands seen would no longer reach the shard.
 	SavesPerSecond float64 `json:"saves_per_second,omitempty"`
 	Price          string  `json:"price,omitempty"`
+	// Command is one to run in a shell, which changes nothing by itself.
+	Command string `json:"command,omitempty"`
 	// Otherwise is a rule that saves more, at a higher price.
 	Otherwise *Fix `json:"otherwise,omitempty"`
 }

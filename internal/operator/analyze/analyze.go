@@ -10,6 +10,7 @@ import (
 
 	"github.com/heatsink/heatsink/config"
 	"github.com/heatsink/heatsink/internal/operator/capture"
+	"github.com/heatsink/heatsink/internal/operator/frontier"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/relief"
@@ -26,8 +27,9 @@ const (
 type Report struct {
 	Capture Summary `json:"capture"`
 	findings.Diagnosis
-	Absorbed Absorbed `json:"absorbed"`
-	Saved    Saved    `json:"saved"`
+	Absorbed Absorbed           `json:"absorbed"`
+	Saved    Saved              `json:"saved"`
+	Frontier *frontier.Frontier `json:"frontier,omitempty"`
 }
 
 // Summary is what was read.
@@ -47,12 +49,13 @@ type Summary struct {
 
 type analysis struct {
 	Summary
-	sampler *findings.Sampler
-	sidecar *sidecar
-	clock   clock
-	keys    [][]byte
-	lastKey []byte
-	hosts   map[string]string
+	sampler   *findings.Sampler
+	sidecar   *sidecar
+	clock     clock
+	positions *frontier.Positions // or nil
+	keys      [][]byte
+	lastKey   []byte
+	hosts     map[string]string
 	// caller holds the client of the latest command that wasn't in a script. MONITOR names no client for a
 	// script's commands, but prints them after the EVAL that ran them, so they are credited to its client.
 	caller capture.Command
@@ -61,9 +64,18 @@ type analysis struct {
 	scripts *command.Scripts
 }
 
-// Read analyzes a capture as if its keys were spread over some shards. It knows the user's own
-// counting scripts as well as the built-in ones.
-func Read(in io.Reader, shards int, own []config.CountingScript) (*Report, error) {
+// Options say how to analyze a capture.
+type Options struct {
+	// Shards is how many its keys are taken to be spread over.
+	Shards int
+	// Scripts are the user's own counting scripts, beside the built-in ones.
+	Scripts []config.CountingScript
+	// Frontier is the most commands a second for a geohash cell, or 0 for no such cells.
+	Frontier int
+}
+
+// Read analyzes a capture.
+func Read(in io.Reader, options Options) (*Report, error) {
 	settings, err := config.Parse("defaults", nil, config.Flags{})
 	if err != nil {
 		return nil, err
@@ -73,7 +85,10 @@ func Read(in io.Reader, shards int, own []config.CountingScript) (*Report, error
 		return nil, err
 	}
 	a := &analysis{sampler: findings.NewSampler(samples), sidecar: newSidecar(settings), hosts: map[string]string{}}
-	a.scripts = relief.KnownScripts(config.Scripts{Counters: own})
+	a.scripts = relief.KnownScripts(config.Scripts{Counters: options.Scripts})
+	if options.Frontier > 0 {
+		a.positions = frontier.NewPositions()
+	}
 	for {
 		c, err := reader.Next()
 		if errors.Is(err, io.EOF) {
@@ -95,11 +110,14 @@ func Read(in io.Reader, shards int, own []config.CountingScript) (*Report, error
 	a.Rewinds = a.clock.rewinds
 	diagnosis := a.sampler.Diagnose(findings.Scene{
 		From: a.clock.began, To: a.clock.now, Settings: settings,
-		Shards: equalShards(shards), ShardOf: func(keySlot int) int { return keySlot * shards / slot.Count },
+		Shards: equalShards(options.Shards), ShardOf: func(keySlot int) int { return keySlot * options.Shards / slot.Count },
 	})
-	saved := a.sidecar.timed
-	saved.Refills = spareRefills(diagnosis.Findings)
-	return &Report{a.Summary, diagnosis, a.sidecar.absorbed(a.KeyUses), saved}, nil
+	result := &Report{Capture: a.Summary, Diagnosis: diagnosis, Absorbed: a.sidecar.absorbed(a.KeyUses), Saved: a.sidecar.timed}
+	result.Saved.Refills = spareRefills(diagnosis.Findings)
+	if a.positions != nil {
+		result.Frontier = a.positions.Frontier(options.Frontier, a.Seconds)
+	}
+	return result, nil
 }
 
 // unknownScript stands for one whose call the capture lacks.
@@ -116,6 +134,9 @@ func (a *analysis) replay(c *capture.Command) {
 	if spec == nil {
 		a.Unknown++
 		return
+	}
+	if a.positions != nil {
+		a.positions.Add(spec.Name, c.Args)
 	}
 	var ranBy *command.Spec
 	if c.InScript {

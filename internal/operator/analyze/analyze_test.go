@@ -31,7 +31,7 @@ func traffic(rounds int, step time.Duration, commands ...string) string {
 
 func read(t *testing.T, text string, shards int, own ...config.CountingScript) *Report {
 	t.Helper()
-	r, err := Read(strings.NewReader(text), shards, own)
+	r, err := Read(strings.NewReader(text), Options{Shards: shards, Scripts: own})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -163,7 +163,7 @@ func TestMoreLinesAllocateNothingMore(t *testing.T) {
 }
 
 func TestACaptureWithNoWholeLineIsRefused(t *testing.T) {
-	if _, err := Read(io.LimitReader(strings.NewReader(traffic(1, 0, "a:1 GET key")), 36), 1, nil); err == nil {
+	if _, err := Read(io.LimitReader(strings.NewReader(traffic(1, 0, "a:1 GET key")), 36), Options{Shards: 1}); err == nil {
 		t.Error("it was accepted")
 	}
 }
@@ -173,7 +173,7 @@ func TestTheReplaySaysWhatPacingWouldSave(t *testing.T) {
 	for i := range 2500 { // 250 a second, so that none meet
 		fmt.Fprintf(&lines, "%.6f [0 10.0.0.1:%d] \"INCR\" \"k\"\n", 1e9+0.004*float64(i), 1000+i%16)
 	}
-	r, err := Read(strings.NewReader(lines.String()), 1, nil)
+	r, err := Read(strings.NewReader(lines.String()), Options{Shards: 1})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -187,7 +187,7 @@ func TestReadsInATransactionGetNoRuleToCache(t *testing.T) {
 	for i := range 3000 {
 		fmt.Fprintf(&lines, "%.6f [0 10.0.0.1:1] %s\n", 1e9+0.001*float64(i), []string{`"MULTI"`, `"GET" "k"`, `"EXEC"`}[i%3])
 	}
-	r, err := Read(strings.NewReader(lines.String()), 1, nil)
+	r, err := Read(strings.NewReader(lines.String()), Options{Shards: 1})
 	if err != nil || len(r.Findings) != 1 || r.Findings[0].Fix.Rule != "" {
 		t.Errorf("got %v and %+v", err, r)
 	}

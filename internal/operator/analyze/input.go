@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/heatsink/heatsink/config"
 )
 
 // pollInterval is how often a reader of a silent pipe checks for Ctrl-C, and how often progress is shown.
@@ -18,13 +16,13 @@ const pollInterval = 100 * time.Millisecond
 
 // ReadFile is Read, but it stops early, and still reports, when ctx ends.
 // It shows its progress on a terminal, unless that is nil.
-func ReadFile(ctx context.Context, file *os.File, shards int, own []config.CountingScript, terminal io.Writer) (*Report, error) {
+func ReadFile(ctx context.Context, file *os.File, options Options, terminal io.Writer) (*Report, error) {
 	in := &input{ctx: ctx, file: file, terminal: terminal, shown: time.Now()}
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
 		in.size = info.Size()
 	}
 	defer in.show("")
-	report, err := Read(in, shards, own)
+	report, err := Read(in, options)
 	if err == nil && ctx.Err() != nil {
 		report.Capture.Interrupted = true
 		report.Capture.Damaged = false

@@ -28,7 +28,7 @@ func TestAnInterruptReportsWhileThePipeIsSilent(t *testing.T) {
 		_, _ = out.WriteString(text)
 		ctx, cancel := context.WithCancel(t.Context())
 		terminal := &impatient{interrupt: cancel}
-		r, err := ReadFile(ctx, in, 1, nil, terminal)
+		r, err := ReadFile(ctx, in, Options{Shards: 1}, terminal)
 		if err != nil || r.Capture.Commands != 2 || !r.Capture.Interrupted {
 			t.Errorf("%+v, %v", r, err)
 		}

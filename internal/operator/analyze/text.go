@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/heatsink/heatsink/internal/operator/frontier"
 	"github.com/heatsink/heatsink/internal/relief/findings"
 	"github.com/heatsink/heatsink/internal/report"
 )
@@ -36,6 +37,9 @@ func (r *Report) Text() string {
 	}
 	if r.Saved.Refills > 0 {
 		p.line("  Leases would spare the application %s.", counted(r.Saved.Refills, "refill"))
+	}
+	if r.Frontier != nil {
+		p.frontier(r.Frontier)
 	}
 	return p.String()
 }
@@ -124,11 +128,38 @@ func (p *page) finding(f report.Finding) {
 
 func (p *page) fix(label string, fix report.Fix) {
 	p.paragraph(label, fix.Advice)
+	if fix.Command != "" {
+		p.line("    %-*s%s", labelWidth, "Run:", fix.Command)
+	}
 	if fix.SavesPerSecond > 0 {
 		p.paragraph("Saves:", "about "+figure(fix.SavesPerSecond)+" commands a second")
 	}
 	p.paragraph("Price:", fix.Price)
 	if fix.Rule != "" { // at the margin, so that it can be pasted as it is
 		p.line("    For the configuration file:\n\n%s", strings.TrimSuffix(fix.Rule, "\n"))
+	}
+}
+
+func (p *page) frontier(f *frontier.Frontier) {
+	p.line("\nGeohash cells of at most %s commands a second", figure(f.Limit))
+	if len(f.Cells) == 0 {
+		p.line("  None: the capture has no GEOADD, and no search from a longitude and latitude.")
+		return
+	}
+	const row = "  %-8s  %10s  %s"
+	p.line(row, "cell", "a second", "width")
+	for _, c := range f.Cells {
+		width := ""
+		if c.Width > 1 {
+			width = "split: " + figure(c.Width)
+		}
+		p.line("%s", strings.TrimRight(fmt.Sprintf(row, c.Geohash, figure(c.PerSecond), width), " "))
+	}
+	p.line("  That is %s, of up to %d characters. The best single precision is %d.", counted(len(f.Cells), "cell"), f.Finest, f.SinglePrecision)
+	if f.Searches > 0 {
+		p.line("  A search would touch %s cells on average, and %s at that precision.", figure(f.CellsPerSearch), figure(f.SingleCellsPerSearch))
+	}
+	if f.Unplaced > 0 {
+		p.line("  Left out: %s whose position the capture doesn't show, such as a search from a member.", counted(f.Unplaced, "command"))
 	}
 }

@@ -44,6 +44,9 @@ func featureChecks(ctx context.Context, s *survey) (wanted []check) {
 	if len(s.rules.replicated) > 0 {
 		wanted = append(wanted, check{"replicas", somePrimary, func(s *survey) assessment { return checkReplicas(ctx, s) }})
 	}
+	if len(s.rules.acked) > 0 {
+		wanted = append(wanted, check{"acks", somePrimary, checkAcks})
+	}
 	if len(s.settings.RateLimits()) > 0 {
 		wanted = append(wanted, check{"limit", always, checkLimit})
 	}

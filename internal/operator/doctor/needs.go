@@ -104,6 +104,13 @@ func (s *survey) needs() []need {
 		needs = append(needs, need{fail, "lease", "misses are answered at once, so every reader goes to the origin", words("set del pttl pexpire"),
 			append(s.ownKeyNeeds("set", "del", "pttl", "pexpire"), ruleKeyNeeds(s.rules.leased, "pttl")...)})
 	}
+	if len(s.rules.acked) > 0 {
+		commands := words("eval set del wait info")
+		if s.kind == cluster {
+			commands = append(commands, "cluster|nodes")
+		}
+		needs = append(needs, need{fail, "confirm writes", "every write under an acks rule gets an error", commands, s.ownKeyNeeds("set", "del")})
+	}
 	if len(s.rules.deferred) > 0 {
 		needs = append(needs, need{warn, "defer a hash's fields", "HINCRBY is only merged", words("hget hincrby"), nil})
 	}

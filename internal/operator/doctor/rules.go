@@ -10,7 +10,7 @@ import (
 
 // rules holds the globs of the configured rules, by the feature that they turn on. The mode is ignored, so
 // that a configuration can be checked in observe mode before it is made active.
-type rules struct{ deferred, salted, saltAuto, split, splitAuto, pinned, replicated, leased []string }
+type rules struct{ deferred, salted, saltAuto, split, splitAuto, pinned, replicated, leased, acked []string }
 
 func (r rules) needFolds() bool { return len(r.deferred)+len(r.salted) > 0 }
 
@@ -33,6 +33,7 @@ func rulesOf(settings *config.Config) rules {
 		pinned:     settings.Globs(func(p config.Policy) bool { return p.Pin }),
 		replicated: settings.Globs(func(p config.Policy) bool { return p.FromReplicas }),
 		leased:     settings.Globs(func(p config.Policy) bool { return p.Lease > 0 }),
+		acked:      settings.Globs(func(p config.Policy) bool { return p.Acks != 0 }),
 	}
 }
 

@@ -40,12 +40,17 @@ function culprit(c) {
 function remedy(fix) {
   return [
     el("p", {}, fix.advice),
-    fix.rule && el("div.rule", {},
-      el("pre", {}, el("code", {}, fix.rule)),
-      el("button", { "data-action": "copy", "aria-live": "polite" }, fix.rule === copied ? "Copied" : "Copy")),
+    fix.command && toCopy(fix.command),
+    fix.rule && toCopy(fix.rule),
     fix.saves_per_second > 0 && el("small", {}, `Saves the shard about ${count(fix.saves_per_second)} commands a second.`),
     fix.price && el("small", {}, `Price: ${fix.price}`),
   ];
+}
+
+function toCopy(text) {
+  return el("div.rule", {},
+    el("pre", {}, el("code", {}, text)),
+    el("button", { "data-action": "copy", "aria-live": "polite" }, text === copied ? "Copied" : "Copy"));
 }
 
 // The clipboard's own API is missing from a page that is served over plain HTTP, as this one mostly is.

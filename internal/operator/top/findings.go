@@ -67,6 +67,9 @@ func fullFinding(f report.Finding, width int) []line {
 
 func fullFix(label string, fix report.Fix, width int) []line {
 	lines := labelled(label, fix.Advice, width)
+	if fix.Command != "" {
+		lines = append(lines, line{{"  Run:   ", faint}, {fix.Command, accent}})
+	}
 	if fix.SavesPerSecond > 0 {
 		lines = append(lines, labelled("Saves: ", "about "+report.Count(fix.SavesPerSecond)+" commands a second at the shard.", width)...)
 	}

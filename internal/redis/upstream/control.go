@@ -46,6 +46,18 @@ func (r *Redis) Control(db int) redis.UniversalClient {
 	return r.control.clients[key]
 }
 
+// Node returns a go-redis client for one node of a Cluster, with heatsink's own credentials. It never sends a command
+// twice, and waits for as long as its context allows. The caller must close it.
+func (r *Redis) Node(addr string) *redis.Client {
+	options := r.clientOptions(&Shard{network: "tcp", Addr: addr}, 0)
+	options.MaxRetries = -1
+	options.ReadTimeout = -1
+	return redis.NewClient(options)
+}
+
+// OwnCredentials are for a command such as MIGRATE, by which one node signs in to another.
+func (r *Redis) OwnCredentials() Credentials { return r.own.credentials() }
+
 // newClient returns a client whose connections last, and so must sign in again.
 func (r *Redis) newClient(server *Shard, db int) *redis.Client {
 	options := r.clientOptions(server, db)

@@ -27,6 +27,7 @@ import (
 
 // Redis is a standalone server, one that Sentinel watches, or a Cluster.
 type Redis struct {
+	quorums quorums
 	// Everything counts the events that may change any key, or who may use it:
 	// a flush, an ACL change, a change of topology.
 	Everything epoch.Clock
@@ -77,6 +78,7 @@ func Open(settings config.Redis, log *slog.Logger) (*Redis, error) {
 	if _, err := readPassword("redis.sentinel.password_file", settings.Sentinel.PasswordFile); err != nil {
 		return nil, err
 	}
+	r.quorums.active = map[quorumID]*quorum{}
 	r.ctx, r.cancel = context.WithCancelCause(context.Background())
 	r.layout.Store(&layout{unknown: resp.Refusal("starting"), shards: []*Shard{r.shardAt(r.seeds[0].network, r.seeds[0].Addr)}})
 	if settings.Sentinel.Master != "" {

@@ -209,6 +209,7 @@ func (d *diagnosis) advised(f report.Finding, t *tally, glob string) report.Find
 		fix.Advice += narrowRedacted
 	}
 	fix.Advice = strings.TrimSpace(fix.Advice + " " + f.Fix.Advice)
+	fix.Command = f.Fix.Command
 	f.Fix = fix
 	return f
 }

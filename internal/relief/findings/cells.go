@@ -6,12 +6,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/heatsink/heatsink/internal/base/geohash"
 	"github.com/heatsink/heatsink/internal/base/show"
 	"github.com/heatsink/heatsink/internal/report"
 )
 
 const (
-	geohashDigits = "0123456789bcdefghjkmnpqrstuvwxyz"
 	// manyCells is the fewest values from which geographic cells can be told from other IDs. The busiest
 	// cell must have dense times the mean load.
 	manyCells, dense = 20, 10
@@ -20,23 +20,9 @@ const (
 
 // decodeGeohash returns a cell's centre, and its height in degrees.
 func decodeGeohash(hash string) (centre report.Place, height float64, ok bool) {
-	// Each bit halves one axis, in turn. Index 0 is longitude, and 1 is latitude.
-	value := [2]float64{}
-	half := [2]float64{180, 90}
-	axis := 0
-	for _, c := range hash {
-		digit := strings.IndexRune(geohashDigits, c)
-		if digit < 0 {
-			return centre, 0, false
-		}
-		for bit := 4; bit >= 0; bit-- {
-			half[axis] /= 2
-			value[axis] += half[axis] * float64(2*(digit>>bit&1)-1)
-			axis = 1 - axis
-		}
-	}
+	cell, ok := geohash.Decode(hash)
 	round := func(degrees float64) float64 { return math.Round(1e4*degrees) / 1e4 }
-	return report.Place{Latitude: round(value[1]), Longitude: round(value[0])}, 2 * half[1], 3 <= len(hash) && len(hash) <= 9
+	return report.Place{Latitude: round(cell.Latitude), Longitude: round(cell.Longitude)}, 2 * cell.HalfHeight, ok && 3 <= len(hash) && len(hash) <= 9
 }
 
 // parseH3 reads a cell's ID, in hexadecimal or decimal. After four bits of mode and three
@@ -81,7 +67,7 @@ func (d *diagnosis) denseCell(f *family, cells []*group[string]) (finding report
 			h3s++
 		} else if _, _, ok := decodeGeohash(cell.by); ok && len(cell.by) == len(top.by) {
 			geohashes++
-			if strings.Trim(cell.by, geohashDigits[:15]) != "" { // unlike a number, even in hexadecimal
+			if strings.Trim(cell.by, geohash.Digits[:15]) != "" { // unlike a number, even in hexadecimal
 				lettered++
 			}
 		}
@@ -108,6 +94,8 @@ func (d *diagnosis) denseCell(f *family, cells []*group[string]) (finding report
 	default:
 		return finding, false
 	}
+	finding.Fix.Advice += " This sizes geohash cells by their load, from a capture:"
+	finding.Fix.Command = fmt.Sprintf("heatsink analyze CAPTURE --frontier %.0f", max(rounded(d.rate(top.load)/dense), 1))
 	finding.Summary = fmt.Sprintf("%s has %.0f times the mean load of the other %d cells seen.", where, times, len(cells)-1)
 	for _, cell := range cells[:mostBlamed] {
 		culprit := report.Culprit{Name: show.Key(cell.by, ""), Share: rounded(cell.load / f.load)}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/geohash"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/report"
@@ -152,22 +153,7 @@ func TestModuliThatLeaveBucketsEmptyAreReported(t *testing.T) {
 	}
 }
 
-func geohash(latitude, longitude float64) string {
-	var hash []byte
-	value, half, axis := [2]float64{longitude, latitude}, [2]float64{180, 90}, 0
-	for range 5 {
-		digit := 0
-		for range 5 {
-			half[axis] /= 2
-			if digit *= 2; value[axis] >= 0 {
-				digit++
-			}
-			value[axis], axis = value[axis]-math.Copysign(half[axis], value[axis]), 1-axis
-		}
-		hash = append(hash, geohashDigits[digit])
-	}
-	return string(hash)
-}
+func cellOf(latitude, longitude float64) string { return geohash.Encode(longitude, latitude, 5) }
 
 // HEATSINK_TEST_CITIES may name a CSV file with the columns geonameid, name, lat, lon, country and population.
 func TestADenseGeohashIsFoundOnTheMap(t *testing.T) {
@@ -192,7 +178,7 @@ func TestADenseGeohashIsFoundOnTheMap(t *testing.T) {
 	population, largest, total := map[string]float64{}, map[string][]string{}, 0.0
 	number := func(text string) float64 { x, _ := strconv.ParseFloat(text, 64); return x }
 	for _, row := range rows {
-		cell := geohash(number(row[2]), number(row[3]))
+		cell := cellOf(number(row[2]), number(row[3]))
 		if population[cell] += number(row[5]); largest[cell] == nil || number(row[5]) > number(largest[cell][5]) {
 			largest[cell] = row
 		}
@@ -201,7 +187,7 @@ func TestADenseGeohashIsFoundOnTheMap(t *testing.T) {
 	}
 	found := traffic{commands: commands, shards: 3, command: func(int) string {
 		i, _ := slices.BinarySearch(cumulative, total*random.Float64())
-		return "GEOADD drivers:" + geohash(number(rows[i][2]), number(rows[i][3])) + " 0 0 d"
+		return "GEOADD drivers:" + cellOf(number(rows[i][2]), number(rows[i][3])) + " 0 0 d"
 	}}.diagnose(t).with("dense_cell")
 	if len(found) != 1 || found[0].Subject != "drivers:*" {
 		t.Fatalf("%+v", found)

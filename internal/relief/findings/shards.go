@@ -26,6 +26,9 @@ const (
 	leastExcess = 16 << 20
 )
 
+// rebalance prints a plan. It needs the same flags as serve does to reach Redis.
+const rebalance = "heatsink rebalance"
+
 func peersMean(loads []float64, i int) (mean float64) {
 	for j, load := range loads {
 		if j != i {
@@ -91,8 +94,13 @@ func (d *diagnosis) blameShard(f report.Finding, t *tally) report.Finding {
 		f.Fix.Advice = "Most commands are quick and a few wait long, which points to slow commands or stalls, not to their number. Look in its SLOWLOG. More shards won't cure that."
 	case busiest >= 1.0/3:
 		f.Fix.Advice = fmt.Sprintf("More shards won't help: slot %d alone has %s of its load, and a slot can't be divided. Relieve that slot's keys.", slots[0].by, percent(busiest))
+		if busiest < 0.9 {
+			f.Fix.Advice += " Its neighbours can be moved out of its way."
+			f.Fix.Command = rebalance
+		}
 	default:
 		f.Fix.Advice = fmt.Sprintf("Its load is spread over slots, the busiest with %s, so moving some of them, or adding shards, would help.", percent(busiest))
+		f.Fix.Command = rebalance
 	}
 	return f
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/heatsink/heatsink/internal/base/show"
+	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/report"
 )
 
@@ -42,8 +43,25 @@ func (d *diagnosis) noisy(tenants []*group[string]) (f report.Finding, ok bool) 
 			"tenants": float64(len(tenants)), "share": top.load / d.reached.all.load,
 			"commands_per_second": d.rate(top.load), "next_per_second": d.rate(tenants[1].load), "others_per_second": d.rate(others),
 		},
-		Fix: report.Fix{Advice: "Limit its rate, or give it capacity of its own."},
+		Fix: d.capacityFor(top),
 	}, true
+}
+
+// capacityFor knows that only a tenant whose keys share a hash tag can have a shard to itself.
+func (d *diagnosis) capacityFor(tenant *tally) report.Fix {
+	tags := groupBy(tenant.samples, func(s *sample) (string, bool) { return tagOf(s.name) })
+	if len(tags) == 0 || tags[0].load < 0.9*tenant.load {
+		fix := report.Fix{Advice: "Limit its rate. To have a shard of its own, its keys need one hash tag."}
+		if len(d.Shards) > 1 {
+			fix.Command = rebalance
+		}
+		return fix
+	}
+	tag := "{" + tags[0].by + "}"
+	if slot.Of([]byte(tag)) != tags[0].latest().slot || show.Key(tag, "") != tag || strings.Contains(tag, "'") { // it is masked, or hard to quote
+		tag = "{TAG}"
+	}
+	return report.Fix{Advice: "Limit its rate, or on a Cluster give its hash tag a shard to itself.", Command: rebalance + " --isolate '" + tag + "'"}
 }
 
 func (d *diagnosis) noisyTenants() (found []report.Finding) {

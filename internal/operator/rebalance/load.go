@@ -48,10 +48,10 @@ func (l *Load) AddCapture(in io.Reader) error {
 // usage is what each slot's commands have taken.
 type usage struct{ cpu, bytes Load }
 
-// Measure returns each slot's load over some time, as the mean of its shares of the CPU and of the network. The servers
-// don't count a slot's commands, and their CPU leaves out reading and answering, which is most of a cheap one's cost.
+// Measure returns each slot's load over some time. The servers don't count a slot's commands, and their figure for CPU
+// is mostly noise for cheap ones. So a slot's load is its share of the network, unless that of the CPU is far more.
 func (c *Cluster) Measure(ctx context.Context, over time.Duration) (*Load, error) {
-	const intervals = 5
+	const intervals, farMore = 5, 2
 	before, err := c.usageSoFar()
 	if err != nil {
 		return nil, err
@@ -80,10 +80,12 @@ func (c *Cluster) Measure(ctx context.Context, over time.Duration) (*Load, error
 		sum.cpu[s] -= worst[s]
 	}
 	var load Load
-	for _, part := range []*Load{&sum.cpu, &sum.bytes} {
-		total := max(part.total(), 1)
-		for s := range load {
-			load[s] += part[s] / total
+	allCPU := max(sum.cpu.total(), 1)
+	allBytes := max(sum.bytes.total(), 1)
+	for s := range load {
+		load[s] = sum.bytes[s] / allBytes
+		if cpu := sum.cpu[s] / allCPU; cpu > farMore*load[s] {
+			load[s] = cpu
 		}
 	}
 	return &load, nil

@@ -42,7 +42,7 @@ func startSkewed(t *testing.T) *skewed {
 	for _, server := range s.cluster {
 		server.Do("CONFIG", "SET", "cluster-slot-stats-enabled", "yes") // which Redis 7 refuses
 	}
-	// They share slots with counters, and are busy enough for those to move.
+	// They share slots with counters.
 	onFirst := slices.DeleteFunc(slices.Clone(s.counters), func(key string) bool { return s.cluster.Home(key) != s.cluster[0] })
 	for i, kind := range []string{"deferred", "salted", "split"} {
 		s.special[i] = kind + "{" + onFirst[i] + "}"
@@ -196,6 +196,10 @@ func TestRebalanceEvensASkewedClusterUnderLoadAndGoesBack(t *testing.T) {
 	if got := ownSlots(s.cluster); !slices.Equal(got, original) {
 		t.Errorf("after undoing: %q", got)
 	}
+	for _, key := range s.special { // which the plan may have left where they were
+		rebalanceOn(t, s.cluster, 0, "Done", "--plan", planToMove(t, s.cluster, key), "--apply")
+	}
+	time.Sleep(300 * time.Millisecond) // for some folds in their new places
 	s.wantExact()
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -45,13 +47,16 @@ func (l *Load) AddCapture(in io.Reader) error {
 	}
 }
 
-// usage is what each slot's commands have taken.
-type usage struct{ cpu, bytes Load }
+// usage is what each slot's commands have taken, and the servers in all. CPU is in µs.
+type usage struct {
+	cpu, bytes Load
+	serversCPU float64
+}
 
-// Measure returns each slot's load over some time. The servers don't count a slot's commands, and their figure for CPU
-// is mostly noise for cheap ones. So a slot's load is its share of the network, unless that of the CPU is far more.
+// Measure returns the CPU that each slot takes over some time. A server charges a slot only for running its commands. Most of
+// a cheap one's cost is in reading and answering it, so the rest of the servers' CPU is shared out by the slots' bytes.
 func (c *Cluster) Measure(ctx context.Context, over time.Duration) (*Load, error) {
-	const intervals, farMore = 5, 2
+	const intervals = 5
 	before, err := c.usageSoFar()
 	if err != nil {
 		return nil, err
@@ -74,19 +79,16 @@ func (c *Cluster) Measure(ctx context.Context, over time.Duration) (*Load, error
 			sum.cpu[s] += cpu
 			sum.bytes[s] += max(now.bytes[s]-before.bytes[s], 0)
 		}
+		sum.serversCPU += max(now.serversCPU-before.serversCPU, 0)
 		before = now
 	}
 	for s := range worst { // a command is charged for any stall of its server, which would make its slot seem hot
 		sum.cpu[s] -= worst[s]
 	}
 	var load Load
-	allCPU := max(sum.cpu.total(), 1)
-	allBytes := max(sum.bytes.total(), 1)
+	perByte := max(sum.serversCPU-sum.cpu.total(), 0) / max(sum.bytes.total(), 1)
 	for s := range load {
-		load[s] = sum.bytes[s] / allBytes
-		if cpu := sum.cpu[s] / allCPU; cpu > farMore*load[s] {
-			load[s] = cpu
-		}
+		load[s] = sum.cpu[s] + perByte*sum.bytes[s]
 	}
 	return &load, nil
 }
@@ -108,6 +110,11 @@ func (c *Cluster) usageSoFar() (*usage, error) {
 		if err != nil {
 			return nil, err
 		}
+		cpu, err := n.cpuSoFar()
+		if err != nil {
+			return nil, err
+		}
+		u.serversCPU += cpu
 		for _, row := range rows {
 			pair, _ := row.([]any)
 			if len(pair) != 2 {
@@ -125,6 +132,17 @@ func (c *Cluster) usageSoFar() (*usage, error) {
 		}
 	}
 	return &u, nil
+}
+
+func (n *node) cpuSoFar() (microseconds float64, err error) {
+	info, err := n.do("INFO", "cpu").Text()
+	for line := range strings.Lines(info) {
+		if name, value, _ := strings.Cut(strings.TrimSpace(line), ":"); name == "used_cpu_sys" || name == "used_cpu_user" {
+			seconds, _ := strconv.ParseFloat(value, 64)
+			microseconds += 1e6 * seconds
+		}
+	}
+	return microseconds, err
 }
 
 // field finds a value in a reply that is a list of names and values in turn.

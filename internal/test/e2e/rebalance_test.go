@@ -226,7 +226,7 @@ func TestRebalanceCarriesOnFromEveryStepInEitherDirection(t *testing.T) {
 		func() { to.Do("CLUSTER", "SETSLOT", number, "NODE", nodeID(to)) },
 	}
 	original := ownSlots(cluster)
-	for taken := range len(steps) {
+	for taken := range steps {
 		for _, resumed := range []bool{true, false} {
 			for _, step := range steps[:taken+1] {
 				step()

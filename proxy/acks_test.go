@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/test/redistest"
 )
 
@@ -116,5 +117,43 @@ func TestAWriteThatWaitsHoldsUpNobodyElse(t *testing.T) {
 	mend()
 	if first, second := waiting.Reply(), waiting.Reply(); first != redistest.OK || second != "+PONG\r\n" {
 		t.Errorf("got %q and %q", first, second)
+	}
+}
+
+func TestAReplicaThatLagsByMostOfTheTimeoutConfirms(t *testing.T) {
+	t.Parallel()
+	primaries, pairs := redistest.StartPairs(t, 1)
+	h := startHeatsink(t, primaries[0].URL(), "redis: {timeout: 3s}\nrules: [{match: k, acks: 1}]")
+	pairs[0].Lag(1600 * time.Millisecond)
+	h.dial().Want("SET k v", redistest.OK)
+}
+
+func TestAWriteIsConfirmedWhileItsShardsOnlySlotMoves(t *testing.T) {
+	t.Parallel()
+	primaries, _ := redistest.StartPairs(t, 1)
+	from := primaries[0]
+	to := primaries.AddNode()
+	both := redistest.Cluster{from, to}
+	both.AwaitAgreement()
+	own := slot.Of([]byte("b"))
+	others := fmt.Sprintf("0 %d %d %d", own-1, own+1, slot.Count-1)
+	redistest.Dial(t, from.Addr).Want("CLUSTER DELSLOTSRANGE "+others, redistest.OK)
+	redistest.Dial(t, to.Addr).Pipeline("CLUSTER DELSLOTSRANGE "+others, "CLUSTER ADDSLOTSRANGE "+others, "CLUSTER BUMPEPOCH")
+	both.AwaitAgreement()
+	redistest.Eventually(t, "the shard to serve", func() bool { return from.Do("SET", "b", "1") == redistest.OK })
+	h := startHeatsink(t, from.URL(), "rules: [{match: b, acks: 1}]")
+	primaries.BeginMigration("b", from, to)
+	h.dial().Want("INCR b", redistest.Int(2))
+}
+
+func TestAPrimaryThatFreezesDuringAWaitHoldsNoWriteForEver(t *testing.T) {
+	t.Parallel()
+	server, h := standalone(t, "redis: {timeout: 1s}\nrules: [{match: k, acks: 1}]")
+	conn := h.dial()
+	conn.Send("SET k v")
+	redistest.Eventually(t, "the WAIT", func() bool { return server.Info("blocked_clients") == "1" })
+	defer server.Freeze()()
+	if reply := conn.Reply(); !strings.Contains(reply, unconfirmed) {
+		t.Errorf("got %q", reply)
 	}
 }

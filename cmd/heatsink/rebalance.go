@@ -89,6 +89,8 @@ func (cmd *rebalanceCommand) run(c *console, cluster *rebalance.Cluster, plan *r
 		return cmd.move(c, cluster, plan)
 	case remaining < len(plan.Moves):
 		fmt.Fprintf(c.out, "Of its moves, %d are made and %d remain. Add --apply or --undo.\n", len(plan.Moves)-remaining, remaining)
+	case cmd.Plan != "":
+		fmt.Fprintf(c.out, "Nothing has changed. To move the slots, run it with --plan %s --apply, and no --capture or --isolate.\n", cmd.Plan)
 	default:
 		fmt.Fprintln(c.out, "Nothing has changed. Add --apply to move the slots.")
 	}

@@ -45,7 +45,11 @@ func (c *Cluster) Apply(ctx context.Context, p *Plan, progress io.Writer) error 
 		}
 		moved, err := c.step(moves, atomic)
 		if err != nil {
-			return fmt.Errorf("%w: moving slot %d, which may be half moved but is still served: %w", ErrUnfinished, moves[0].slot, err)
+			state := "which may be half moved"
+			if atomic != nil {
+				state = "which is whole on one shard"
+			}
+			return fmt.Errorf("%w: moving slot %d, %s: %w", ErrUnfinished, moves[0].slot, state, err)
 		}
 		moves = moves[moved:]
 		if time.Since(shownAt) >= time.Second {

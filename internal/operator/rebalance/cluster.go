@@ -27,7 +27,7 @@ const (
 	pollEvery              = 20 * time.Millisecond
 )
 
-var errUnsettled = errors.New("the Cluster is unhealthy: its nodes disagree on who owns a slot")
+var errUnsettled = errors.New("the Cluster is unhealthy, since its nodes disagree")
 
 // node is a primary.
 type node struct {
@@ -99,6 +99,14 @@ func (m *member) addSlots(field string) {
 func (n *node) members() ([]member, error) {
 	text, err := n.do("CLUSTER", "NODES").Text()
 	return parseMembers(text), err
+}
+
+func (n *node) checkUp() error {
+	info, err := n.do("CLUSTER", "INFO").Text()
+	if err == nil && !strings.Contains(info, "cluster_state:ok") {
+		err = fmt.Errorf("%w: %s has cluster_state:fail", errUnsettled, n.addr)
+	}
+	return err
 }
 
 // Cluster is the primaries, and their slots as they last were.
@@ -177,6 +185,11 @@ func (c *Cluster) read() error {
 	}
 	if unowned := slices.Index(c.owners[:], nil); unowned >= 0 {
 		return fmt.Errorf("%w: none has slot %d", errUnsettled, unowned)
+	}
+	for _, n := range c.primaries {
+		if err := n.checkUp(); err != nil && len(c.open) == 0 { // finishing a slot that is half moved may be the cure
+			return err
+		}
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -25,10 +26,16 @@ const (
 // moveKeyByKey can be run again from any point. Meanwhile the source redirects each key that it no longer has.
 func (c *Cluster) moveKeyByKey(s int, t transfer) error {
 	if c.owners[s] != t.to {
+		if err := c.remindOfOwner(s, t); err != nil {
+			return err
+		}
 		if err := t.to.do("CLUSTER", "SETSLOT", s, "IMPORTING", t.from.id).Err(); err != nil {
 			return err
 		}
 		if err := t.from.do("CLUSTER", "SETSLOT", s, "MIGRATING", t.to.id).Err(); err != nil {
+			return err
+		}
+		if err := c.awaitTarget(s, t); err != nil {
 			return err
 		}
 		if err := c.drain(s, t); err != nil {
@@ -52,6 +59,32 @@ func (c *Cluster) moveKeyByKey(s int, t transfer) error {
 	return nil
 }
 
+// remindOfOwner is for a slot that was half moved when its source failed over. Redis 7's target then takes it to
+// have no owner, and so stops serving any slot.
+func (c *Cluster) remindOfOwner(s int, t transfer) error {
+	if _, resumed := c.open[s]; !resumed {
+		return nil
+	}
+	members, err := t.to.members()
+	if err != nil || slices.ContainsFunc(members, func(m member) bool { return m.id == t.from.id && slices.Contains(m.slots, s) }) {
+		return err
+	}
+	return t.to.do("CLUSTER", "SETSLOT", s, "NODE", t.from.id).Err()
+}
+
+// awaitTarget lets it come up again after that.
+func (c *Cluster) awaitTarget(s int, t transfer) (err error) {
+	if _, resumed := c.open[s]; !resumed {
+		return nil
+	}
+	for began := time.Now(); time.Since(began) < settleTime; time.Sleep(pollEvery) {
+		if err = t.to.checkUp(); err == nil {
+			break
+		}
+	}
+	return err
+}
+
 func (c *Cluster) drain(s int, t transfer) error {
 	host, port, err := net.SplitHostPort(t.to.addr)
 	if err != nil {
@@ -62,12 +95,17 @@ func (c *Cluster) drain(s int, t transfer) error {
 		if err != nil || len(keys) == 0 {
 			return err
 		}
-		// A key is on both only after a MIGRATE that timed out. The source has gone on serving it, so its copy wins.
-		migrate := []any{"MIGRATE", host, port, "", 0, migrateTimeout.Milliseconds(), "REPLACE"}
+		// There is no REPLACE. A key may be on both after a timeout or a failover, and either copy may be the good one.
+		migrate := []any{"MIGRATE", host, port, "", 0, migrateTimeout.Milliseconds()}
 		if own := c.redis.OwnCredentials(); own.Password != "" {
 			migrate = append(migrate, "AUTH2", cmp.Or(own.Username, "default"), own.Password)
 		}
-		if err := t.from.doWithin(2*migrateTimeout, slices.Concat(migrate, []any{"KEYS"}, keys)...).Err(); err != nil {
+		err = t.from.doWithin(2*migrateTimeout, slices.Concat(migrate, []any{"KEYS"}, keys)...).Err()
+		if err != nil && strings.Contains(err.Error(), "BUSYKEY") {
+			return fmt.Errorf("both %s and %s have a key of it, as a failover or a timeout can leave, and nothing was overwritten; "+
+				"CLUSTER GETKEYSINSLOT on each lists them, so delete the copy that you don't want, after ASKING on the second", t.from.addr, t.to.addr)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -95,24 +133,28 @@ var migrations = []migration{{
 	},
 }}
 
-// atomicMigration returns Redis's or Valkey's if every primary has it, or else nil.
+// atomicMigration returns Redis's or Valkey's if every primary has it, or else nil if they all have MIGRATE.
 func (c *Cluster) atomicMigration() (*migration, error) {
 	for i, m := range migrations {
-		known := 0
-		for _, n := range c.primaries {
-			info, err := n.do("COMMAND", "INFO", m.command).Slice()
-			if err != nil {
-				return nil, err
-			}
-			if len(info) == 1 && info[0] != nil {
-				known++
-			}
-		}
-		if known == len(c.primaries) {
-			return &migrations[i], nil
+		if known, err := c.allKnow(m.command); known || err != nil {
+			return &migrations[i], err
 		}
 	}
-	return nil, nil
+	known, err := c.allKnow("migrate")
+	if err == nil && !known {
+		err = errors.New("a primary has neither MIGRATE nor an atomic migration, so no slot can be moved")
+	}
+	return nil, err
+}
+
+func (c *Cluster) allKnow(command string) (bool, error) {
+	for _, n := range c.primaries {
+		info, err := n.do("COMMAND", "INFO", command).Slice()
+		if err != nil || len(info) != 1 || info[0] == nil {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 func (m *migration) move(slots []int, t transfer) error {
@@ -139,7 +181,7 @@ func (m *migration) move(slots []int, t transfer) error {
 		return cmp.Or(err, errors.New("the server's migration ended without moving it"))
 	}
 	problem, _ := field[string](jobs[0], m.problem)
-	return fmt.Errorf("the server's migration failed: %q", problem)
+	return fmt.Errorf("the server's migration failed with %q; if the nodes have a password, Valkey needs it in primaryauth on each primary", strings.TrimSpace(problem))
 }
 
 var endStates = []string{"completed", "success", "failed", "canceled", "cancelled"}

@@ -148,7 +148,7 @@ func (c *Custody) wait(private *Pool, shard *Shard, keySlot, wanted int, patienc
 	waitFrame := resp.Frame("WAIT", strconv.Itoa(wanted), strconv.FormatInt(max(patience.Milliseconds(), 1), 10))
 	for _, candidate := range slices.AppendSeq([]int{keySlot}, c.redis.SlotsOf(shard)) {
 		frames := slices.Concat(resp.Frame("EVAL", markLua, "1", c.markIn(candidate)), waitFrame)
-		reply := private.RunOn(shard, &Request{Frame: frames, Extra: 1, Slot: candidate, Writes: true})
+		reply := private.RunOn(shard, &Request{Frame: frames, Extra: 1, Slot: candidate, Writes: true, Blocks: patience >= c.redis.timeout})
 		if reply.Redirected && c.broken() {
 			break
 		}

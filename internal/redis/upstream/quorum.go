@@ -3,7 +3,6 @@ package upstream
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -11,12 +10,8 @@ import (
 	"github.com/heatsink/heatsink/internal/base/mono"
 )
 
-const (
-	// A quorum keeps its connection for quorumIdle after its last write, and counts a shard's replicas every recount.
-	quorumIdle, recount = 10 * time.Second, time.Second
-	// leastWait keeps writes whose time is nearly up from each having a WAIT of their own.
-	leastWait = 20 * time.Millisecond
-)
+// A quorum keeps its connection for quorumIdle after its last write, and counts a shard's replicas every recount.
+const quorumIdle, recount = 10 * time.Second, time.Second
 
 var errPrimaryChanged = errors.New("its shard has failed over or been away")
 
@@ -45,14 +40,13 @@ type quorum struct {
 }
 
 type unconfirmed struct {
-	slot     int
-	outages  uint64
-	deadline mono.Time
-	done     func(error)
+	slot    int
+	outages uint64
+	done    func(error)
 }
 
 // AwaitReplicas calls done, on another goroutine, once so many of a shard's replicas have all that it has answered
-// by now, or else with the reason after redis.timeout. acks may be config.AcksAll. It doesn't block.
+// by now, or else with the reason once its WAIT has had redis.timeout. acks may be config.AcksAll. It doesn't block.
 func (r *Redis) AwaitReplicas(shard *Shard, keySlot, acks int, done func(error)) {
 	id := quorumID{shard, acks}
 	r.quorums.mu.Lock()
@@ -63,7 +57,7 @@ func (r *Redis) AwaitReplicas(shard *Shard, keySlot, acks int, done func(error))
 		r.quorums.active[id] = q
 		r.goroutines.Go(q.run)
 	}
-	q.ready = append(q.ready, unconfirmed{max(keySlot, 0), shard.Outages(), mono.Now().Add(r.timeout), done})
+	q.ready = append(q.ready, unconfirmed{max(keySlot, 0), shard.Outages(), done})
 	select {
 	case q.arrived <- struct{}{}:
 	default:
@@ -73,15 +67,12 @@ func (r *Redis) AwaitReplicas(shard *Shard, keySlot, acks int, done func(error))
 func (q *quorum) run() {
 	q.private = q.redis.NewAdminPool(0, nil)
 	defer func() { q.private.Close() }()
-	var waiting []unconfirmed
 	for {
-		idle := len(waiting) == 0 && !q.awaitWrites()
-		waiting = append(waiting, q.take(idle)...)
-		if len(waiting) == 0 && idle {
+		idle := !q.awaitWrites()
+		if writes := q.take(idle); len(writes) > 0 {
+			q.confirm(writes)
+		} else if idle {
 			return
-		}
-		if len(waiting) > 0 {
-			waiting = q.confirm(waiting)
 		}
 	}
 }
@@ -108,42 +99,39 @@ func (q *quorum) take(mayEnd bool) (ready []unconfirmed) {
 	return ready
 }
 
-// confirm sends one WAIT for some writes, which are oldest first. It returns those that still have time.
-func (q *quorum) confirm(writes []unconfirmed) (waiting []unconfirmed) {
-	wanted, confirmed, err := q.wait(writes[0])
+// confirm sends one WAIT for some writes.
+func (q *quorum) confirm(writes []unconfirmed) {
+	wanted, confirmed, err := q.wait(writes[0].slot)
 	if err != nil {
 		// The primary may have restarted without them. That goes for those that came during the WAIT too.
-		for _, w := range slices.Concat(writes, q.take(false)) {
-			w.done(err)
-		}
+		writes = append(writes, q.take(false)...)
 		q.private.Close()
 		q.private = q.redis.NewAdminPool(0, nil)
-		return nil
+	} else if confirmed < wanted {
+		err = fmt.Errorf("%d of %d replicas had it after %v", confirmed, wanted, q.redis.timeout)
 	}
-	now := mono.Now()
 	for _, w := range writes {
-		switch {
-		case q.shard.Outages() != w.outages:
+		if q.shard.Outages() != w.outages {
 			w.done(errPrimaryChanged)
-		case confirmed >= wanted:
-			w.done(nil)
-		case now >= w.deadline:
-			w.done(fmt.Errorf("%d of %d replicas had it after %v", confirmed, wanted, q.redis.timeout))
-		default:
-			waiting = append(waiting, w)
+		} else {
+			w.done(err)
 		}
 	}
-	return waiting
 }
 
-func (q *quorum) wait(oldest unconfirmed) (wanted, confirmed int, err error) {
+func (q *quorum) wait(keySlot int) (wanted, confirmed int, err error) {
 	wanted, err = q.wanted()
 	if err != nil {
 		return 0, 0, errors.New("heatsink can't count its shard's replicas; see heatsink doctor")
 	}
-	patience := min(max(oldest.deadline.Sub(mono.Now()), leastWait), q.redis.timeout/2) // since the request itself has only redis.timeout
+	// A WAIT of this length is exempt from redis.timeout, so something else must end it if the primary freezes.
+	watchdog := time.AfterFunc(q.redis.timeout*3/2, q.private.Close)
+	defer watchdog.Stop()
 	custody := &Custody{redis: q.redis}
-	confirmed, err = custody.wait(q.private, q.shard, oldest.slot, wanted, patience)
+	confirmed, err = custody.wait(q.private, q.shard, keySlot, wanted, q.redis.timeout)
+	if errors.Is(err, ErrNewPrimary) { // no slot takes a marker, as when the shard's only one is moving
+		confirmed, err = q.redis.watchOffsets(q.shard, wanted, max(q.redis.timeout, 2*time.Second))
+	}
 	if errors.Is(err, ErrNewPrimary) {
 		err = errPrimaryChanged
 	}

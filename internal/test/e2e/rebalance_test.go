@@ -276,3 +276,25 @@ func TestRebalanceSaysWhenItCannotOrWillNotHelp(t *testing.T) {
 	cluster[2].Kill()
 	rebalanceOn(t, cluster, 1, cluster[2].Addr, "--capture", oneKey)
 }
+
+func TestRebalanceOverwritesNothingAfterItsSourceFailsOverMidSlot(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 2, "--repl-diskless-sync-delay", "0")
+	from, to := cluster[0], cluster[1]
+	successor := cluster.AddNode()
+	append(cluster, successor).AwaitAgreement()
+	successor.Replicate(from)
+	plan := planToMove(t, cluster, "b")
+	from.Do("MSET", "{b}1", "moved", "{b}2", "v")
+	cluster.BeginMigration("b", from, to).Move("{b}1")
+	successor.AwaitSync(from)
+	successor.Do("CLUSTER", "FAILOVER", "TAKEOVER")
+	redistest.Eventually(t, "the failover", func() bool {
+		return from.Info("role") == "slave" && successor.Do("SET", "{b}1", "since") == redistest.OK
+	})
+	cluster[0] = successor
+	rebalanceOn(t, cluster, 1, "nothing was overwritten", "--plan", plan, "--apply")
+	successor.Do("DEL", "{b}1")
+	rebalanceOn(t, cluster, 0, "Done", "--plan", plan, "--apply")
+	redistest.Dial(t, to.Addr).Want("MGET {b}1 {b}2", "*2\r\n"+redistest.Bulk("moved")+redistest.Bulk("v"))
+}

@@ -261,7 +261,12 @@ func withSlowTracking(t *testing.T, yaml string, hits int) *history {
 	server := redistest.Start(t)
 	server.Do("DEBUG", "SET-ACTIVE-EXPIRE", "0") // so that Redis announces no expiry
 	h := newHistory(t, server.StartTrackingRelay(2*time.Millisecond).URL(), server.Addr, yaml)
-	h.run(func() { h.awaitHits(hits) })
+	h.run(func() {
+		const atOnce = 100 // since each wait has a deadline, which a busy machine must meet
+		for left := hits; left > 0; left -= atOnce {
+			h.awaitHits(min(left, atOnce))
+		}
+	})
 	return h
 }
 

@@ -70,8 +70,10 @@ func TestASidecarDoesAllItsWorkOnTheAdvisedRights(t *testing.T) {
 			client, sent := redistest.Dial(t, running.Addr), 0
 			redistest.Eventually(t, "caching, deferring and salting", func() bool {
 				client.Pipeline("GET flags", "GET flags")
-				client.Pipeline("INCR views:1", "INCR likes:1")
-				sent++
+				for range 32 { // a trickle isn't worth deferring
+					client.Pipeline("INCR views:1", "INCR likes:1")
+					sent++
+				}
 				routes := running.Stats().Commands
 				return running.Stats().Cache.Checks > 0 && routes[report.Deferred] > 0 && routes[report.Salted] > 0
 			})

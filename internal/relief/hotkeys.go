@@ -134,8 +134,10 @@ func (e *Engine) explain(key *keyState, shown *report.HotKey) {
 	shown.Commands, shown.Clients = key.callers.Main()
 	use := findings.Recognise(key.name, key.callers.Mix())
 	shown.Purpose = use.String()
+	if shown.Handled {
+		return
+	}
 	switch failure := e.outcomeOf(key, mono.Now()).failure; {
-	case shown.Handled:
 	case failure != "":
 		shown.Actions = []string{}
 		shown.Withheld = []report.Withheld{{Action: "relieved", Because: failure}}

@@ -32,3 +32,11 @@ func Bytes(n float64) string {
 	}
 	return fmt.Sprintf("%.1f MB", n/1e6)
 }
+
+// Counted puts a number before a noun whose plural ends in s.
+func Counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return Count(n) + " " + noun + "s"
+}

@@ -55,10 +55,3 @@ func figure[N int | float64](n N) string {
 func plain(x float64) string { return strconv.FormatFloat(x, 'f', -1, 64) }
 
 func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }
-
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return figure(n) + " " + noun + "s"
-}

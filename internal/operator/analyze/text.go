@@ -33,10 +33,10 @@ func (r *Report) Text() string {
 	p.line("  Increments that it could merge or defer: %s (%s of the load)", figure(r.Absorbed.Increments), percent(r.Absorbed.IncrementShare))
 	p.line("  Other commands that it could merge: %s (%s of the load)", figure(r.Absorbed.Others), percent(r.Absorbed.OtherShare))
 	if r.Capture.AssumedPerSecond == 0 {
-		p.line("  Going by when they came, it would save %s by default, and up to %s while it paces an overloaded shard.", counted(r.Saved.ByDefault, "command"), figure(r.Saved.Paced))
+		p.line("  Going by when they came, it would save %s by default, and up to %s while it paces an overloaded shard.", report.Counted(r.Saved.ByDefault, "command"), figure(r.Saved.Paced))
 	}
 	if r.Saved.Refills > 0 {
-		p.line("  Leases would spare the application %s.", counted(r.Saved.Refills, "refill"))
+		p.line("  Leases would spare the application %s.", report.Counted(r.Saved.Refills, "refill"))
 	}
 	if r.Frontier != nil {
 		p.frontier(r.Frontier)
@@ -46,13 +46,13 @@ func (r *Report) Text() string {
 
 func (p *page) summary(s Summary) {
 	if s.AssumedPerSecond > 0 {
-		p.line("Read %s. A list has no times, so each is taken as a GET, at an assumed %s a second.", counted(s.Commands, "key"), figure(s.AssumedPerSecond))
+		p.line("Read %s. A list has no times, so each is taken as a GET, at an assumed %s a second.", report.Counted(s.Commands, "key"), figure(s.AssumedPerSecond))
 	} else {
 		rate := ""
 		if s.Seconds > 0 {
 			rate = ": " + figure(float64(s.Commands)/s.Seconds) + " a second"
 		}
-		p.line("Read %s over %s s%s.", counted(s.Commands, "command"), figure(s.Seconds), rate)
+		p.line("Read %s over %s s%s.", report.Counted(s.Commands, "command"), figure(s.Seconds), rate)
 		if s.KeyUses != s.Commands {
 			p.line("Below, a command counts once for each of its keys, which makes %s.", figure(s.KeyUses))
 		}
@@ -64,13 +64,13 @@ func (p *page) summary(s Summary) {
 		p.line("The gzip stream is cut short or damaged. This is what came before that.")
 	}
 	if s.Unreadable > 0 {
-		p.line("%s couldn't be read; the first is line %d.", counted(s.Unreadable, "line"), s.FirstUnreadable)
+		p.line("%s couldn't be read; the first is line %d.", report.Counted(s.Unreadable, "line"), s.FirstUnreadable)
 	}
 	if s.Unknown > 0 {
-		p.line("Left out: %s that heatsink doesn't know, such as a module's.", counted(s.Unknown, "command"))
+		p.line("Left out: %s that heatsink doesn't know, such as a module's.", report.Counted(s.Unknown, "command"))
 	}
 	if s.Rewinds > 0 {
-		p.line("Time goes back at %s. Each stretch is taken to follow the one before.", counted(s.Rewinds, "line"))
+		p.line("Time goes back at %s. Each stretch is taken to follow the one before.", report.Counted(s.Rewinds, "line"))
 	}
 }
 
@@ -155,11 +155,11 @@ func (p *page) frontier(f *frontier.Frontier) {
 		}
 		p.line("%s", strings.TrimRight(fmt.Sprintf(row, c.Geohash, figure(c.PerSecond), width), " "))
 	}
-	p.line("  That is %s, of up to %d characters. The best single precision is %d.", counted(len(f.Cells), "cell"), f.Finest, f.SinglePrecision)
+	p.line("  That is %s, of up to %d characters. The best single precision is %d.", report.Counted(len(f.Cells), "cell"), f.Finest, f.SinglePrecision)
 	if f.Searches > 0 {
 		p.line("  A search would touch %s cells on average, and %s at that precision.", figure(f.CellsPerSearch), figure(f.SingleCellsPerSearch))
 	}
 	if f.Unplaced > 0 {
-		p.line("  Left out: %s whose position the capture doesn't show, such as a search from a member.", counted(f.Unplaced, "command"))
+		p.line("  Left out: %s whose position the capture doesn't show, such as a search from a member.", report.Counted(f.Unplaced, "command"))
 	}
 }

@@ -41,7 +41,7 @@ func (c *Cluster) Apply(ctx context.Context, p *Plan, progress io.Writer) error 
 	shownAt := time.Now()
 	for len(moves) > 0 {
 		if ctx.Err() != nil {
-			return fmt.Errorf("%w: it was interrupted with %s to go, and none half moved", ErrUnfinished, counted(len(moves), "slot"))
+			return fmt.Errorf("%w: it was interrupted with %s to go, and none half moved", ErrUnfinished, report.Counted(len(moves), "slot"))
 		}
 		moved, err := c.step(moves, atomic)
 		if err != nil {
@@ -53,7 +53,7 @@ func (c *Cluster) Apply(ctx context.Context, p *Plan, progress io.Writer) error 
 		}
 		moves = moves[moved:]
 		if time.Since(shownAt) >= time.Second {
-			fmt.Fprintf(progress, "Moved %s of %s.\n", report.Count(len(p.Moves)-len(moves)), counted(len(p.Moves), "slot"))
+			fmt.Fprintf(progress, "Moved %s of %s.\n", report.Count(len(p.Moves)-len(moves)), report.Counted(len(p.Moves), "slot"))
 			shownAt = time.Now()
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -135,14 +134,17 @@ func (c *Cluster) usageSoFar() (*usage, error) {
 }
 
 func (n *node) cpuSoFar() (microseconds float64, err error) {
-	info, err := n.do("INFO", "cpu").Text()
-	for line := range strings.Lines(info) {
-		if name, value, _ := strings.Cut(strings.TrimSpace(line), ":"); name == "used_cpu_sys" || name == "used_cpu_user" {
-			seconds, _ := strconv.ParseFloat(value, 64)
-			microseconds += 1e6 * seconds
-		}
+	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+	defer cancel()
+	info := n.client.InfoMap(ctx, "cpu")
+	if err := info.Err(); err != nil {
+		return 0, fmt.Errorf("%s: %w", n.addr, err)
 	}
-	return microseconds, err
+	for _, name := range []string{"used_cpu_sys", "used_cpu_user"} {
+		seconds, _ := strconv.ParseFloat(info.Item("CPU", name), 64)
+		microseconds += 1e6 * seconds
+	}
+	return microseconds, nil
 }
 
 // field finds a value in a reply that is a list of names and values in turn.

@@ -24,7 +24,7 @@ func (p *Plan) Text() string {
 				}
 			}
 			if slots > 0 {
-				fmt.Fprintf(&text, "%s to %s: %s, %s, about %s\n", source.Addr, target.Addr, counted(slots, "slot"), counted(int(sum.Keys), "key"), report.Bytes(float64(sum.Bytes)))
+				fmt.Fprintf(&text, "%s to %s: %s, %s, about %s\n", source.Addr, target.Addr, report.Counted(slots, "slot"), report.Counted(int(sum.Keys), "key"), report.Bytes(float64(sum.Bytes)))
 			}
 		}
 	}
@@ -58,11 +58,4 @@ func (p *Plan) writeBars(text *strings.Builder) {
 		fmt.Fprintf(text, "%-*s  %s  %s\n", width, shard.Addr, bar(shard.Before), strings.TrimRight(bar(max(shard.After, 0)), " "))
 	}
 	text.WriteByte('\n')
-}
-
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return report.Count(n) + " " + noun + "s"
 }

@@ -137,7 +137,7 @@ func (k *Key) Withheld() string {
 	defer k.mu.Unlock()
 	maxAge := k.options.MaxAge
 	switch {
-	case k.heardAt > k.savedAt && k.askedAt.Sub(k.heardAt) < maxAge:
+	case k.isHeard():
 		return k.merger.redis.WhyHeard(k.slot, k.heard) + "; a rule with " + k.heardRule + ": merged would merge them even so"
 	case k.vacantAt > k.joinedAt:
 		return "a blocked client may be waiting for each write: there are blocking calls on it, or Redis hasn't just shown that it isn't empty"
@@ -156,6 +156,11 @@ func (k *Key) Withheld() string {
 	return ""
 }
 
+// isHeard reports whether a listener has lately kept its writes from merging. The caller holds k.mu.
+func (k *Key) isHeard() bool {
+	return k.heardAt > k.savedAt && k.askedAt.Sub(k.heardAt) < k.options.MaxAge
+}
+
 // Barred reports whether its writes would be passed on however many met: someone is listening for them, or a right is missing.
 func (k *Key) Barred() bool {
 	k.mu.Lock()
@@ -165,5 +170,5 @@ func (k *Key) Barred() bool {
 			return true
 		}
 	}
-	return k.heardAt > k.savedAt && k.askedAt.Sub(k.heardAt) < k.options.MaxAge || k.vacantAt > k.joinedAt
+	return k.isHeard() || k.vacantAt > k.joinedAt
 }

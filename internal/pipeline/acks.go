@@ -16,8 +16,11 @@ import (
 // but not for one that blocked or for a transaction.
 func (call *Call) acknowledges(reply upstream.Reply) bool {
 	_, last := call.lastFrame(reply.Frame)
+	if len(last) == 0 {
+		return false
+	}
 	nothingRan := resp.IsNull(last) && (call.Request.Blocks || call.Request.Extra > 0)
-	return len(last) > 0 && !resp.IsError(last) && !nothingRan
+	return !resp.IsError(last) && !nothingRan
 }
 
 func (call *Call) awaitReplicas(reply upstream.Reply) {

@@ -183,7 +183,7 @@ func (call *Call) tellWitness(frames []byte) {
 	if call.Witness == nil {
 		return
 	}
-	if _, last := call.lastFrame(frames); resp.IsError(last) {
+	if _, last := call.lastFrame(frames); len(last) > 0 && resp.IsError(last) {
 		call.Witness.NoteFailure(last)
 	}
 }

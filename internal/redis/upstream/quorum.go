@@ -126,9 +126,9 @@ func (q *quorum) wait(keySlot int) (wanted, confirmed int, err error) {
 	}
 	// A WAIT of this length is exempt from redis.timeout, so something else must end it if the primary freezes.
 	watchdog := time.AfterFunc(q.redis.timeout*3/2, q.private.Close)
-	defer watchdog.Stop()
 	custody := &Custody{redis: q.redis}
 	confirmed, err = custody.wait(q.private, q.shard, keySlot, wanted, q.redis.timeout)
+	watchdog.Stop()
 	if errors.Is(err, ErrNewPrimary) { // no slot takes a marker, as when the shard's only one is moving
 		confirmed, err = q.redis.watchOffsets(q.shard, wanted, max(q.redis.timeout, 2*time.Second))
 	}

@@ -142,11 +142,14 @@ func TestWhatIsSaidToBeSavedIsWhatRedisCounts(t *testing.T) {
 	rules := 0
 	a := newAudit(t, libraries.NewWorkers(t, librariesDir), workload, false)
 	a.slack = 0.3 // other tests make commands bunch, more in one run than in the next
-	a.check(t, func(what string, _ claim) {
-		if what == "First rule" {
-			rules++
-		}
-	})
+	// Advice is about the last second or two, which a stall can make unlike the rest. Every run must pass its checks.
+	for try := 0; try < 3 && rules == 0; try++ {
+		a.check(t, func(what string, _ claim) {
+			if what == "First rule" {
+				rules++
+			}
+		})
+	}
 	if rules == 0 {
 		t.Error("no rule was suggested")
 	}

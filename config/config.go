@@ -222,7 +222,7 @@ func (c *Config) check() error {
 // checkAcks tries each rule's glob as a key, which finds one that lies within another. Where two only cross, acks wins.
 func (c *Config) checkAcks() error {
 	for _, r := range c.rules {
-		if d := c.decide(c.rules, []byte(r.match)); d.againstAcks != nil {
+		if d := c.decide([]byte(r.match)); d.againstAcks != nil {
 			return fmt.Errorf("%s: a key can't be deferred, salted or split while it has acks (%s), since no one write would be there to confirm; "+
 				"narrow a rule, or put one with acks: off first", d.againstAcks.origin, d.by[fieldAcks].origin)
 		}

@@ -5,7 +5,6 @@ package config
 
 import (
 	"slices"
-	"time"
 
 	"github.com/heatsink/heatsink/internal/redis/glob"
 )
@@ -38,7 +37,6 @@ var fieldNames = new(Policy).settings().names()
 
 // compiled returns the rule ready for matching, once all of it has been read.
 func (r rule) compiled() rule {
-	r.pattern = glob.Compile(r.match)
 	for f, name := range fieldNames {
 		if slices.Contains(r.sets, name) {
 			r.fields = append(r.fields, field(f))
@@ -57,22 +55,33 @@ type decision struct {
 	againstAcks *rule
 }
 
-// decide applies rules, which are all of c's or some of them, to a key.
-func (c *Config) decide(rules []rule, key []byte) (d decision) {
-	d.Observe = c.observe
-	d.Threshold = c.Hotkey.Threshold
-	for i := range rules {
-		r := &rules[i]
-		if !r.pattern.Match(key) {
-			continue
-		}
-		for _, f := range r.fields {
-			if d.by[f] == nil && d.take(f, r) {
-				d.by[f] = r
-			}
+// decide applies all the rules to a key.
+func (c *Config) decide(key []byte) decision {
+	d := c.undecided()
+	for i := range c.rules {
+		if r := &c.rules[i]; glob.Match(r.match, key) {
+			d.apply(r)
 		}
 	}
+	d.settle()
+	return d
+}
 
+func (c *Config) undecided() decision {
+	return decision{Policy: Policy{Observe: c.observe, Threshold: c.Hotkey.Threshold}}
+}
+
+// apply takes the next rule that matches.
+func (d *decision) apply(r *rule) {
+	for _, f := range r.fields {
+		if d.by[f] == nil && d.take(f, r) {
+			d.by[f] = r
+		}
+	}
+}
+
+// settle follows the last rule, and has the fields agree with each other.
+func (d *decision) settle() {
 	if d.Acks != 0 {
 		d.keepWritesWhole()
 	}
@@ -93,7 +102,6 @@ func (c *Config) decide(rules []rule, key []byte) (d decision) {
 		d.noReplicas = d.againstReplicas()
 		d.FromReplicas = d.noReplicas == ""
 	}
-	return d
 }
 
 // take copies a field from a rule, unless it conflicts with what an earlier rule has decided.
@@ -187,108 +195,4 @@ func (d *decision) againstReplicas() (because string) {
 }
 
 // PolicyFor applies the rules to key.
-func (c *Config) PolicyFor(key []byte) Policy { return c.decide(c.rules, key).Policy }
-
-// Some fields apply to cold keys too, so every command asks about them. The functions below
-// go through only the rules that can change their answer, and are nil if no rule asks for
-// the feature.
-
-// setting returns the rules that set any of fields.
-func (c *Config) setting(fields ...field) []rule {
-	return slices.DeleteFunc(slices.Clone(c.rules), func(r rule) bool {
-		return !slices.ContainsFunc(fields, func(f field) bool { return slices.Contains(r.fields, f) })
-	})
-}
-
-func (c *Config) anyRule(wanted func(Policy) bool) bool { return len(c.Globs(wanted)) > 0 }
-
-// Pinned returns a test for pinned keys.
-func (c *Config) Pinned() func(key []byte) bool {
-	if !c.anyRule(func(p Policy) bool { return p.Pin }) {
-		return nil
-	}
-	rules := c.setting(fieldPin)
-	return func(key []byte) bool { return c.decide(rules, key).Pin }
-}
-
-// Splittable returns a test for the keys that a rule lets be split.
-func (c *Config) Splittable() func(key []byte) bool {
-	if !c.anyRule(func(p Policy) bool { return p.Split != 0 }) {
-		return nil
-	}
-	rules := c.setting(fieldSplit, fieldAcks)
-	return func(key []byte) bool { return c.decide(rules, key).Split != 0 }
-}
-
-// Limited returns a way to find the glob of the limit that is in force for a key, or "".
-func (c *Config) Limited() func(key []byte) (glob string) {
-	if !c.anyRule(func(p Policy) bool { return p.Limit.Rate > 0 }) {
-		return nil
-	}
-	rules := c.setting(fieldLimitRate, fieldMode)
-	return func(key []byte) string {
-		d := c.decide(rules, key)
-		if d.by[fieldLimitRate] == nil || d.Observe {
-			return ""
-		}
-		return d.by[fieldLimitRate].match
-	}
-}
-
-// maxLeasedName bounds the name of a key that has a lease, since that is kept until the lease ends.
-const maxLeasedName = 4096
-
-// Leased returns a way to find a key's lease, which is 0 if it has none in force.
-func (c *Config) Leased() func(key []byte) time.Duration {
-	if !c.anyRule(func(p Policy) bool { return p.Lease > 0 }) {
-		return nil
-	}
-	rules := c.setting(fieldLease, fieldMode)
-	return func(key []byte) time.Duration {
-		d := c.decide(rules, key)
-		if d.Observe || len(key) > maxLeasedName {
-			return 0
-		}
-		return d.Lease
-	}
-}
-
-// Acked returns a way to find a key's acks, which is 0 if it has none in force.
-func (c *Config) Acked() func(key []byte) int {
-	if !c.anyRule(func(p Policy) bool { return p.Acks != 0 }) {
-		return nil
-	}
-	rules := c.setting(fieldAcks, fieldMode)
-	return func(key []byte) int {
-		d := c.decide(rules, key)
-		if d.Observe {
-			return 0
-		}
-		return d.Acks
-	}
-}
-
-// RateLimits returns the limit of the first rule with each glob.
-func (c *Config) RateLimits() map[string]RateLimit {
-	limits := map[string]RateLimit{}
-	for _, r := range slices.Backward(c.setting(fieldLimitRate)) {
-		limits[r.match] = r.policy.Limit
-	}
-	return limits
-}
-
-// Replicated returns a way to find how stale a replica may be for a key, which is 0 if the key
-// mustn't be read from one.
-func (c *Config) Replicated() func(key []byte) time.Duration {
-	if !c.anyRule(func(p Policy) bool { return p.FromReplicas }) {
-		return nil
-	}
-	rules := c.setting(fieldReadFrom, fieldMode, fieldMaxStale, fieldReads, fieldSalt, fieldIncrements, fieldAcks)
-	return func(key []byte) time.Duration {
-		d := c.decide(rules, key)
-		if !d.FromReplicas {
-			return 0
-		}
-		return d.MaxStale
-	}
-}
+func (c *Config) PolicyFor(key []byte) Policy { return c.decide(key).Policy }

@@ -49,7 +49,7 @@ func TestEachFieldOfARuleReachesThePolicy(t *testing.T) {
 	want := c.rules[0].policy
 	want.IncrementsChosen = true
 	want.WritesChosen = true
-	d := c.decide(c.rules, []byte("k"))
+	d := c.decide([]byte("k"))
 	if d.Policy != want || slices.Contains(d.by[:], nil) || len(fieldNames) != int(fieldCount) {
 		t.Errorf("got %+v, want %+v", d, want)
 	}
@@ -72,7 +72,7 @@ func TestWritesDecidesForIncrementsUnlessARuleDoes(t *testing.T) {
 		"on-direct":    {IncrementsDirect, "*-direct", false},
 		"just-direct":  {IncrementsDirect, "*-direct", false},
 	} {
-		d := c.decide(c.rules, []byte(key))
+		d := c.decide([]byte(key))
 		by := ""
 		if r := d.by[fieldIncrements]; r != nil {
 			by = r.match

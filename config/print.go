@@ -48,7 +48,7 @@ func (c *Config) rulesText() string {
 
 // Explain lists each field of key's policy, with the rule that decided it.
 func (c *Config) Explain(key string) string {
-	d := c.decide(c.rules, []byte(key))
+	d := c.decide([]byte(key))
 	var text strings.Builder
 	fmt.Fprintf(&text, "%-11s %s\n", "key:", c.ShowKey(key))
 	for f, s := range d.settings() {

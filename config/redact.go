@@ -38,21 +38,18 @@ type Redaction struct {
 	Off bool
 }
 
-// Redactions returns a way to find each key's Redaction.
-func (c *Config) Redactions() func(key []byte) Redaction {
-	rules := c.setting(fieldRedact)
-	return func(key []byte) Redaction {
-		d := c.decide(rules, key)
-		if d.redact == redactAll {
-			return Redaction{Glob: show.MaskGlob(d.by[fieldRedact].match)}
-		}
-		return Redaction{Off: d.redact == redactNothing}
+// RedactionOf returns a key's Redaction.
+func (c *Config) RedactionOf(key []byte) Redaction {
+	d := c.decide(key)
+	if d.redact == redactAll {
+		return Redaction{Glob: show.MaskGlob(d.by[fieldRedact].match)}
 	}
+	return Redaction{Off: d.redact == redactNothing}
 }
 
 // ShowKey returns key as text for people: redacted as the rules say, escaped, and cut if long.
 func (c *Config) ShowKey(key string) string {
-	r := c.Redactions()([]byte(key))
+	r := c.RedactionOf([]byte(key))
 	if r == (Redaction{}) {
 		key = show.Mask(key)
 	}
@@ -61,7 +58,7 @@ func (c *Config) ShowKey(key string) string {
 
 // ShowGlob returns a glob that matches all that this one does, and spells out no secret.
 func (c *Config) ShowGlob(glob string) string {
-	if c.Redactions()([]byte(glob)).Off {
+	if c.RedactionOf([]byte(glob)).Off {
 		return glob
 	}
 	return show.MaskGlob(glob)
@@ -85,7 +82,7 @@ func (c *Config) ShowError(text string) string {
 // showQuoted redacts a key that Redis has quoted. It may be one of heatsink's own keys, which end with a
 // colon and the user's key, so the rules are tried on each suffix that follows a colon.
 func (c *Config) showQuoted(name string) string {
-	redactions := c.Redactions()
+	redactions := c.RedactionOf
 	rest := name
 	more := true
 	for more {

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-
-	"github.com/heatsink/heatsink/internal/redis/glob"
 )
 
 // Reads says how a hot key's reads are served.
@@ -106,8 +104,7 @@ type rule struct {
 	policy Policy
 
 	// Set by compiled.
-	pattern glob.Pattern
-	fields  []field
+	fields []field
 }
 
 // problem says what is wrong with a rule whose fields are each valid, if anything is.

@@ -62,7 +62,7 @@ func (cmd *fleetSetCommand) Run(c *console, parent *fleetCommand) error {
 	if cmd.For <= 0 || cmd.For > longestOverride {
 		return usageError{fmt.Errorf("--for: expected a duration of up to %v; a rule that should stay belongs in the file", longestOverride)}
 	}
-	if as := settings.Redactions()([]byte(cmd.Glob)).Glob; as != "" && as != cmd.Glob {
+	if as := settings.RedactionOf([]byte(cmd.Glob)).Glob; as != "" && as != cmd.Glob {
 		return usageError{fmt.Errorf("that glob would be stored in the clear, and a rule redacts what it names; use %q", as)}
 	}
 	overridden, err := settings.Overridden(cmd.Glob, cmd.Fields)

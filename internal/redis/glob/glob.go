@@ -2,22 +2,6 @@
 // [^a] and backslash escapes.
 package glob
 
-import "strings"
-
-// Pattern is for testing many keys. Most of them differ from it before its first
-// wildcard, and cost one comparison.
-type Pattern struct{ text, literal string }
-
-// Compile can't fail, since any text is a pattern.
-func Compile(pattern string) Pattern {
-	return Pattern{pattern, pattern[:strings.IndexAny(pattern+"*", `*?[\`)]}
-}
-
-// Match is the package's Match.
-func (p *Pattern) Match(key []byte) bool {
-	return len(key) >= len(p.literal) && string(key[:len(p.literal)]) == p.literal && Match(p.text, key)
-}
-
 // Match reports whether key matches pattern, in O(len(pattern) × len(key)).
 func Match(pattern string, key []byte) bool {
 	if len(key) == 0 { // which even ** doesn't match in Redis

@@ -32,7 +32,7 @@ func TestMatchAgreesWithRedis(t *testing.T) {
 			want = append(want, string(resp.Text(key)))
 		}
 		for _, key := range keys {
-			if got := Match(pattern, []byte(key)); got != slices.Contains(want, key) || got != new(Compile(pattern)).Match([]byte(key)) {
+			if got := Match(pattern, []byte(key)); got != slices.Contains(want, key) {
 				t.Fatalf("Match(%q, %q) = %v", pattern, key, got)
 			}
 		}

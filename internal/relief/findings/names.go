@@ -16,7 +16,7 @@ func (s *sample) noteLongKey(key []byte, settings *config.Config) {
 	}
 	s.beginning = string(key[:min(len(key), maxName+show.Lookahead)])
 	if settings != nil {
-		s.redaction = settings.Redactions()(key)
+		s.redaction = settings.RedactionOf(key)
 	}
 }
 
@@ -40,7 +40,7 @@ type redactor struct {
 }
 
 func newRedactor(settings *config.Config) redactor {
-	return redactor{settings.Redactions(), map[string]string{}}
+	return redactor{settings.RedactionOf, map[string]string{}}
 }
 
 func (r redactor) redact(s *sample) {

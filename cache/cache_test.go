@@ -65,7 +65,7 @@ func TestHowLongAReplyIsServed(t *testing.T) {
 			t.Errorf("a key %s: gone before %v", name, test.lasts)
 		}
 		f.now = test.lasts
-		if f.serves(get) != "" || entry.Valid() {
+		if f.serves(get) != "" || entry.ValidAt(f.now) {
 			t.Errorf("a key %s: still served at %v", name, test.lasts)
 		}
 	}

@@ -22,20 +22,22 @@ type Terms struct {
 
 // Entry is a fetch, and then its reply.
 type Entry[C comparable, M any] struct {
-	// Meta is the caller's.
-	Meta M
-
-	id      entryID[C, M]
-	command []byte
-	terms   Terms
-	sentAt  time.Duration // ages count from here
-	size    int           // guarded by the store
+	id        entryID[C, M]
+	command   []byte
+	terms     Terms
+	sentAt    time.Duration // ages count from here
+	touchedAt atomic.Int64  // when the store last moved it up
+	size      int           // guarded by the store
 
 	// refreshPoint is the part of its lifetime after which it is due to be fetched again. It is
 	// random, so that a fleet of processes doesn't do so together.
 	refreshPoint float64
 	refreshing   atomic.Bool
-	reply        atomic.Pointer[[]byte]
+	filled       atomic.Bool
+	reply        []byte // set once, before filled
+
+	// Meta is the caller's.
+	Meta M
 }
 
 // NewEntry returns the entry for a fetch that is about to be sent. Find doesn't know of it yet.
@@ -44,6 +46,15 @@ func (k *Key[C, M]) NewEntry(query Query[C], terms Terms) *Entry[C, M] {
 		id: k.idOf(query), command: bytes.Clone(query.Command), terms: terms,
 		sentAt: k.cache.now(), refreshPoint: 0.7 + 0.2*rand.Float64(),
 	}
+}
+
+// answers may be asked of a nil entry.
+func (e *Entry[C, M]) answers(query Query[C]) bool {
+	return e != nil && e.id.client == query.Client && bytes.Equal(e.command, query.Command)
+}
+
+func (e *Entry[C, M]) needsTouch(now time.Duration) bool {
+	return now-time.Duration(e.touchedAt.Load()) >= touchEvery
 }
 
 // Command returns the entry's own copy of its query's. It mustn't be changed.
@@ -56,13 +67,15 @@ func (e *Entry[C, M]) SentAt() time.Duration { return e.sentAt }
 func (e *Entry[C, M]) Publish() { e.id.key.cache.entries.put(e, 0) }
 
 // Fill stores a copy of the reply, unless it doesn't fit or a later fetch has taken the entry's place.
+// It may be called only once.
 func (e *Entry[C, M]) Fill(reply []byte) {
 	entries := e.id.key.cache.entries
 	if !entries.fits(len(reply)) {
 		e.Discard()
 		return
 	}
-	e.reply.Store(new(bytes.Clone(reply)))
+	e.reply = bytes.Clone(reply)
+	e.filled.Store(true)
 	entries.put(e, len(reply))
 }
 
@@ -71,17 +84,14 @@ func (e *Entry[C, M]) Discard() { e.id.key.cache.entries.drop(e) }
 
 // Reply returns the stored reply, which mustn't be changed, or nil if there is none yet.
 func (e *Entry[C, M]) Reply() []byte {
-	if reply := e.reply.Load(); reply != nil {
-		return *reply
+	if e.filled.Load() {
+		return e.reply
 	}
 	return nil
 }
 
-// Valid reports whether an entry that Find returned may still be served.
-func (e *Entry[C, M]) Valid() bool {
-	now := e.id.key.cache.now()
-	return now-e.sentAt < e.lifetime(now)
-}
+// ValidAt reports whether an entry that Find returned may still be served, as of a reading of the clock.
+func (e *Entry[C, M]) ValidAt(now time.Duration) bool { return now-e.sentAt < e.lifetime(now) }
 
 // Current reports whether the entry is tracked, and nothing at all has happened to its key since.
 func (e *Entry[C, M]) Current() bool {
@@ -99,7 +109,7 @@ func (e *Entry[C, M]) lifetime(now time.Duration) time.Duration {
 	// expiry, so in this order one of the two always shows that the key has expired.
 	expired := e.terms.ExpiryKnown && int64(now) >= k.expiresAt.Load()
 	version := k.version()
-	inFlight := e.reply.Load() == nil
+	inFlight := !e.filled.Load()
 	switch {
 	case expired || !version.Follows(e.terms.Version):
 		return 0

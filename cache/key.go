@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"bytes"
 	"fmt"
 	"math"
 	"sync"
@@ -30,6 +29,10 @@ type Key[C comparable, M any] struct {
 	invalidations, changes atomic.Uint64
 	expiresAt              atomic.Int64 // a reading of the clock
 	expiring               sync.Mutex   // held to change expiresAt
+
+	// recent is the entry that was last found, for as long as the store has it, or nil. Most hot keys get
+	// one command over and over, and this spares it the store's lock.
+	recent atomic.Pointer[Entry[C, M]]
 }
 
 // NewKey returns a key that has no entries.
@@ -107,6 +110,8 @@ func (k *Key[C, M]) version() Version {
 type Query[C comparable] struct {
 	Client  C
 	Command []byte
+	// At, unless it is 0, spares Find a look at the clock. It is a reading from after the query was received.
+	At time.Duration
 }
 
 func (k *Key[C, M]) idOf(query Query[C]) entryID[C, M] {
@@ -116,11 +121,17 @@ func (k *Key[C, M]) idOf(query Query[C]) entryID[C, M] {
 // Find returns the entry that may answer a query, now or when its fetch returns, or nil.
 // due says that it is near the end of its lifetime; see Entry.ClaimRefresh.
 func (k *Key[C, M]) Find(query Query[C]) (e *Entry[C, M], due bool) {
-	e = k.cache.entries.get(k.idOf(query))
-	if e == nil || !bytes.Equal(e.command, query.Command) {
-		return nil, false
+	now := query.At
+	if now == 0 {
+		now = k.cache.now()
 	}
-	now := k.cache.now()
+	e = k.recent.Load()
+	if !e.answers(query) || e.needsTouch(now) {
+		e = k.cache.entries.touch(k.idOf(query), now)
+		if !e.answers(query) {
+			return nil, false
+		}
+	}
 	age := now - e.sentAt
 	lifetime := e.lifetime(now)
 	if age >= lifetime {

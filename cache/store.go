@@ -15,6 +15,8 @@ const (
 	maxShards     = 16
 	// entryOverhead is about what an entry and its place in the LRU take.
 	entryOverhead = 320
+	// touchEvery is how far out of date a busy entry's place in the LRU may be.
+	touchEvery = 100 * time.Millisecond
 )
 
 // entryID names a command of one identity on one key. Commands whose hashes
@@ -45,7 +47,10 @@ func newStore[C comparable, M any](size int) *store[C, M] {
 		shard := &s.shards[i]
 		// The library bounds the number of entries, but we bound their bytes, so its limit is out of
 		// reach. It fails only for a limit below 1.
-		shard.lru, _ = simplelru.NewLRU(math.MaxInt, func(_ entryID[C, M], e *Entry[C, M]) { shard.bytes -= e.size })
+		shard.lru, _ = simplelru.NewLRU(math.MaxInt, func(id entryID[C, M], e *Entry[C, M]) {
+			shard.bytes -= e.size
+			id.key.recent.CompareAndSwap(e, nil)
+		})
 	}
 	return s
 }
@@ -57,11 +62,16 @@ func (s *store[C, M]) shard(id entryID[C, M]) *storeShard[C, M] {
 	return &s.shards[id.command%uint64(len(s.shards))]
 }
 
-func (s *store[C, M]) get(id entryID[C, M]) *Entry[C, M] {
+// touch returns an entry or nil, and makes it the most recently used, both here and of its key.
+func (s *store[C, M]) touch(id entryID[C, M], now time.Duration) *Entry[C, M] {
 	shard := s.shard(id)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
-	e, _ := shard.lru.Get(id)
+	e, found := shard.lru.Get(id)
+	if found {
+		e.touchedAt.Store(int64(now))
+		id.key.recent.Store(e)
+	}
 	return e
 }
 
@@ -79,6 +89,7 @@ func (s *store[C, M]) put(e *Entry[C, M], replySize int) {
 	shard.lru.Remove(e.id) // a plain replacement wouldn't run the evict hook
 	e.size = entryOverhead + len(e.command) + replySize
 	shard.lru.Add(e.id, e)
+	e.id.key.recent.Store(nil) // it is no longer the most recent of its key
 	shard.bytes += e.size
 	for shard.bytes > int(s.shardBytes.Load()) {
 		shard.lru.RemoveOldest()

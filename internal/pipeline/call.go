@@ -12,18 +12,18 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
-// keptBytes bounds each buffer of a pooled call.
-const keptBytes = 4 << 10
+const (
+	// keptBytes bounds each buffer of a pooled call.
+	keptBytes = 4 << 10
+	// inlineBytes is the room that a call starts with.
+	inlineBytes = 80 // which makes the whole 512 bytes
+)
 
 // Call is a command that is waiting for its reply, or a reply that is waiting for its turn.
 // It is recycled once it has been answered, so nobody may use it after that.
 type Call struct {
 	// Request is answered to the Call, unless its To is replaced.
 	Request upstream.Request
-	// Hazards are raised when it gets its place in the queue.
-	Hazards Hazard
-	// Unsent is set while it has a place, but a mechanism is holding it back.
-	Unsent bool
 	// Witness, unless it is nil, is told if the outcome is an error.
 	Witness interface{ NoteFailure(reply []byte) }
 	// Acks is how many replicas must have its write before the reply is passed on, or config.AcksAll.
@@ -31,26 +31,30 @@ type Call struct {
 	// Read and Attempt are told to Relief.Replied, if either is set.
 	Read    Read
 	Attempt Attempt
+	// Hazards are raised when it gets its place in the queue.
+	Hazards Hazard
+	// Unsent is set while it has a place, but a mechanism is holding it back.
+	Unsent bool
 
+	inReadBuffer bool // frame wasn't copied, so the socket's lease counts its memory
+	inOrder      bool // nothing that Redis sends after the reply can overtake it
 	conn         *Conn
 	frame        []byte
-	inReadBuffer bool           // frame wasn't copied, so the socket's lease counts its memory
 	writes       []*epoch.Clock // that count it as in flight
 	afterWrite   []func(reply []byte)
-	inOrder      bool // nothing that Redis sends after the reply can overtake it
 	suspension   *Suspension
 
 	// Guarded by the queue.
 	treatment
-	next     *Call
-	reply    []byte
 	answered bool
+	next     *Call
+	reply    []byte // in frame's memory, if it fits
 }
 
 // Read is the one key that a call reads, so that the reply's size can count towards its heat.
 type Read struct {
 	DB   int
-	Name []byte
+	Name []byte // in the call's frame
 	// Counted is the detector's record of the key, if it has one.
 	Counted interface{ Hot() bool }
 }
@@ -61,7 +65,16 @@ type Attempt struct {
 	Spec *command.Spec
 }
 
-var calls = sync.Pool{New: func() any { return new(Call) }}
+// Thousands of calls are in flight at once, so what one costs is mostly misses in the CPU's cache. A new one has room
+// for a small frame right behind it.
+var calls = sync.Pool{New: func() any {
+	block := new(struct {
+		Call
+		room [inlineBytes]byte
+	})
+	block.frame = block.room[:0]
+	return &block.Call
+}}
 
 // NewCall returns a call with its own copy of op's command. It must then be given a place in the
 // queue, or be cancelled.
@@ -83,7 +96,8 @@ func (c *Conn) NewCall(op *Op) *Call {
 func (c *Conn) EmptyCall() *Call {
 	call := calls.Get().(*Call)
 	call.conn = c
-	call.Request = upstream.Request{Slot: slot.None, To: call}
+	call.Request.Slot = slot.None
+	call.Request.To = call
 	return call
 }
 
@@ -92,6 +106,9 @@ func (call *Call) Include(op *Op) {
 	request := &call.Request
 	request.Writes = request.Writes || op.Spec.Is(command.Changes)
 	request.Script = request.Script || op.Spec.Is(command.Lua)
+	if op.Slot == slot.None && !request.Script { // only a Cluster's router and a merged script ask for the keys
+		return
+	}
 	for _, key := range op.Keys {
 		request.Keys = upstream.Fingerprint(request.Keys, key)
 	}
@@ -103,6 +120,15 @@ func (call *Call) SetFrames(frames []byte, count int) {
 	call.inReadBuffer = false
 	call.Request.Frame = frames
 	call.Request.Extra = count - 1
+}
+
+// Append adds a command to what an EmptyCall sends. Their replies come together.
+func (call *Call) Append(args [][]byte) {
+	if len(call.frame) > 0 {
+		call.Request.Extra++
+	}
+	call.frame = resp.AppendCommand(call.frame, args...)
+	call.Request.Frame = call.frame
 }
 
 // BeginWrite has a clock count the call as a write in flight, until it is answered.
@@ -246,11 +272,15 @@ func (call *Call) Cancel() {
 }
 
 func (call *Call) recycle() {
-	clear(call.writes)
-	*call = Call{
-		frame: reusable(call.frame), reply: reusable(call.reply), writes: reusable(call.writes),
-		Read: Read{Name: reusable(call.Read.Name)},
+	frame := reusable(call.frame)
+	if reply := reusable(call.reply); cap(reply) > cap(frame) {
+		frame = reply
 	}
+	clear(call.writes)
+	writes := reusable(call.writes)
+	*call = Call{}
+	call.frame = frame
+	call.writes = writes
 	calls.Put(call)
 }
 

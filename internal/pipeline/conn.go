@@ -39,6 +39,11 @@ type Relief interface {
 	MayBeSplit(key []byte) bool
 	// CheckWhole is for a write that is about to be cut into parts, so that all are refused or none.
 	CheckWhole(op *Op) error
+	// WaiveIfCold reports whether no mechanism has any interest in a read's keys. If so it has counted them, and
+	// the caller must send the read, and give its parts' calls to Weigh.
+	WaiveIfCold(op *Op) (waived bool)
+	// Weigh has the size of each reply to a call's reads count towards its key's heat.
+	Weigh(call *Call)
 	// Replied is told of the reply to a call that has a Read or an Attempt, on any goroutine.
 	Replied(call *Call, size int, refused bool)
 }
@@ -57,15 +62,15 @@ type Conn struct {
 	// HearsMessages is set while the client has a subscription, or may just have been told so.
 	HearsMessages atomic.Bool
 
-	states     State
 	leaving    atomic.Bool // no further command is to run
+	routing    atomic.Bool // it holds input, and is in the middle of a batch
+	states     State
+	lane       laneChoice
 	suspension atomic.Pointer[Suspension]
 	scriptAt   atomic.Int64
 	everyShard atomic.Pointer[[]*upstream.Shard]
-	lane       laneChoice
 	lease      *quota.Lease // of its read buffer, once that is large
 	input      holding
-	routing    atomic.Bool           // it holds input, and is in the middle of a batch
 	routes     [report.Routes]uint32 // not yet added to the proxy's
 }
 

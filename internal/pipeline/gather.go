@@ -2,8 +2,10 @@ package pipeline
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/heatsink/heatsink/internal/redis/resp"
+	"github.com/heatsink/heatsink/internal/redis/sock"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
 )
@@ -13,18 +15,26 @@ import (
 type Gather struct {
 	// Parts is how many there are.
 	Parts int
-	// Join makes the client's reply from theirs.
-	Join func([]upstream.Reply) []byte
+	// Join appends the client's reply to dst.
+	Join func(dst []byte, replies []upstream.Reply) []byte
 
 	// Guarded by the queue.
-	frames  []byte // the latest replies, which share one allocation
-	replies []upstream.Reply
-	bytes   int
+	kept  *keptReplies // nil until the first comes, and after the last
+	bytes int
 
 	// For the connection's goroutine.
 	counted int
 	route   report.Route
 }
+
+// keptReplies are a Gather's so far. Their memory is used again, unless there was much of it.
+type keptReplies struct {
+	replies []upstream.Reply
+	frames  []byte // the latest replies, which share one allocation
+	joined  []byte
+}
+
+var keptRepliesPool = sync.Pool{New: func() any { return new(keptReplies) }}
 
 // Gathering gives g the replies to the commands that route sends or answers.
 func (q *Queue) Gathering(g *Gather, route func()) {
@@ -56,21 +66,37 @@ func (q *Queue) gather(t treatment, frame []byte) {
 	}
 	g.bytes += len(frame)
 	q.unread.add(len(frame))
-	g.keep(frame)
-	if len(g.replies) == g.Parts {
-		q.unread.add(-g.bytes)
-		q.pass(g.Join(g.replies), t.detention)
+	if g.kept == nil {
+		g.kept = keptRepliesPool.Get().(*keptReplies)
+	}
+	kept := g.kept
+	kept.add(frame)
+	if len(kept.replies) < g.Parts {
+		return
+	}
+	q.unread.add(-g.bytes)
+	g.kept = nil
+	kept.joined = g.Join(kept.joined[:0], kept.replies)
+	q.pass(kept.joined, t.detention)
+	if max(g.bytes, len(kept.joined)) <= sock.BufferSize {
+		kept.recycle()
 	}
 }
 
-func (g *Gather) keep(frame []byte) {
-	if cap(g.frames)-len(g.frames) < len(frame) {
-		g.frames = make([]byte, 0, max(len(frame), keptBytes))
+func (k *keptReplies) add(frame []byte) {
+	if cap(k.frames)-len(k.frames) < len(frame) {
+		k.frames = make([]byte, 0, max(len(frame), keptBytes, min(2*cap(k.frames), sock.BufferSize)))
 	}
-	g.frames = append(g.frames, frame...)
-	kept := slices.Clip(g.frames[len(g.frames)-len(frame):])
-	g.replies = slices.Grow(g.replies, g.Parts-len(g.replies))
-	g.replies = append(g.replies, upstream.Reply{Frame: kept})
+	k.frames = append(k.frames, frame...)
+	kept := slices.Clip(k.frames[len(k.frames)-len(frame):])
+	k.replies = append(k.replies, upstream.Reply{Frame: kept})
+}
+
+func (k *keptReplies) recycle() {
+	clear(k.replies)
+	k.replies = k.replies[:0]
+	k.frames = k.frames[:0]
+	keptRepliesPool.Put(k)
 }
 
 // CountIn is Count for a command that was routed earlier, as a part of g if that isn't nil. The

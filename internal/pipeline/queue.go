@@ -249,7 +249,7 @@ func (q *Queue) pop() {
 func (q *Queue) hold(call *Call, frame []byte) {
 	call.answered = true
 	if !q.broken {
-		call.reply = sock.Keep(call.reply, frame)
+		call.reply = sock.Keep(reusable(call.frame), frame)
 		q.held += len(frame)
 		q.retain(call.reply)
 	}

@@ -125,7 +125,7 @@ func (c *Conn) mayBeOn(key *keyState) bool {
 
 func (c *Conn) readOf(op *Op) reads.Read {
 	alone := !op.Pipelined && c.held.isEmpty() && c.pacing.until == 0
-	read := reads.Read{Session: c.Session, Frame: op.Frame, After: c.LastScript(), Alone: alone}
+	read := reads.Read{Session: c.Session, Frame: op.Frame, At: c.now(op), After: c.LastScript(), Alone: alone}
 	if op.mayBeSplit {
 		read.Splits = c.engine.splits
 	}

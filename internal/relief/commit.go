@@ -33,7 +33,10 @@ type run struct {
 }
 
 func (c *Conn) answerOnceCommitted(op *pipeline.Op, d *counter.Deferrer, reply []byte) {
-	u := &c.uncommitted
+	if c.uncommitted == nil {
+		c.uncommitted = new(uncommitted)
+	}
+	u := c.uncommitted
 	if u.count == 0 || u.serial+1 != op.Serial {
 		call := c.EmptyCall()
 		c.Queue.Reserve(call)
@@ -56,8 +59,8 @@ func (c *Conn) answerOnceCommitted(op *pipeline.Op, d *counter.Deferrer, reply [
 // Commit waits for the journal, and lets the replies to deferred increments go. It must come before the
 // connection's goroutine waits for its queue or its socket.
 func (c *Conn) Commit() {
-	u := &c.uncommitted
-	if u.count == 0 {
+	u := c.uncommitted
+	if u == nil || u.count == 0 {
 		return
 	}
 	err := c.makeDurable(u.counters)

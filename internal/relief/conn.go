@@ -1,10 +1,12 @@
 package relief
 
 import (
+	"bytes"
+
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
-	"github.com/heatsink/heatsink/internal/relief/findings"
 	"github.com/heatsink/heatsink/internal/relief/limit"
+	"github.com/heatsink/heatsink/internal/relief/merge"
 	"github.com/heatsink/heatsink/internal/report"
 )
 
@@ -21,15 +23,17 @@ type Conn struct {
 	lastCounted *countedKey // the first key of the latest command that had any
 
 	held          *heldReads // or nil
-	interruptions int        // the round trips that this batch has waited for between other commands
 	onHotKeys     uint64     // the bits of the keys for which OnHotKey has been raised
 	mergingOn     uint64     // those of the keys on which this batch has merged a write
+	submitter     merge.Submitter
+	clock         clock
 	shared        sharedCall
 	pacing        pacing
 	leasing       *leasing // or nil
+	interruptions uint8    // the round trips that this batch has waited for between other commands
 	readingAgain  bool     // the op is a leased read, which must reach the primary
 	dirty         dirtyCounters
-	uncommitted   uncommitted
+	uncommitted   *uncommitted // nil until it has had a deferred increment
 }
 
 // Caller says who a connection's client is, in text that is fit to show.
@@ -62,6 +66,14 @@ type Op struct {
 	foreseenSaved bool
 }
 
+// reset keeps only the op's memory. It is cleared where it stands, which is quicker than copying a literal over it.
+func (op *Op) reset(to *pipeline.Op) {
+	counted := op.counted[:0]
+	*op = Op{}
+	op.Op = to
+	op.counted = counted
+}
+
 // Order comes first for every command. It waits for the client's earlier ones that this could overtake.
 func (c *Conn) Order(op *pipeline.Op) {
 	if terms := c.engine.rules.Load().leased; terms != nil || c.leasing != nil {
@@ -87,7 +99,7 @@ func (c *Conn) Detect(op *pipeline.Op) *Op {
 }
 
 func (c *Conn) detect(seen *Op, op *pipeline.Op) {
-	*seen = Op{Op: op, counted: seen.counted[:0]}
+	seen.reset(op)
 	e := c.engine
 	db := c.Session.DB()
 	if op.Spec.Is(command.Lua) {
@@ -104,7 +116,7 @@ func (c *Conn) detect(seen *Op, op *pipeline.Op) {
 				c.leaveUnpaced()
 			}
 			if i == 0 && (len(op.Keys) == 1 || op.Spec.Is(command.Lua)) {
-				seen.facts = factsOf(op, key)
+				seen.establish(op, key)
 			}
 		}
 		c.sample(op, name, counted, seen.counted[0] != c.lastCounted)
@@ -130,12 +142,21 @@ func (c *Conn) newCall(op *Op) *pipeline.Call {
 	}
 	if op.Spec.Is(command.Reads) && len(op.Keys) == 1 {
 		call.Read.DB = c.Session.DB()
-		call.Read.Name = append(call.Read.Name, op.Keys[0]...)
+		call.Read.Name = within(call.Request.Frame, op.Keys[0])
 		if op.counted[0] != nil {
 			call.Read.Counted = op.counted[0]
 		}
 	}
 	return call
+}
+
+// within finds a key in a copy of its command, which spares a copy of the key.
+func within(frame, key []byte) []byte {
+	at := bytes.Index(frame, key)
+	if at < 0 { // a module may name any key
+		return nil
+	}
+	return frame[at:][:len(key)]
 }
 
 // Replied implements pipeline.Relief.
@@ -148,14 +169,12 @@ func (c *Conn) Replied(call *pipeline.Call, size int, refused bool) {
 		return
 	}
 	counted, _ := read.Counted.(*countedKey)
-	c.engine.detector.ObserveReply(counted, read.DB, read.Name, size)
-	if size >= findings.Large {
-		c.engine.diagnoser.NoteSize(read.DB, read.Name, size)
-	}
+	c.engine.weigh(counted, read.DB, read.Name, size)
 }
 
 // SendHeld implements pipeline.Relief.
 func (c *Conn) SendHeld() {
+	c.clock = clock{}
 	c.pacing.hurried = true
 	c.endPacing()
 	c.finishReads(false)
@@ -183,6 +202,8 @@ func (c *Conn) EndBatch() {
 	c.pauseSession()
 	c.Commit()
 	c.interruptions = 0
+	c.clock = clock{}
+	c.submitter = merge.Submitter{}
 	c.dirty.failed = nil
 	if cap(c.current.counted) > keptKeys {
 		c.current.counted = nil

@@ -19,8 +19,10 @@ type facts struct {
 	deferrer *counter.Deferrer
 }
 
-func factsOf(op *pipeline.Op, key *keyState) facts {
-	f := facts{spec: op.Spec, merging: op.Spec.Merging(op.Args)}
+// establish fills in zero facts.
+func (f *facts) establish(op *pipeline.Op, key *keyState) {
+	f.spec = op.Spec
+	f.merging = op.Spec.Merging(op.Args)
 	switch f.merging.How {
 	case command.NoMerge, command.Store, command.Repeat:
 	case command.FirstStore: // which is how some limiters start a window
@@ -36,7 +38,6 @@ func factsOf(op *pipeline.Op, key *keyState) facts {
 	default:
 		f.deferrer = key.counter.deferrers.Own()
 	}
-	return f
 }
 
 // keepsCache reports whether a write only slides an expiry, so far that no cached reply could outlast it. Under

@@ -31,7 +31,7 @@ func (h *mergeHandler) Handle(c *Conn, op *Op) (taken bool) {
 		return false
 	case op.Spec.Is(command.Lua) && op.merging.How == command.NoMerge:
 		return c.shareCall(op, h.key)
-	case !h.key.merges(op.merging.How), op.merging.How.Reads() && !c.readJoins(op, h.key), !h.key.merge.Worthwhile():
+	case op.merging.How.Reads() && !c.readJoins(op, h.key), !h.key.merges(op.merging.How), !h.key.merge.Worthwhile():
 		return false
 	}
 	c.submit(op, h.key, false)
@@ -74,9 +74,10 @@ func (c *Conn) submit(op *Op, key *keyState, alone bool) {
 		c.mergingOn |= key.bit
 	}
 	merged := merge.NewOperation()
-	merged.Commands = append(merged.Commands, merge.Command{Merging: op.merging, Spec: op.Spec, Key: key.merge, Edit: op.account(key)})
+	merged.Add(op.Spec, op.merging, key.merge, op.account(key))
 	merged.Alone = alone
 	merged.Caps = op.charged
+	merged.At = c.now(op)
 	c.merge(merged, call, until)
 }
 
@@ -85,7 +86,7 @@ func (c *Conn) merge(merged *merge.Operation, call *pipeline.Call, until mono.Ti
 	merged.Until = until
 	merged.Load(&call.Request)
 	c.Queue.Reserve(call)
-	waits := c.engine.merger.Submit(c.Session, merged)
+	waits := c.engine.merger.Submit(c.Session, &c.submitter, merged)
 	if !waits {
 		c.pacing.hurried = true
 	}

@@ -57,7 +57,8 @@ func (c *Conn) hotCommands(t *pipeline.Transaction) (commands []hotCommand) {
 		if key == nil {
 			return nil
 		}
-		known := factsOf(op, key)
+		var known facts
+		known.establish(op, key)
 		if !key.merges(known.merging.How) || op.Spec.Is(command.Lua) {
 			return nil
 		}
@@ -81,8 +82,9 @@ func (c *Conn) submitTransaction(op *pipeline.Op, commands []hotCommand, alone b
 	op.Transaction.Load(call)
 	merged := merge.NewOperation()
 	for _, h := range commands {
-		merged.Commands = append(merged.Commands, merge.Command{Merging: h.merging, Spec: h.spec, Key: h.key.merge, Edit: h.account(h.key)})
+		merged.Add(h.spec, h.merging, h.key.merge, h.account(h.key))
 	}
+	merged.At = mono.Now()
 	merged.Alone = alone
 	c.merge(merged, call, until)
 	return nil

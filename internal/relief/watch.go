@@ -65,8 +65,8 @@ func (w *watch) reading(now mono.Time) meter.Reading {
 }
 
 // review is for once a second. It returns the clients' commands since the last, and how many of those were saved.
-func (w *watch) review(now mono.Time, perSecond float64) (commands, saved float64) {
-	w.callers.Age(perSecond)
+func (w *watch) review(now mono.Time, perSecond float64, rank int) (commands, saved float64) {
+	w.callers.Age(perSecond, rank)
 	reading := w.reading(now)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -96,7 +96,7 @@ func (e *Engine) reviewKeys() {
 			continue
 		}
 		s := incident.Sighting{Key: e.measure(rate, now), Quiet: rate.Quiet}
-		s.Commands, s.Saved = rate.State.review(now, s.Key.PerSecond())
+		s.Commands, s.Saved = rate.State.review(now, s.Key.PerSecond(), len(hot))
 		if rate.Quiet == 0 {
 			e.describe(rate.State, &s.Key)
 		}

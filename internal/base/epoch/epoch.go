@@ -45,13 +45,13 @@ func (c *Clock) Stamp() Stamp {
 // Version is Stamp in plain types, for the top-level packages.
 func (c *Clock) Version() (version uint64, quiet bool) { return c.Stamp().Version() }
 
-// Finished is Stamp without c's own writes in flight. Its parent's still count.
-func (c *Clock) Finished() Stamp {
-	own := Stamp(c.word.Load() &^ inFlightMask)
+// Finished is Version without c's own writes in flight. Its parent's still count.
+func (c *Clock) Finished() (version uint64, quiet bool) {
+	stamp := Stamp(c.word.Load() &^ inFlightMask)
 	if c.parent != nil {
-		return own + c.parent.Stamp()
+		stamp += c.parent.Stamp()
 	}
-	return own
+	return stamp.Version()
 }
 
 // Unchanged reports whether no write was in flight at s and none has begun

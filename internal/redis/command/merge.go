@@ -74,7 +74,7 @@ type Merging struct {
 // mergeRow has a command's usual way, and reads its arguments, whose number has been checked.
 type mergeRow struct {
 	how  Merge
-	read func(args [][]byte) (Merging, bool)
+	read func(args [][]byte) (Merging, bool) // nil if they make no difference
 }
 
 // mergeRows lacks the cacheable reads, which are all ReadValue.
@@ -94,17 +94,17 @@ var mergeRows = map[string]mergeRow{
 	"set":       {Store, readSet},
 	"setex":     {Store, setsFor(time.Second)},
 	"psetex":    {Store, setsFor(time.Millisecond)},
-	"setnx":     {FirstStore, always},
-	"lpush":     {Push, always},
-	"rpush":     {Push, always},
+	"setnx":     {FirstStore, nil},
+	"lpush":     {Push, nil},
+	"rpush":     {Push, nil},
 	"ltrim":     {Trim, readTrim},
-	"sadd":      {Add, always},
-	"srem":      {Remove, always},
-	"pfadd":     {Repeat, always},
+	"sadd":      {Add, nil},
+	"srem":      {Remove, nil},
+	"pfadd":     {Repeat, nil},
 	"hset":      {Repeat, readHSet},
 	"zadd":      {Repeat, readZAdd},
-	"ttl":       {ReadTTL, always},
-	"pttl":      {ReadTTL, always},
+	"ttl":       {ReadTTL, nil},
+	"pttl":      {ReadTTL, nil},
 	"exists":    {ReadExists, readExists},
 }
 
@@ -161,6 +161,9 @@ func (s *Spec) Merging(args [][]byte) Merging {
 	if s.merge.how == NoMerge || !s.Accepts(len(args)) {
 		return Merging{}
 	}
+	if s.merge.read == nil {
+		return Merging{How: s.merge.how}
+	}
 	m, ok := s.merge.read(args)
 	if !ok {
 		return Merging{}
@@ -170,8 +173,6 @@ func (s *Spec) Merging(args [][]byte) Merging {
 	}
 	return m
 }
-
-func always([][]byte) (Merging, bool) { return Merging{}, true }
 
 func adds(by int64) func([][]byte) (Merging, bool) {
 	return func([][]byte) (Merging, bool) { return Merging{By: by}, true }

@@ -179,7 +179,7 @@ func (g group) addTo(specs map[string]*Spec, from origin) {
 			spec.flags |= Dedicated
 		}
 		if spec.Is(Cacheable) && spec.merge.how == NoMerge {
-			spec.merge = mergeRow{ReadValue, always}
+			spec.merge = mergeRow{how: ReadValue}
 		}
 		if slices.Contains(searches, name) {
 			spec.flags |= Searches

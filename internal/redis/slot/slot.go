@@ -13,16 +13,18 @@ const Count = 16384
 // None stands for the slot of a command that has no key.
 const None = -1
 
-// crcTable is for CRC-16/XMODEM.
-var crcTable = func() (table [256]uint16) {
-	for b := range table {
+// crcTables are for CRC-16/XMODEM. The nth has the CRC of each byte when n zeros follow it, so four bytes can be taken at a time.
+var crcTables = func() (tables [4][256]uint16) {
+	for b := range 256 {
 		crc := uint16(b) << 8
-		for range 8 {
-			crc = crc<<1 ^ 0x1021*(crc>>15)
+		for n := range tables {
+			for range 8 {
+				crc = crc<<1 ^ 0x1021*(crc>>15)
+			}
+			tables[n][b] = crc
 		}
-		table[b] = crc
 	}
-	return table
+	return tables
 }()
 
 // Of returns key's slot, which a non-empty {tag} in it decides alone.
@@ -33,8 +35,11 @@ func Of(key []byte) int {
 		}
 	}
 	var crc uint16
+	for ; len(key) >= 4; key = key[4:] {
+		crc = crcTables[3][key[0]^byte(crc>>8)] ^ crcTables[2][key[1]^byte(crc)] ^ crcTables[1][key[2]] ^ crcTables[0][key[3]]
+	}
 	for _, b := range key {
-		crc = crc<<8 ^ crcTable[byte(crc>>8)^b]
+		crc = crc<<8 ^ crcTables[0][byte(crc>>8)^b]
 	}
 	return int(crc % Count)
 }

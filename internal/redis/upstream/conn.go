@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// fullBatch is a batch that gains little by growing. Its sender writes it at once,
-	// so that Redis can work on it while other clients are still being read.
+	// fullBatch is a batch that gains little by growing. On one core its sender writes it at once, so that
+	// Redis can work on it while other clients are still being read. On more, the writer does, and holds no lock meanwhile.
 	fullBatch = 8 << 10
 	// largeFrame is the size from which a frame is written from where it is, with no copy.
 	largeFrame = 32 << 10
@@ -35,11 +35,12 @@ const (
 //  3. None is written twice. If Redis goes silent the connection ends, so a late reply can't
 //     reach the wrong request. See silence.go. A read can go again on another: see repeat.go and aside.go.
 type conn struct {
-	parent *Conn
-	ctx    context.Context
-	abort  context.CancelCauseFunc
-	wake   chan struct{}
-	ready  chan struct{} // closed once the handshake has succeeded
+	parent  *Conn
+	ctx     context.Context
+	abort   context.CancelCauseFunc
+	wake    chan struct{}
+	ready   chan struct{} // closed once the handshake has succeeded
+	oneCore bool
 
 	mu                 sync.Mutex
 	unwritten          []byte
@@ -78,6 +79,7 @@ type conn struct {
 func newConn(parent *Conn, first queue) *conn {
 	ctx, abort := context.WithCancelCause(parent.shard.ctx)
 	c := &conn{parent: parent, ctx: ctx, abort: abort, wake: make(chan struct{}, 1), ready: make(chan struct{})}
+	c.oneCore = runtime.GOMAXPROCS(0) == 1
 	c.silence.due = mono.Never
 	c.silence.watchdog = time.AfterFunc(parent.redis.timeout/2, c.checkSilence)
 	if first.head != nil {
@@ -167,7 +169,7 @@ func (c *conn) enqueue(requests queue) {
 		}
 	}
 	c.waiting.pushAll(requests)
-	if c.idle && c.largeFrames == nil && len(c.unwritten) >= fullBatch {
+	if c.oneCore && c.idle && c.largeFrames == nil && len(c.unwritten) >= fullBatch {
 		c.unwritten = append(c.unwritten[:0], c.link.TryWrite(c.unwritten)...)
 	}
 }

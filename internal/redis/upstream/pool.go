@@ -43,7 +43,7 @@ type Pool struct {
 func (r *Redis) newPool(identity Identity, purpose purpose) *Pool {
 	p := &Pool{redis: r, identity: identity, purpose: purpose, conns: map[*Shard]*Conn{}}
 	p.router.pool = p
-	p.router.slotQueues = map[int]slotQueue{}
+	p.router.slotQueues = map[int]*slotQueue{}
 	p.router.mayBundle = !purpose.private || purpose.spare
 	return p
 }
@@ -66,7 +66,7 @@ func (p *Pool) send(requests queue) {
 	intercepted := false
 	for r := requests.head; r != nil; r = r.next {
 		r.redirects = 0
-		r.router = nil
+		r.slotQueue = nil
 		r.unverified = nil
 		r.unbundled = false
 		r.alone = false

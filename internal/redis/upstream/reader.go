@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"errors"
+	"runtime"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/base/mono"
@@ -171,6 +172,10 @@ func (c *conn) flush() {
 	}
 	c.unpark()
 	c.mu.Unlock()
+	// A pipeline's replies come from several shards. Those that have arrived too then go in the same write.
+	if len(c.answers.flushes) > 1 && c.parent.redis.Cluster() {
+		runtime.Gosched()
+	}
 	c.answers.Flush()
 	if c.finished() {
 		c.abort(errSteppedAside)

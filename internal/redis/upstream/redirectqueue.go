@@ -89,13 +89,14 @@ func (rq *redirectQueue) nextRound() (round []*Request, over bool) {
 	defer t.mu.Unlock()
 	anyUnverified := slices.ContainsFunc(rq.bounced, func(r *Request) bool { return r.unverified != nil })
 	if !anyUnverified && (mono.Now() >= rq.migratingUntil || t.pool.redis.ctx.Err() != nil) {
-		delete(t.slotQueues, rq.slot)
+		t.retire(t.slotQueues[rq.slot])
 		for rq.oldest() != nil {
 			// Renew the deadline. An overdue request ends its connection, and the time spent here isn't
 			// the new owner's fault.
 			r := rq.take()
 			r.setDeadline(mono.Now().Add(t.pool.redis.timeout))
-			t.sendLocked(queueOf(r))
+			shares, _ := t.divide(nil, queueOf(r))
+			t.handOut(shares)
 		}
 		return nil, true
 	}

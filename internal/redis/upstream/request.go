@@ -20,7 +20,14 @@ type Request struct {
 	// Slot is that of the request's keys, or slot.None.
 	Slot int
 	// Keys is their Fingerprint, or 0 if that isn't known.
-	Keys   uint64
+	Keys uint64
+	To   Receiver
+	// Written, if set, is told once a Blocks request has left for Redis. It needs room for that.
+	Written chan<- struct{}
+	// Interceptor, if set, sees the request once, when its turn comes to be sent.
+	Interceptor Interceptor
+	// Origin is the ID of the Session that sent it, or 0 if it speaks for several.
+	Origin uint64
 	Writes bool
 	// Script is set if Frame has EVAL or its kin, which can run for any time and
 	// give any error that they like.
@@ -29,21 +36,17 @@ type Request struct {
 	Blocks bool
 	// Followed says that the next request on its private pool needs the same socket.
 	Followed bool
-	To       Receiver
-	// Written, if set, is told once a Blocks request has left for Redis. It needs room for that.
-	Written chan<- struct{}
-	// Interceptor, if set, sees the request once, when its turn comes to be sent.
-	Interceptor Interceptor
-	// Origin is the ID of the Session that sent it, or 0 if it speaks for several.
-	Origin uint64
+	// ManySlots says that Frame is reads of different slots, each with its key first, all of which Slot's
+	// owner is thought to have. They keep no order with other requests, so their client must have none unanswered.
+	ManySlots bool
 
+	alone      bool // nothing else may be unanswered on its connection while it is
+	unbundled  bool // a bundle that held it was refused
+	abandoned  bool // a placeholder for a reply that will come, but that nobody waits for
 	deadline   mono.Time
 	redirects  int
 	unverified *unverifiedRedirect
-	alone      bool    // nothing else may be unanswered on its connection while it is
-	unbundled  bool    // a bundle that held it was refused
-	abandoned  bool    // a placeholder for a reply that will come, but that nobody waits for
-	router     *router // sees the reply first, on a Cluster
+	slotQueue  *slotQueue // that counts it as in flight, on a Cluster; its router sees the reply first
 	next       *Request
 }
 
@@ -154,8 +157,8 @@ func (r *Request) again(to Receiver) *Request {
 }
 
 func (r *Request) answer(reply Reply) {
-	if r.router != nil {
-		r.router.answered(r, reply)
+	if r.slotQueue != nil {
+		r.slotQueue.router.answered(r, reply)
 		return
 	}
 	r.To.Receive(reply)

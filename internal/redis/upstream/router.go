@@ -26,29 +26,39 @@ type router struct {
 	pool *Pool
 
 	mu         sync.Mutex
-	slotQueues map[int]slotQueue // of the slots that have requests unanswered
+	slotQueues map[int]*slotQueue // of the slots that have requests unanswered
+	retired    []*slotQueue       // to use again; with those in use, at most one for each slot
 	mayBundle  bool
 }
 
 var replyOvertaken = resp.Error("TRYAGAIN heatsink: the slot began to move, and a later command has already run")
 
+// send hands each shard its share of the requests in one piece. That may wake a thread or write to a socket, so it
+// comes after the lock. But a request that has to wait could then be let go ahead of the shares, so that keeps the lock.
 func (t *router) send(requests queue) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.sendLocked(requests)
+	shares, someWait := t.divide(make([]share, 0, 8), requests)
+	if someWait {
+		defer t.mu.Unlock()
+	} else {
+		t.mu.Unlock()
+	}
+	t.handOut(shares)
 }
 
-// sendLocked hands each shard its share of the requests in one piece.
-func (t *router) sendLocked(requests queue) {
-	type share struct {
-		shard *Shard
-		queue
-	}
-	shares := make([]share, 0, 8)
+// share is the requests that go to one shard together.
+type share struct {
+	shard *Shard
+	queue
+}
+
+// divide places requests, and appends each shard's share. It needs the lock.
+func (t *router) divide(shares []share, requests queue) (_ []share, someWait bool) {
 	for requests.head != nil {
 		r := requests.pop()
 		shard := t.place(r)
 		if shard == nil {
+			someWait = true
 			continue
 		}
 		i := slices.IndexFunc(shares, func(s share) bool { return s.shard == shard })
@@ -58,6 +68,10 @@ func (t *router) sendLocked(requests queue) {
 		}
 		shares[i].push(r)
 	}
+	return shares, someWait
+}
+
+func (t *router) handOut(shares []share) {
 	for _, s := range shares {
 		t.pool.connTo(s.shard).send(s.queue)
 	}
@@ -68,73 +82,95 @@ func (t *router) place(r *Request) (to *Shard) {
 	if r.Slot == slot.None {
 		return t.pool.redis.AnyShard()
 	}
-	sq := t.slotQueues[r.Slot]
+	if r.ManySlots {
+		r.To = &manySlots{pool: t.pool, reads: r.Frame, to: r.To}
+		return t.pool.redis.Owner(r.Slot)
+	}
+	sq := t.queueFor(r.Slot)
 	owner := t.pool.redis.Owner(r.Slot)
 	if sq.inFlight > 0 && sq.shard != owner {
-		t.ensureRedirectQueue(&sq, r.Slot)
+		t.ensureRedirectQueue(sq)
 	}
 	switch {
 	case sq.redirectQueue != nil:
 		sq.redirectQueue.add(r)
 	case sq.held != nil || sq.inFlight > 0 && sq.sent.conflicts(r):
-		t.hold(&sq, r)
+		t.hold(sq, r)
 	default:
-		t.enter(&sq, r)
+		t.enter(sq, r)
 		to = sq.shard
 	}
-	t.slotQueues[r.Slot] = sq
 	return to
 }
 
+// queueFor returns a slot's slotQueue, which is empty if the slot had none.
+func (t *router) queueFor(keySlot int) *slotQueue {
+	sq := t.slotQueues[keySlot]
+	if sq != nil {
+		return sq
+	}
+	if last := len(t.retired) - 1; last >= 0 {
+		sq = t.retired[last]
+		t.retired = t.retired[:last]
+	} else {
+		sq = new(slotQueue)
+	}
+	*sq = slotQueue{router: t, slot: keySlot}
+	t.slotQueues[keySlot] = sq
+	return sq
+}
+
+func (t *router) retire(sq *slotQueue) {
+	delete(t.slotQueues, sq.slot)
+	t.retired = append(t.retired, sq)
+}
+
 // ensureRedirectQueue gives a slotQueue a redirectQueue, unless it has one.
-func (t *router) ensureRedirectQueue(sq *slotQueue, keySlot int) {
+func (t *router) ensureRedirectQueue(sq *slotQueue) {
 	if sq.redirectQueue != nil {
 		return
 	}
-	sq.redirectQueue = newRedirectQueue(t, keySlot)
+	sq.redirectQueue = newRedirectQueue(t, sq.slot)
 	if sq.held != nil {
 		sq.redirectQueue.waiting = sq.held.queue
 		sq.dropHeld()
 	}
 }
 
-// endInFlight notes that n of a slot's requests have been answered, and stores sq in the router. After the
-// last of them, it starts whatever was waiting.
-func (t *router) endInFlight(sq slotQueue, keySlot, n int) {
+// endInFlight notes that n of a slot's requests have been answered. After the last of them,
+// it starts whatever was waiting.
+func (t *router) endInFlight(sq *slotQueue, n int) {
 	sq.inFlight -= n
 	switch {
 	case sq.inFlight > 0:
 	case sq.redirectQueue != nil:
 		t.pool.redis.goroutines.Go(sq.redirectQueue.run)
 	case sq.held != nil:
-		t.release(&sq)
+		t.release(sq)
 	default:
-		delete(t.slotQueues, keySlot)
-		return
+		t.retire(sq)
 	}
-	t.slotQueues[keySlot] = sq
 }
 
 func (t *router) answered(r *Request, reply Reply) {
-	r.router = nil
+	sq := r.slotQueue
+	r.slotQueue = nil
 	redirect, redirected := parseRedirect(reply.Frame, r)
 	var overtaken []*Request
 
 	t.mu.Lock()
-	keySlot := r.Slot
-	sq := t.slotQueues[keySlot]
 	switch {
 	case redirected:
-		t.ensureRedirectQueue(&sq, keySlot)
+		t.ensureRedirectQueue(sq)
 		sq.redirectQueue.bounced = append(sq.redirectQueue.bounced, r)
 		if r.couldFakeRedirect() {
 			r.unverified = newUnverifiedRedirect(sq.shard, reply)
 		} else {
-			t.pool.redis.learn(redirect, keySlot, sq.shard)
+			t.pool.redis.learn(redirect, sq.slot, sq.shard)
 			sq.redirectQueue.count(r, redirect)
 		}
 	case reply.stranded:
-		t.ensureRedirectQueue(&sq, keySlot)
+		t.ensureRedirectQueue(sq)
 		sq.redirectQueue.bounced = append(sq.redirectQueue.bounced, r)
 	case sq.redirectQueue != nil:
 		sq.redirectQueue.bounced = slices.DeleteFunc(sq.redirectQueue.bounced, func(earlier *Request) bool {
@@ -149,7 +185,7 @@ func (t *router) answered(r *Request, reply Reply) {
 			return ordered
 		})
 	}
-	t.endInFlight(sq, keySlot, 1)
+	t.endInFlight(sq, 1)
 	t.mu.Unlock()
 
 	for _, earlier := range overtaken {

@@ -26,6 +26,8 @@ var multiFrame, execFrame = resp.Frame("MULTI"), resp.Frame("EXEC")
 
 // slotQueue is a slot's unanswered requests. The router's lock guards it.
 type slotQueue struct {
+	router        *router
+	slot          int
 	shard         *Shard
 	inFlight      int
 	sent          requestSummary // the requests sent since inFlight was last 0
@@ -71,7 +73,7 @@ func (t *router) enter(sq *slotQueue, r *Request) {
 	}
 	sq.inFlight++
 	sq.sent = sq.sent.with(r)
-	r.router = t
+	r.slotQueue = sq
 }
 
 func (t *router) hold(sq *slotQueue, r *Request) {
@@ -96,13 +98,12 @@ func (sq *slotQueue) dropHeld() {
 func (t *router) stopHolding(keySlot int, h *held) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if sq := t.slotQueues[keySlot]; sq.held == h {
+	if sq := t.slotQueues[keySlot]; sq != nil && sq.held == h {
 		for h.head != nil {
 			r := h.pop()
-			t.sendNow(&sq, r)
+			t.sendNow(sq, r)
 		}
 		sq.dropHeld()
-		t.slotQueues[keySlot] = sq
 	}
 }
 
@@ -201,10 +202,9 @@ func (b *bundle) stopBundling() {
 // unbundle puts the members back at the front of their slotQueue.
 func (b *bundle) unbundle() {
 	t := b.router
-	keySlot := b.members[0].Slot
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	sq := t.slotQueues[keySlot]
+	sq := b.members[0].slotQueue
 	var later queue
 	if sq.redirectQueue != nil {
 		later = sq.redirectQueue.waiting
@@ -214,12 +214,12 @@ func (b *bundle) unbundle() {
 		sq.held.queue = queue{}
 	}
 	for _, r := range b.members {
-		r.router = nil
+		r.slotQueue = nil
 		r.unbundled = true
 		if sq.redirectQueue != nil {
 			sq.redirectQueue.add(r)
 		} else {
-			t.hold(&sq, r)
+			t.hold(sq, r)
 		}
 	}
 	if later.head != nil && sq.redirectQueue != nil {
@@ -227,5 +227,5 @@ func (b *bundle) unbundle() {
 	} else if later.head != nil {
 		sq.held.pushAll(later)
 	}
-	t.endInFlight(sq, keySlot, len(b.members))
+	t.endInFlight(sq, len(b.members))
 }

@@ -232,7 +232,7 @@ func (s *Sampler) snapshot(scene Scene) *diagnosis {
 		kept := &samples[i]
 		w := writes[samples[i].keyID]
 		if kept.spec.ReadsWhole() {
-			kept.size += sizes[kept.keyID]
+			kept.size += sizes[kept.hash]
 		}
 		names.redact(kept)
 		if w.run > 0 || w.bursts > 0 {

@@ -16,6 +16,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/heatsink/heatsink/config"
+	"github.com/heatsink/heatsink/internal/base/keyhash"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/relief/forecast"
@@ -77,6 +78,7 @@ func (c *Command) Hash() uint64 {
 
 type sample struct {
 	keyID
+	hash uint64
 	// For a key that is cut short, Add keeps enough of its beginning to mask, and what the rules say of all of it.
 	beginning string
 	redaction config.Redaction
@@ -108,15 +110,15 @@ type Sampler struct {
 	skipMask atomic.Uint32 // one command in skipMask+1 is sampled
 
 	mu      sync.Mutex
-	samples []sample // oldest first
-	sizes   map[keyID]int
-	sizedAt time.Time // since when sizes have been kept
+	samples []sample       // oldest first
+	sizes   map[uint64]int // by the key's hash, so that noting one allocates nothing
+	sizedAt time.Time      // since when sizes have been kept
 	writes  map[keyID]*burstTracker
 }
 
 // NewSampler returns a Sampler that keeps up to capacity commands, at about 400 bytes each.
 func NewSampler(capacity int) *Sampler {
-	return &Sampler{capacity: capacity, sizes: map[keyID]int{}, writes: map[keyID]*burstTracker{}}
+	return &Sampler{capacity: capacity, samples: make([]sample, 0, capacity), sizes: map[uint64]int{}, writes: map[keyID]*burstTracker{}}
 }
 
 // Wants decides whether to Add the next command. It takes no lock.
@@ -125,7 +127,7 @@ func (s *Sampler) Wants() bool { return rand.Uint32()&s.skipMask.Load() == 0 }
 // Add keeps a command that Wants has picked.
 func (s *Sampler) Add(c Command) {
 	kept := sample{
-		keyID: idOf(c.DB, c.Key), at: c.At, spec: c.Spec, user: c.User, host: c.Host,
+		keyID: idOf(c.DB, c.Key), hash: keyhash.Of(c.DB, c.Key), at: c.At, spec: c.Spec, user: c.User, host: c.Host,
 		weight: float64(s.skipMask.Load() + 1), size: c.Size, slot: slot.Of(c.Key), script: c.Script,
 		whole: c.Name, client: c.Client, mixed: c.Mixed, pipelined: c.Pipelined,
 	}
@@ -179,13 +181,14 @@ func (s *Sampler) NoteSize(db int, key []byte, size int) {
 		return
 	}
 	defer s.mu.Unlock()
-	if len(s.sizes) >= maxNoted {
+	hash := keyhash.Of(db, key)
+	if _, known := s.sizes[hash]; !known && len(s.sizes) >= maxNoted {
 		evictOne(s.sizes)
 	}
-	s.sizes[idOf(db, key)] = size
+	s.sizes[hash] = size
 }
 
-func evictOne[V any](m map[keyID]V) {
+func evictOne[K comparable, V any](m map[K]V) {
 	for id := range m {
 		delete(m, id)
 		return

@@ -16,7 +16,6 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/heatsink/heatsink/buffer"
-	"github.com/heatsink/heatsink/internal/base/mono"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 	"github.com/heatsink/heatsink/internal/report"
@@ -61,31 +60,37 @@ func (m *Merger) Tick() {
 	}
 }
 
+// Submitter remembers a client's last batcher, which spares a pipeline the lock on them all. It must be zeroed
+// after each batch of the client's commands, so that a batcher in use isn't forgotten.
+type Submitter struct {
+	id      batcherID
+	batcher *buffer.Batcher[*Operation]
+}
+
 // Submit gets an operation to Redis, with others if it can. It returns before the reply has come, and
 // reports whether the operation will wait as its Until allows.
-func (m *Merger) Submit(session *upstream.Session, op *Operation) (waits bool) {
+func (m *Merger) Submit(session *upstream.Session, from *Submitter, op *Operation) (waits bool) {
 	op.identity = session.Pool()
 	op.client = session.ID()
-	if !op.mayJoin(mono.Now()) {
+	if !op.mayJoin() {
 		m.routes[report.Passed].Add(1)
 		session.Queue(m.alone(op))
 		return false
 	}
 	waits = op.mayWait()
-	m.join(session, op, waits)
+	m.join(session, from, op, waits)
 	return waits
 }
 
-func (m *Merger) join(session *upstream.Session, op *Operation, patiently bool) {
+func (m *Merger) join(session *upstream.Session, from *Submitter, op *Operation, patiently bool) {
 	id := batcherID{lane: session.Via()}
 	if m.redis.Cluster() {
 		id.key = op.Commands[0].Key
 	}
-	batcher, found := m.batchers.Get(id)
-	if !found {
-		batcher = m.newBatcher(id.lane)
-		m.batchers.Add(id, batcher)
+	if from.id != id {
+		*from = Submitter{id, m.batcherFor(id)}
 	}
+	batcher := from.batcher
 	op.refund()
 	sender := session.Sender()
 	op.place = batcher.Place(sender)
@@ -94,6 +99,15 @@ func (m *Merger) join(session *upstream.Session, op *Operation, patiently bool) 
 	} else {
 		batcher.Join(sender, op)
 	}
+}
+
+func (m *Merger) batcherFor(id batcherID) *buffer.Batcher[*Operation] {
+	batcher, found := m.batchers.Get(id)
+	if !found {
+		batcher = m.newBatcher(id.lane)
+		m.batchers.Add(id, batcher)
+	}
+	return batcher
 }
 
 func (m *Merger) newBatcher(lane *upstream.Pool) (batcher *buffer.Batcher[*Operation]) {

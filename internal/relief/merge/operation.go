@@ -19,6 +19,8 @@ type Operation struct {
 	// Request is as the client sent it, and its receiver gets the reply.
 	Request  *upstream.Request
 	Commands []Command
+	// At is a moment since it was received, as of which its evidence is judged.
+	At mono.Time
 	// Alone keeps it from merging.
 	Alone bool
 	// Until, unless it is 0, lets its batch go on gathering until the session pauses, which will be by then.
@@ -64,6 +66,16 @@ func (op *Operation) recycle() {
 	operations.Put(op)
 }
 
+// Add appends a command. edit is its Edit.
+func (op *Operation) Add(spec *command.Spec, merging command.Merging, key *Key, edit func(reply []byte) []byte) {
+	op.Commands = append(op.Commands, Command{})
+	c := &op.Commands[len(op.Commands)-1]
+	c.Spec = spec
+	c.Merging = merging
+	c.Key = key
+	c.Edit = edit
+}
+
 // Load gives the operation its Request, once it has all its Commands.
 func (op *Operation) Load(request *upstream.Request) {
 	op.Request = request
@@ -107,13 +119,13 @@ func (op *Operation) cost() int {
 	return op.Commands[0].Spec.Cost()
 }
 
-func (op *Operation) mayJoin(now mono.Time) bool {
+func (op *Operation) mayJoin() bool {
 	if op.Alone {
 		return false
 	}
 	for i := range op.Commands {
 		c := &op.Commands[i]
-		if !c.Key.mayJoin(op.identity, c, now) {
+		if !c.Key.mayJoin(op.identity, c, op.At) {
 			return false
 		}
 	}

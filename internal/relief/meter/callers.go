@@ -19,8 +19,9 @@ import (
 const (
 	// maxRanked bounds the commands, and the clients, that are followed for a key. maxShown of each are reported.
 	maxRanked, maxShown = 8, 5
-	// samplesPerSecond is about the fewest that a busy key gets.
-	samplesPerSecond = 16
+	// Each of the hottest keys gets at least about samplesPerSecond. The rest, which may be thousands, get fewerSamples.
+	hottest                        = 256
+	samplesPerSecond, fewerSamples = 16, 1
 	// retention is how much of a sample's weight is left after a second.
 	retention = 0.8
 )
@@ -107,9 +108,14 @@ func (c *Callers) Add(use Use, client report.Client, member []byte) {
 	}
 }
 
-// Age is for once a second. It fits the sampling to the key's requests a second. A key that has gone quiet keeps its callers.
-func (c *Callers) Age(perSecond float64) {
-	c.skipMask.Store(1<<bits.Len32(uint32(perSecond/samplesPerSecond/2)) - 1)
+// Age is for once a second. It fits the sampling to the key's requests a second, and its rank among the hot keys.
+// A key that has gone quiet keeps its callers.
+func (c *Callers) Age(perSecond float64, rank int) {
+	samples := float64(samplesPerSecond)
+	if rank >= hottest {
+		samples = fewerSamples
+	}
+	c.skipMask.Store(1<<bits.Len32(uint32(perSecond/samples/2)) - 1)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.fresh {

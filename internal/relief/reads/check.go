@@ -84,7 +84,7 @@ func (h Hit) Paid() bool { return h.paid }
 // has to be fetched after all.
 func (h Hit) Reply() []byte {
 	e := h.entry
-	if h.batch.failed || !e.Valid() {
+	if h.batch.failed || !e.ValidAt(h.batch.endedAt.Elapsed()) {
 		return nil
 	}
 	if !h.paid || e.Meta.work > 1 {
@@ -141,9 +141,9 @@ type batch struct {
 	keys       []*Key // one for each command
 	wanted     bool   // a client is waiting for it
 	sentAt     mono.Time
+	endedAt    mono.Time // 0 until then
 	unanswered int
 	failed     bool
-	ended      bool
 }
 
 // join adds those of hits that are the tracker's to its open batch.
@@ -171,28 +171,38 @@ func (t *tracker) join(hits []Hit) {
 	}
 }
 
-func (t *tracker) sendUnlessBusy(b *batch) {
-	c := &t.checks
+func (t *tracker) sendUnlessBusy(b *batch) { t.send(t.checks.want(b)) }
+
+// want notes that a client is waiting for a batch, and returns that if the caller must send it.
+func (c *checks) want(b *batch) (due *batch) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b.wanted = true
 	switch {
 	case c.open != b: // another of its members has seen to it
 	case c.inFlight == nil:
-		t.sendOpen()
+		return c.launch()
 	case c.stalled.Load():
 		c.failOpen()
 	}
+	return nil
 }
 
-// sendOpen needs the lock.
-func (t *tracker) sendOpen() {
-	c := &t.checks
+// launch counts the open batch as in flight, and returns it. It needs the lock.
+func (c *checks) launch() *batch {
 	b := c.open
 	c.open = nil
 	c.inFlight = b
 	b.sentAt = mono.Now()
 	b.unanswered = len(b.keys)
+	return b
+}
+
+// send takes a batch that has been launched, or nil. It may write to the socket, so it runs without the lock.
+func (t *tracker) send(b *batch) {
+	if b == nil {
+		return
+	}
 	t.reader.checks.Add(uint64(len(b.keys)))
 	for _, key := range b.keys {
 		key.options.Meter.Check()
@@ -212,8 +222,12 @@ func (ch *check) Receive(reply upstream.Reply) {
 	if !ok { // MOVED, ASK, LOADING or the like: the key isn't to be served until it is registered again
 		ch.key.invalidate()
 	}
-	b := ch.batch
-	c := &b.tracker.checks
+	t := ch.batch.tracker
+	t.send(t.checks.noteAnswer(ch.batch, ok))
+}
+
+// noteAnswer takes the outcome of one of a batch's checks, and returns the next batch if the caller must send it.
+func (c *checks) noteAnswer(b *batch, ok bool) (due *batch) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !ok {
@@ -221,14 +235,15 @@ func (ch *check) Receive(reply upstream.Reply) {
 	}
 	b.unanswered--
 	if b.unanswered > 0 {
-		return
+		return nil
 	}
 	b.end()
 	c.inFlight = nil
 	c.stalled.Store(false)
-	if c.open != nil && c.open.wanted {
-		b.tracker.sendOpen()
+	if c.open == nil || !c.open.wanted {
+		return nil
 	}
+	return c.launch()
 }
 
 // giveUpIfOverdue sends the waiting reads to Redis, whose other connections may be well.
@@ -251,15 +266,15 @@ func (c *checks) failOpen() {
 }
 
 func (b *batch) fail() {
-	if !b.ended {
+	if b.endedAt == 0 {
 		b.failed = true
 		b.end()
 	}
 }
 
 func (b *batch) end() {
-	if !b.ended {
-		b.ended = true
+	if b.endedAt == 0 {
+		b.endedAt = mono.Now()
 		close(b.done)
 	}
 }

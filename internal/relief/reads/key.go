@@ -74,7 +74,7 @@ func (r *Reader) NewKey(db int, name string, options Options) *Key {
 		options.MaxStale = 0
 		// Writes in flight don't count. A Check finds any that Redis has run, and one that Redis
 		// refuses must cost nothing.
-		writes = func() (uint64, bool) { return options.Writes.Finished().Version() }
+		writes = options.Writes.Finished
 	}
 	return &Key{
 		reader: r, options: options, db: db, name: name, slot: slot.Of([]byte(name)),

@@ -12,6 +12,8 @@ import (
 type Read struct {
 	Session *upstream.Session
 	Frame   []byte
+	// At, unless it is 0, is a moment since the command was received.
+	At mono.Time
 	// After is when the client's last script was answered. A script may write
 	// keys that it doesn't declare, and its own client must see that.
 	After mono.Time
@@ -31,7 +33,7 @@ type Splits interface {
 }
 
 func (read *Read) query() cache.Query[*upstream.Pool] {
-	return cache.Query[*upstream.Pool]{Client: read.Session.Pool(), Command: read.Frame}
+	return cache.Query[*upstream.Pool]{Client: read.Session.Pool(), Command: read.Frame, At: read.At.Elapsed()}
 }
 
 // Get returns the cached reply of a key that isn't Exact, which mustn't be changed, or nil.
@@ -76,6 +78,7 @@ func (k *Key) Fetch(read Read, to upstream.Receiver) report.Route {
 	}
 
 	read.Session.Flush()
+	read.At = 0 // since this may wait
 	// The clients that don't send the fetch wait here only until it is queued, which keeps it
 	// ahead of their later commands.
 	sent := false

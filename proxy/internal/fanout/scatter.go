@@ -6,7 +6,6 @@ import (
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
-	"github.com/heatsink/heatsink/internal/redis/slot"
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
@@ -29,8 +28,8 @@ func scatter(c *pipeline.Conn, op *pipeline.Op) (taken bool) {
 		return true
 	}
 
-	parts, partOfKey := cut(c, op, step, isolating)
-	if len(parts) == 1 {
+	parts := cut(c, op, step, isolating)
+	if parts.count == 1 {
 		return false
 	}
 	if op.Spec.Is(command.Writes) {
@@ -40,62 +39,57 @@ func scatter(c *pipeline.Conn, op *pipeline.Op) (taken bool) {
 		}
 		part.Prepaid = true
 	}
+	if suitsShardByShard(c, op, parts) && c.Relief.WaiveIfCold(op) {
+		sendShardByShard(c, op, parts)
+		return true
+	}
 
-	spread := op.Spec.Spread
-	g := &pipeline.Gather{Parts: len(parts), Join: func(replies []upstream.Reply) []byte { return join(spread, partOfKey, replies) }}
-	c.Queue.Gathering(g, func() {
-		var cmd resp.Command
-		for _, items := range parts {
-			if len(cmd.Frame) > upstream.MaxSharedFrame { // its call has kept it
-				cmd.Frame = nil
+	c.Queue.Gathering(&pipeline.Gather{Parts: parts.count, Join: parts.join}, func() {
+		var frame []byte
+		for _, args := range parts.of(op) {
+			if len(frame) > upstream.MaxSharedFrame { // its call has kept it
+				frame = nil
 			}
-			cmd.Args = append(append(cmd.Args[:0], op.Args[0]), items...)
-			cmd.Frame = resp.AppendCommand(cmd.Frame[:0], cmd.Args...)
-			part.Set(c.Redis, op.Spec, cmd)
+			frame = resp.AppendCommand(frame[:0], args...)
+			part.Set(c.Redis, op.Spec, resp.Command{Frame: frame, Args: args})
 			c.Dispatcher.Dispatch(&part)
 		}
 	})
 	return true
 }
 
-// cut returns each part's arguments, without the command's name, and the part of each key.
-// There are step arguments for each key.
-func cut(c *pipeline.Conn, op *pipeline.Op, step int, isolating bool) (parts [][][]byte, partOfKey []int) {
-	parts = make([][][]byte, 0, len(op.Keys))
-	partOfKey = make([]int, 0, len(op.Keys))
-	partOfSlot := make(map[int]int, len(op.Keys))
-	for item := range slices.Chunk(op.Args[1:], step) {
-		keySlot := c.Redis.SlotOf(item[0])
-		if isolating && c.Relief.MayBeSplit(item[0]) {
-			keySlot = slot.Count + len(parts) // which no other key has
-		}
-		i, known := partOfSlot[keySlot]
-		if known {
-			parts[i] = append(parts[i], item...)
-		} else {
-			i = len(parts)
-			partOfSlot[keySlot] = i
-			parts = append(parts, item)
-		}
-		partOfKey = append(partOfKey, i)
-	}
-	return parts, partOfKey
+const (
+	// minColdParts is how many make it worth having the client's next command wait, if one comes before the reply.
+	minColdParts = 8
+	// maxColdKeys bounds an MGET that goes shard by shard. A longer one is like a long pipeline, and gets a spare lane.
+	maxColdKeys = 1024
+)
+
+// suitsShardByShard reports whether op is a wide MGET, and all that its client is waiting for.
+func suitsShardByShard(c *pipeline.Conn, op *pipeline.Op, parts *parts) bool {
+	wide := op.Spec.Is(command.CacheableByKey) && parts.count >= minColdParts && len(op.Keys) <= maxColdKeys && !op.Oversized()
+	return wide && !op.Pipelined && !c.HoldsState() && c.Queue.Empty()
 }
 
-// join makes the client's reply from those of the parts.
-func join(spread command.Spread, partOfKey []int, replies []upstream.Reply) []byte {
-	if spread != command.ByKeyList || upstream.FirstError(replies) != nil {
-		return upstream.Aggregate(spread, replies).Frame
+// sendShardByShard sends the parts in one call for each run of a shard's slots, which costs far less than a call for each.
+func sendShardByShard(c *pipeline.Conn, op *pipeline.Op, parts *parts) {
+	var calls []*pipeline.Call
+	var shard *upstream.Shard
+	for keySlot, args := range parts.of(op) {
+		if owner := c.Redis.Owner(keySlot); owner != shard {
+			shard = owner
+			call := c.EmptyCall()
+			call.Request.Slot = keySlot
+			call.Request.ManySlots = true
+			call.Hazards = pipeline.MayRetry
+			c.Relief.Weigh(call)
+			calls = append(calls, call)
+		}
+		calls[len(calls)-1].Append(args)
 	}
-	values := make([][]byte, len(replies))
-	for i, reply := range replies {
-		values[i] = resp.Elements(reply.Frame)
-	}
-	joined := resp.AppendArray(nil, len(partOfKey))
-	for _, part := range partOfKey {
-		var value []byte
-		value, values[part] = resp.Cut(values[part])
-		joined = append(joined, value...)
-	}
-	return joined
+	c.Queue.Gathering(&pipeline.Gather{Parts: len(calls), Join: parts.join}, func() {
+		for _, call := range calls {
+			c.Send(call, false)
+		}
+	})
 }

@@ -35,19 +35,25 @@ func TestAHitOrAForwardedCommandAllocatesNothing(t *testing.T) {
 	if strings.Contains(os.Getenv("GOFLAGS"), "-race") {
 		t.Skip("the race detector makes pools drop what they are given")
 	}
-	const depth, rounds, mostPerCommand = 1000, 100, 0.1
-	const rules = "hotkey: {threshold: 1000000000}\nrules: [{match: exact, pin: true}, {match: cached, pin: true, reads: cached}]"
+	const mostPerCommand = 0.1
+	large := redistest.Bulk(value100KB)
+	const rules = "hotkey: {threshold: 1000000000}\nrules: [{match: exact, pin: true}, {match: cached, pin: true, reads: cached}, {match: large, reads: direct}]"
 	for topology, url := range map[string]string{"server": redistest.Start(t).URL(), "Cluster": redistest.StartCluster(t, 2)[0].URL()} {
 		conn := redistest.Dial(t, embed(t, url, rules).Addr)
-		for name, test := range map[string]struct {
-			command func(i int) []byte
-			reply   string
+		conn.Do("SET", "large", value100KB)
+		for _, test := range []struct {
+			name          string
+			depth, rounds int
+			command       func(i int) []byte
+			reply         string
 		}{
-			"a forwarded read":  {func(i int) []byte { return resp.Frame("GET", "none:"+strconv.Itoa(i)) }, redistest.Nil},
-			"a forwarded write": {func(i int) []byte { return resp.Frame("SET", "key:"+strconv.Itoa(i), "v") }, redistest.OK},
-			"an exact hit":      {func(int) []byte { return resp.Frame("GET", "exact") }, redistest.Nil},
-			"a cached hit":      {func(int) []byte { return resp.Frame("GET", "cached") }, redistest.Nil},
+			{"a forwarded read", 1000, 100, func(i int) []byte { return resp.Frame("GET", "none:"+strconv.Itoa(i)) }, redistest.Nil},
+			{"a forwarded write", 1000, 100, func(i int) []byte { return resp.Frame("SET", "key:"+strconv.Itoa(i), "v") }, redistest.OK},
+			{"an exact hit", 1000, 100, func(int) []byte { return resp.Frame("GET", "exact") }, redistest.Nil},
+			{"a cached hit", 1000, 100, func(int) []byte { return resp.Frame("GET", "cached") }, redistest.Nil},
+			{"a forwarded read of 100 KB", 1, 2000, func(int) []byte { return resp.Frame("GET", "large") }, large},
 		} {
+			name, depth, rounds := test.name, test.depth, test.rounds
 			var commands []byte
 			for i := range depth {
 				commands = append(commands, test.command(i)...)
@@ -69,10 +75,10 @@ func TestAHitOrAForwardedCommandAllocatesNothing(t *testing.T) {
 			runtime.ReadMemStats(&before)
 			send()
 			runtime.ReadMemStats(&after)
-			perCommand := float64(after.Mallocs-before.Mallocs) / (depth * rounds)
+			perCommand := float64(after.Mallocs-before.Mallocs) / float64(depth*rounds)
 			t.Logf("%s, %s: %.4f", topology, name, perCommand)
 			if perCommand > mostPerCommand || string(replies[:len(test.reply)]) != test.reply {
-				t.Errorf("%s, %s: %.2f allocations for each, and the reply %q", topology, name, perCommand, replies[:len(test.reply)])
+				t.Errorf("%s, %s: %.2f allocations for each, and the reply %.40q", topology, name, perCommand, replies[:len(test.reply)])
 			}
 		}
 	}

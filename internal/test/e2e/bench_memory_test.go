@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"runtime"
 	"strconv"
 	"testing"
@@ -32,18 +33,22 @@ func BenchmarkMemory(b *testing.B) {
 }
 
 // BenchmarkAllocations has the sidecar in this process, which does nothing else. That
-// also makes it the one to profile.
+// also makes it the one that scripts/profile runs.
 func BenchmarkAllocations(b *testing.B) {
 	redis, cluster := redistest.Start(b), redistest.StartCluster(b, 3)
 	filled := func(url string) contestant {
-		s := embed(b, url, "")
+		s := embed(b, url, taxRules)
 		fill(b, s.Addr)
+		fillLarge(b, s.Addr)
 		return contestant{addr: s.Addr}
 	}
 	single, clustered := filled(redis.URL()), filled(cluster[0].URL())
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	if os.Getenv("GOMAXPROCS") == "" {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	}
 	allocations := table(b, "Allocations for each 1,000 commands")
 	count := func(w workload, c contestant) float64 {
+		w.run(b, c) // so that the pools are full
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		w.run(b, c)
@@ -51,9 +56,9 @@ func BenchmarkAllocations(b *testing.B) {
 		return 1000 * float64(after.Mallocs-before.Mallocs) / float64(w.n)
 	}
 	for b.Loop() {
-		for _, w := range []workload{deepColdGets, deepColdSets, deepHotGets, deepHotIncrs} {
-			allocations.Add(w.name, "One server", count(w, single))
-			allocations.Add(w.name, "Cluster", count(w, clustered))
+		for _, w := range []workload{coldGets, deepColdGets, deepColdSets, deepHotGets, deepCachedGets, deepHotIncrs, largeGets, wideMGETs} {
+			allocations.Add(w.name, "One server", count(w.part(3), single))
+			allocations.Add(w.name, "Cluster", count(w.part(3), clustered))
 		}
 	}
 }

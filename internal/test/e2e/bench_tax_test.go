@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -22,45 +23,72 @@ var (
 	deepHotIncrs   = workload{"Hot INCR, 16 deep", 1_600_000, 16, "INCR id"}
 	deepColdSets   = workload{"Cold SET, 16 deep", 600_000, 16, "-r 100000 SET key:__rand_int__ " + value64}
 	largeGets      = workload{"Cold GET of 100 KB", 10_000, 1, "-r 4000 GET large:__rand_int__"}
+	wideMGETs      = workload{"MGET of 100 keys", 5000, 1, "-r 100000 MGET" + strings.Repeat(" key:__rand_int__", 100)}
 )
+
+// taxRules keep the large values cold. At this speed, any of so few would be hot by its bandwidth.
+const taxRules = "rules: [{match: 'large:*', reads: direct}, {match: cached, reads: cached}]"
 
 func BenchmarkThroughput(b *testing.B) {
 	redis := redistest.Start(b)
 	fill(b, redis.Addr)
-	large := strings.Repeat("v", 100<<10)
-	for i := range 4000 {
-		redis.Do("SET", fmt.Sprintf("large:%012d", i), large)
-	}
-	// At this speed, any of so few large values would be hot by its bandwidth.
-	sidecar := serve(b, redis.URL(), "--cache", "cached", "--config", writeFile(b, "rules: [{match: 'large:*', reads: direct}]"))
+	fillLarge(b, redis.Addr)
+	sidecar := serve(b, redis.URL(), "--config", writeFile(b, taxRules)).contestant()
+	baseline := startBaseline(b, redis.URL(), "rules: [{match: 'large:*', reads: direct}]")
 	twemproxies := []contestant{startTwemproxy(b, redis, "512"), startTwemproxy(b, redis, "16384")}
 	canned := contestant{addr: bench.StartCanned(b, resp.AppendBulk(nil, value64))}
-	cannedLarge := contestant{addr: bench.StartCanned(b, resp.AppendBulk(nil, large))}
+	cannedLarge := contestant{addr: bench.StartCanned(b, resp.AppendBulk(nil, value100KB))}
 
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // which suits the canned servers as it does heatsink
 
 	cpu, speed := table(b, "CPU for each command, µs"), table(b, "Throughput")
 	for b.Loop() {
 		for _, w := range []workload{coldGets, deepColdGets, deepHotGets, deepCachedGets, deepHotIncrs, deepColdSets, largeGets} {
-			ceiling, brief := canned, w
-			if w == largeGets {
+			w, ceiling := w.part(3), canned
+			brief := w
+			if w.name == largeGets.name {
 				ceiling = cannedLarge
 			} else if w.depth > 1 {
-				brief.n /= 4
+				brief = w.part(2)
 			}
 			twemproxy, other := brief.run(b, twemproxies[0], redis), brief.run(b, twemproxies[1], redis)
 			if other.perSecond > twemproxy.perSecond {
 				twemproxy = other
 			}
-			ours, direct := w.run(b, sidecar.contestant(), redis), w.run(b, contestant{addr: redis.Addr}, redis)
+			brief.run(b, baseline) // so that a key which has cooled is hot again
+			brief.run(b, sidecar)
+			before, ours := w.run(b, baseline), w.run(b, sidecar, redis)
+			direct, floor := w.run(b, contestant{addr: redis.Addr}, redis), w.run(b, ceiling)
 			speed.Add(w.name, "Thousands a second", ours.perSecond/1000)
 			speed.Add(w.name, "÷ twemproxy", ours.perSecond/twemproxy.perSecond)
 			speed.Add(w.name, "÷ direct", ours.perSecond/direct.perSecond)
-			speed.Add(w.name, "÷ canned", ours.perSecond/w.run(b, ceiling).perSecond)
+			speed.Add(w.name, "÷ canned", ours.perSecond/floor.perSecond)
 			cpu.Add(w.name, "heatsink", ours.proxyCPU)
-			cpu.Add(w.name, "twemproxy", twemproxy.proxyCPU)
+			cpu.Add(w.name, "÷ twemproxy", ours.proxyCPU/twemproxy.proxyCPU)
+			cpu.Add(w.name, "÷ baseline", ours.proxyCPU/before.proxyCPU)
+			cpu.Add(w.name, "Canned ÷ baseline", floor.proxyCPU/before.proxyCPU)
 			cpu.Add(w.name, "Redis behind heatsink", ours.redisCPU)
 			cpu.Add(w.name, "Redis direct", direct.redisCPU)
+		}
+	}
+}
+
+// BenchmarkUnixSocket changes only how clients reach the sidecar.
+func BenchmarkUnixSocket(b *testing.B) {
+	redis := redistest.Start(b)
+	fill(b, redis.Addr)
+	fillLarge(b, redis.Addr)
+	rules, path := writeFile(b, taxRules), filepath.Join(shortTempDir(b), "heatsink.sock")
+	tcp := serve(b, redis.URL(), "--config", rules).contestant()
+	unix := serve(b, redis.URL(), "--config", rules, "--listen", "unix:"+path).contestant().with("-s", path)
+	unix.addr = tcp.addr // which -s overrides
+	alone := workload{"Cold GET, one client", 15_000, 1, "-c 1 " + coldGets.args}
+	ratios := table(b, "A Unix socket ÷ loopback TCP")
+	for b.Loop() {
+		for _, w := range []workload{alone, coldGets, deepColdGets, deepHotGets, deepCachedGets, deepHotIncrs, largeGets} {
+			overTCP, overUnix := w.part(3).run(b, tcp), w.part(3).run(b, unix)
+			ratios.Add(w.name, "Throughput", overUnix.perSecond/overTCP.perSecond)
+			ratios.Add(w.name, "heatsink's CPU", overUnix.proxyCPU/overTCP.proxyCPU)
 		}
 	}
 }
@@ -117,7 +145,7 @@ func BenchmarkDeployments(b *testing.B) {
 	clustered := serve(b, cluster[0].URL()).contestant()
 	fill(b, clustered.addr)
 	fill(b, single.Addr)
-	mget := workload{"MGET of 100 keys", 5000, 1, "-r 100000 MGET" + strings.Repeat(" key:__rand_int__", 100)}
+	baseline := startBaseline(b, cluster[0].URL(), "{}")
 	tagged := workload{"SETs on one hash tag, 16 deep", 200_000, 16, "-r 100000 SET {tag}:__rand_int__ " + value64}
 
 	costs := table(b, "Deployment")
@@ -128,11 +156,14 @@ func BenchmarkDeployments(b *testing.B) {
 		costs.Add(row, "Redis's CPU, µs", ours.redisCPU)
 	}
 	for b.Loop() {
-		encrypted := deepColdGets.run(b, direct, secure)
-		compare("TLS to Redis: "+deepColdGets.name, deepColdGets.run(b, outward, secure), encrypted)
-		compare("TLS on both sides: "+deepColdGets.name, deepColdGets.run(b, both, secure), encrypted)
-		for _, w := range []workload{deepColdGets, mget, tagged} {
-			compare("3 shards: "+w.name, w.run(b, clustered, cluster...), w.run(b, contestant{addr: single.Addr}))
+		gets := deepColdGets.part(3)
+		encrypted := gets.run(b, direct, secure)
+		compare("TLS to Redis: "+gets.name, gets.run(b, outward, secure), encrypted)
+		compare("TLS on both sides: "+gets.name, gets.run(b, both, secure), encrypted)
+		for _, w := range []workload{gets, deepColdSets.part(3), wideMGETs.part(2), tagged.part(2)} {
+			before, ours := w.run(b, baseline), w.run(b, clustered, cluster...)
+			compare("3 shards: "+w.name, ours, w.run(b, contestant{addr: single.Addr}))
+			costs.Add("3 shards: "+w.name, "heatsink's CPU ÷ the baseline's", ours.proxyCPU/before.proxyCPU)
 		}
 	}
 }
@@ -149,20 +180,19 @@ func BenchmarkGrowth(b *testing.B) {
 		}
 		return serve(b, redis.URL(), "--config", writeFile(b, string(rules))).contestant()
 	}
-	with := func(c contestant, flags ...string) contestant {
-		c.flags = flags
-		return c
-	}
-	plain, forHotKeys := withRules(0), serve(b, redis.URL(), "--config", writeFile(b, "hotkey: {cooldown: 1h}")).contestant()
-	hotGets := workload{n: 2_000_000, depth: 16, args: "GET key:__rand_int__"}
+	// The threshold is low enough for 4,000 keys to pass it together.
+	plain, forHotKeys := withRules(0), serve(b, redis.URL(), "--config", writeFile(b, "hotkey: {threshold: 10, cooldown: 1h}")).contestant()
+	direct := contestant{addr: redis.Addr, pid: pidOf(redis)}
+	gets, hotGets := deepColdGets.part(2), workload{n: 600_000, depth: 16, args: "GET key:__rand_int__"}
 	contests := []struct {
 		name      string
 		load      workload
 		few, many contestant
 	}{
-		{"50 clients, then 500: cold GET", deepColdGets, plain, with(plain, "-c", "500")},
-		{"400 hot keys, then 4,000: hot GET", hotGets, with(forHotKeys, "-r", "400"), with(forHotKeys, "-r", "4000")},
-		{"10 rules, then 100: cold GET", deepColdGets, withRules(10), withRules(100)},
+		{"50 clients, then 500: cold GET", gets, plain, plain.with("-c", "500")},
+		{"400 hot keys, then 4,000: hot GET", hotGets, forHotKeys.with("-r", "400"), forHotKeys.with("-r", "4000")},
+		{"The same sent directly: Redis's CPU", hotGets, direct.with("-r", "400"), direct.with("-r", "4000")},
+		{"10 rules, then 100: cold GET", gets, withRules(10), withRules(100)},
 	}
 	hotGets.run(b, contests[1].many) // so that the keys are hot from the first turn
 	growth := table(b, "heatsink's CPU for each command, µs, 16 deep")

@@ -7,9 +7,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -23,7 +21,7 @@ import (
 // coldKeys is so many that none is hot at a million reads a second.
 const coldKeys = 100_000
 
-var value64 = strings.Repeat("v", 64)
+var value64, value100KB = strings.Repeat("v", 64), strings.Repeat("v", 100<<10)
 
 // table is printed when the benchmark ends.
 func table(b *testing.B, title string) *bench.Table {
@@ -52,26 +50,17 @@ func fill(b *testing.B, addr string) {
 	}
 }
 
+// fillLarge stores the values of 100 KB.
+func fillLarge(b *testing.B, addr string) {
+	conn := redistest.Dial(b, addr)
+	for i := range 4000 {
+		conn.Do("SET", fmt.Sprintf("large:%012d", i), value100KB)
+	}
+}
+
 func pidOf(redis *redistest.Server) int {
 	pid, _ := strconv.Atoi(redis.Info("process_id"))
 	return pid
-}
-
-// contestant is a way to reach Redis.
-type contestant struct {
-	addr  string
-	pid   int      // of the proxy, if there is one
-	flags []string // for redis-benchmark
-}
-
-func (s *server) contestant() contestant { return contestant{addr: s.addr, pid: s.process.Process.Pid} }
-
-func startTwemproxy(b *testing.B, redis *redistest.Server, bufferSize string) contestant {
-	addr := redistest.FreeAddr(b)
-	_, statsPort, _ := net.SplitHostPort(redistest.FreeAddr(b))
-	settings := writeFile(b, fmt.Sprintf("pool:\n  listen: %s\n  redis: true\n  servers:\n   - %s:1\n", addr, redis.Addr))
-	pid := background(b, addr, "nutcracker", "-c", settings, "-m", bufferSize, "-a", "127.0.0.1", "-s", statsPort, "-o", filepath.Join(b.TempDir(), "log"))
-	return contestant{addr: addr, pid: pid}
 }
 
 // workload is what redis-benchmark is to send, as fast as it can.
@@ -79,6 +68,12 @@ type workload struct {
 	name     string
 	n, depth int
 	args     string
+}
+
+// part returns the same, with an nth of the commands.
+func (w workload) part(n int) workload {
+	w.n /= n
+	return w
 }
 
 // result has CPU in µs for each command.

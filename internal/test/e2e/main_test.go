@@ -77,7 +77,7 @@ func command(program string, args ...string) *exec.Cmd {
 }
 
 // shortTempDir is for Unix sockets, whose paths can't be as long as a test's name.
-func shortTempDir(t *testing.T) string {
+func shortTempDir(t testing.TB) string {
 	dir, err := os.MkdirTemp("", "") //nolint:usetesting // see above
 	if err != nil {
 		t.Fatal(err)

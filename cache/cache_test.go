@@ -103,6 +103,22 @@ func TestALateReplyDoesNotReplaceANewerOne(t *testing.T) {
 	}
 }
 
+func TestAnEarlyReadingOfTheClockRevivesNothing(t *testing.T) {
+	f := newFixture(0)
+	early := get
+	early.At = time.Millisecond
+	f.now = 2 * early.At
+	entry := f.begin(get)
+	entry.Fill([]byte("v"))
+	if f.serves(early) != "v" {
+		t.Error("an entry that is newer than the query should answer it")
+	}
+	f.Invalidate()
+	if f.serves(early) != "" || entry.ValidAt(early.At) {
+		t.Error("it is served after Invalidate")
+	}
+}
+
 func TestTheLeastRecentlyUsedRepliesMakeRoom(t *testing.T) {
 	f := newFixture(0)
 	numbered := func(i int) Query[string] { return Query[string]{Command: fmt.Append(nil, i)} }

@@ -91,7 +91,10 @@ func (e *Entry[C, M]) Reply() []byte {
 }
 
 // ValidAt reports whether an entry that Find returned may still be served, as of a reading of the clock.
-func (e *Entry[C, M]) ValidAt(now time.Duration) bool { return now-e.sentAt < e.lifetime(now) }
+func (e *Entry[C, M]) ValidAt(now time.Duration) bool {
+	now = max(now, e.sentAt)
+	return now-e.sentAt < e.lifetime(now)
+}
 
 // Current reports whether the entry is tracked, and nothing at all has happened to its key since.
 func (e *Entry[C, M]) Current() bool {

@@ -132,6 +132,7 @@ func (k *Key[C, M]) Find(query Query[C]) (e *Entry[C, M], due bool) {
 			return nil, false
 		}
 	}
+	now = max(now, e.sentAt) // it may have been fetched since query.At
 	age := now - e.sentAt
 	lifetime := e.lifetime(now)
 	if age >= lifetime {

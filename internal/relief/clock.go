@@ -2,8 +2,8 @@ package relief
 
 import "github.com/heatsink/heatsink/internal/base/mono"
 
-// clock is a reading that a run of commands on hot keys can share. They were all received before it was
-// taken, and nothing has been waited for since, so they may as well take effect at that instant.
+// clock is a reading by which a run of commands on hot keys judge ages and expiries. They had all been received
+// when it was taken, so none is judged as of before it was sent. Any other command ends the run, since it may take long.
 type clock struct {
 	at     mono.Time // 0 after a wait, and between batches
 	serial uint64    // of the last command that used it

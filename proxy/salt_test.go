@@ -88,6 +88,16 @@ func TestSidecarsShareOneLayoutAndRetireItWhenTheRateFalls(t *testing.T) {
 	}
 }
 
+func TestASidecarsFirstReadOfAPinnedKeyHasWhatOthersSalted(t *testing.T) {
+	t.Parallel()
+	yaml := "salt: {fold_interval: 1h}\nrules: [{match: likes, pin: true, salt: 4}]"
+	server, writer := standalone(t, yaml)
+	stop := incrementing(t, "likes", writer)
+	writer.awaitMore(report.Salted, 50)
+	total := stop()
+	startHeatsink(t, server.URL(), yaml).dial().Want("GET likes", redistest.BulkInt(total))
+}
+
 func TestAnExpiryRetiresThePartsUnderLoad(t *testing.T) {
 	t.Parallel()
 	yaml := "salt: {fold_interval: 20ms, cooldown: 20ms}\nrules: [{match: likes, pin: true, salt: 4}]"

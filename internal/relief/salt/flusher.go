@@ -22,7 +22,8 @@ type flusher struct {
 	settings config.Salt
 	fixed    int // the rule's width, or 0 for auto
 
-	because atomic.Pointer[string] // why the key isn't salted
+	because  atomic.Pointer[string] // why the key isn't salted
+	surveyed atomic.Bool            // it has looked for parts that other sidecars have made
 
 	nextLook mono.Time
 	nextTry  mono.Time // at salting it, under auto
@@ -59,10 +60,16 @@ func (f *flusher) setRefused(refused bool) {
 }
 
 // Dirty implements counter.Flusher. Other sidecars may have added to any part.
-func (f *flusher) Dirty() bool { return f.key.Width() > 0 }
+func (f *flusher) Dirty() bool { return f.key.Width() > 0 || !f.surveyed.Load() }
 
 // Fold implements counter.Flusher.
 func (f *flusher) Fold(ctx context.Context) error {
+	if !f.surveyed.Load() {
+		f.survey(ctx)
+	}
+	if f.key.Width() == 0 {
+		return nil
+	}
 	// A write such as GETDEL mustn't leave behind what is on its way to a part.
 	if !f.key.state.Clocks.Overwrites.Stamp().Quiet() {
 		if err := f.key.writing.Acquire(ctx, allWrites); err != nil {
@@ -71,6 +78,15 @@ func (f *flusher) Fold(ctx context.Context) error {
 		f.key.writing.Release(allWrites)
 	}
 	return f.layout.fold(ctx)
+}
+
+// survey is for a command that comes before the first review. If it fails, that review reports why.
+func (f *flusher) survey(ctx context.Context) {
+	defer f.surveyed.Store(true)
+	f.busyAt = f.key.state.Now()
+	if listed, _ := f.layout.mayListParts(ctx); listed {
+		_ = f.layout.look(ctx)
+	}
 }
 
 // Finish implements counter.Flusher. The parts stay, for the other sidecars.
@@ -97,6 +113,7 @@ func (f *flusher) Tick(ctx context.Context, hot bool) (done bool, err error) {
 		interval := f.settings.FoldInterval
 		f.nextLook = now.Add(interval*3/4 + rand.N(interval/2))
 		f.failure = f.review(ctx, now)
+		f.surveyed.Store(true)
 		f.setRefused(f.key.Width() == 0 && f.wantedWidth() > 1)
 		f.key.open.Store(hot && f.key.Width() > 0 && !f.layout.records.Hold && !f.layout.records.Expires)
 	}

@@ -57,9 +57,14 @@ type decision struct {
 
 // decide applies all the rules to a key.
 func (c *Config) decide(key []byte) decision {
+	return c.decideBy(func(*rule) bool { return true }, key)
+}
+
+// decideBy matches the key only with the rules that matter.
+func (c *Config) decideBy(matters func(*rule) bool, key []byte) decision {
 	d := c.undecided()
 	for i := range c.rules {
-		if r := &c.rules[i]; glob.Match(r.match, key) {
+		if r := &c.rules[i]; matters(r) && glob.Match(r.match, key) {
 			d.apply(r)
 		}
 	}

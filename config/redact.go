@@ -2,6 +2,7 @@ package config
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/heatsink/heatsink/internal/base/show"
@@ -40,7 +41,7 @@ type Redaction struct {
 
 // RedactionOf returns a key's Redaction.
 func (c *Config) RedactionOf(key []byte) Redaction {
-	d := c.decide(key)
+	d := c.decideBy(func(r *rule) bool { return slices.Contains(r.fields, fieldRedact) }, key)
 	if d.redact == redactAll {
 		return Redaction{Glob: show.MaskGlob(d.by[fieldRedact].match)}
 	}
@@ -82,11 +83,10 @@ func (c *Config) ShowError(text string) string {
 // showQuoted redacts a key that Redis has quoted. It may be one of heatsink's own keys, which end with a
 // colon and the user's key, so the rules are tried on each suffix that follows a colon.
 func (c *Config) showQuoted(name string) string {
-	redactions := c.RedactionOf
 	rest := name
 	more := true
 	for more {
-		if redactions([]byte(rest)) != (Redaction{}) {
+		if c.RedactionOf([]byte(rest)) != (Redaction{}) {
 			return show.Mask(strings.TrimSuffix(name, rest)) + c.ShowKey(rest)
 		}
 		_, rest, more = strings.Cut(rest, ":")

@@ -70,7 +70,7 @@ func TestAWideMGETGetsOneShardsError(t *testing.T) {
 	for _, server := range cluster {
 		server.Do("ACL", "SETUSER", "app", "on", ">secret", "+@all", "~k*", "~missing")
 	}
-	h := startHeatsink(t, cluster[0].URL(), allCold)
+	h := startHeatsink(t, cluster[0].URL(), allCold+"\nredis: {timeout: 1s}")
 	conn := h.dial()
 	mget, _ := wideMGET(conn)
 	app := h.dial()

@@ -255,7 +255,7 @@ func (call *Call) endWrites(neverRan bool) {
 }
 
 // callOverhead is about what a call takes besides its frame.
-const callOverhead = 384
+const callOverhead = 512
 
 // size is the memory that the call takes until it is answered. Its frame may be copied once more, to be sent.
 func (call *Call) size() int {

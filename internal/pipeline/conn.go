@@ -39,9 +39,9 @@ type Relief interface {
 	MayBeSplit(key []byte) bool
 	// CheckWhole is for a write that is about to be cut into parts, so that all are refused or none.
 	CheckWhole(op *Op) error
-	// WaiveIfCold reports whether no mechanism has any interest in a read's keys. If so it has counted them, and
-	// the caller must send the read, and give its parts' calls to Weigh.
-	WaiveIfCold(op *Op) (waived bool)
+	// DetectIfCold counts a read's keys if no mechanism has any interest in them, and reports whether it did. The
+	// caller must then send the read itself, and give its parts' calls to Weigh.
+	DetectIfCold(op *Op) (cold bool)
 	// Weigh has the size of each reply to a call's reads count towards its key's heat.
 	Weigh(call *Call)
 	// Replied is told of the reply to a call that has a Read or an Attempt, on any goroutine.

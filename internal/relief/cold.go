@@ -9,8 +9,8 @@ import (
 	"github.com/heatsink/heatsink/internal/relief/meter"
 )
 
-// WaiveIfCold implements pipeline.Relief.
-func (c *Conn) WaiveIfCold(op *pipeline.Op) (waived bool) {
+// DetectIfCold implements pipeline.Relief.
+func (c *Conn) DetectIfCold(op *pipeline.Op) (cold bool) {
 	if c.leasing != nil || slices.ContainsFunc(op.Keys, c.isOfInterest) {
 		return false
 	}
@@ -19,7 +19,7 @@ func (c *Conn) WaiveIfCold(op *pipeline.Op) (waived bool) {
 	return true
 }
 
-// isOfInterest reports whether a read of a key would meet any handler.
+// isOfInterest reports whether a read of a key would meet any handler, its own or one from newRules.
 func (c *Conn) isOfInterest(name []byte) bool {
 	r := c.engine.rules.Load()
 	switch {

@@ -27,7 +27,7 @@ type rules struct {
 }
 
 // newRules returns the rules of settings, which follow old ones if those aren't nil. A new
-// mechanism that applies to cold keys is added here.
+// mechanism that applies to cold keys is added here, and if it acts on reads, to isOfInterest.
 func newRules(settings *config.Config, old *rules) *rules {
 	r := &rules{replicated: settings.Replicated(), limited: settings.Limited(), caps: map[string]*limit.Cap{}, splits: settings.Splittable() != nil}
 	r.leased = settings.Leased()

@@ -10,14 +10,16 @@ import (
 // manySlots is the receiver of a ManySlots request. Those of its reads that the shard sends elsewhere go
 // again, each by its own slot's queue.
 type manySlots struct {
-	pool  *Pool
-	reads []byte
-	to    Receiver
+	pool   *Pool
+	reads  []byte
+	origin uint64
+	to     Receiver
 }
 
 // Receive implements Receiver.
 func (m *manySlots) Receive(reply Reply) {
-	if !reply.stranded && !anyRedirect(reply.Frame) {
+	redirected := !reply.Failed && anyRedirect(reply.Frame)
+	if !redirected && !reply.stranded {
 		m.to.Receive(reply)
 		return
 	}
@@ -44,7 +46,7 @@ func (m *manySlots) repeat(replies [][]byte, all bool) Reply {
 	for i, read := range reads {
 		if all || anyRedirect(replies[i]) {
 			awaited[i] = NewAwait()
-			m.pool.Send(&Request{Frame: read, Slot: slot.Of(resp.Parse(read).Args[1]), To: awaited[i]})
+			m.pool.Send(&Request{Frame: read, Slot: slot.Of(resp.Parse(read).Args[1]), Origin: m.origin, To: awaited[i]})
 		}
 	}
 	var failure Reply

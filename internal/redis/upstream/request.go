@@ -37,7 +37,8 @@ type Request struct {
 	// Followed says that the next request on its private pool needs the same socket.
 	Followed bool
 	// ManySlots says that Frame is reads of different slots, each with its key first, all of which Slot's
-	// owner is thought to have. They keep no order with other requests, so their client must have none unanswered.
+	// owner is thought to have. They keep no order with other requests, so their client must have no other
+	// unanswered, whether earlier or later.
 	ManySlots bool
 
 	alone      bool // nothing else may be unanswered on its connection while it is

@@ -22,6 +22,8 @@ import (
 //  3. While a slot migrates, one key may be redirected and another not. So a request waits
 //     for those in flight that it mustn't overtake; see slotqueue.go.
 //  4. If one is overtaken even so, it is failed, not run late.
+//
+// A ManySlots request is outside all this, and its client keeps the order.
 type router struct {
 	pool *Pool
 
@@ -83,7 +85,7 @@ func (t *router) place(r *Request) (to *Shard) {
 		return t.pool.redis.AnyShard()
 	}
 	if r.ManySlots {
-		r.To = &manySlots{pool: t.pool, reads: r.Frame, to: r.To}
+		r.To = &manySlots{pool: t.pool, reads: r.Frame, origin: r.Origin, to: r.To}
 		return t.pool.redis.Owner(r.Slot)
 	}
 	sq := t.queueFor(r.Slot)

@@ -39,7 +39,7 @@ func scatter(c *pipeline.Conn, op *pipeline.Op) (taken bool) {
 		}
 		part.Prepaid = true
 	}
-	if suitsShardByShard(c, op, parts) && c.Relief.WaiveIfCold(op) {
+	if suitsShardByShard(c, op, parts) && c.Relief.DetectIfCold(op) {
 		sendShardByShard(c, op, parts)
 		return true
 	}
@@ -59,7 +59,7 @@ func scatter(c *pipeline.Conn, op *pipeline.Op) (taken bool) {
 }
 
 const (
-	// minColdParts is how many make it worth having the client's next command wait, if one comes before the reply.
+	// minColdParts is the fewest that go shard by shard. For fewer, the saving isn't worth a wait of the client's next command.
 	minColdParts = 8
 	// maxColdKeys bounds an MGET that goes shard by shard. A longer one is like a long pipeline, and gets a spare lane.
 	maxColdKeys = 1024
@@ -81,7 +81,7 @@ func sendShardByShard(c *pipeline.Conn, op *pipeline.Op, parts *parts) {
 			call := c.EmptyCall()
 			call.Request.Slot = keySlot
 			call.Request.ManySlots = true
-			call.Hazards = pipeline.MayRetry
+			call.Hazards = pipeline.MayRetry // so that no later command overtakes a part that is redirected
 			c.Relief.Weigh(call)
 			calls = append(calls, call)
 		}

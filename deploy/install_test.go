@@ -48,7 +48,7 @@ func TestGoInstallGivesAProgramThatRunsTheDemo(t *testing.T) {
 	for name, value := range map[string]string{
 		"GOPRIVATE": module, "GOPROXY": "file://" + downloads, "GOSUMDB": "off",
 		"GOBIN": bin, "GOMODCACHE": t.TempDir(),
-		"GOFLAGS": "-modcacherw -trimpath", "CGO_ENABLED": "0", // as in a release, to share its build cache
+		"GOFLAGS": "-modcacherw -trimpath -pgo=off", "CGO_ENABLED": "0", // as in scripts/test, to share its build cache
 
 		"GIT_ALLOW_PROTOCOL": "file", "GIT_CONFIG_GLOBAL": os.DevNull, "GIT_CONFIG_COUNT": "1",
 		"GIT_CONFIG_KEY_0": "url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0": "https://" + module,

@@ -34,7 +34,7 @@ const (
 const worthDeferring = 16
 
 // program is heatsink as it is released, so that its memory and speed are theirs.
-// GOFLAGS=-race changes that.
+// GOFLAGS can change that, and scripts/test turns off the profile.
 var program string
 
 func TestMain(m *testing.M) {
@@ -52,7 +52,7 @@ func TestMain(m *testing.M) {
 }
 
 func build(path string) error {
-	compiler := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", path, "../../../cmd/heatsink")
+	compiler := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "../../../cmd/heatsink")
 	if !strings.Contains(os.Getenv("GOFLAGS"), "-race") { // which needs cgo
 		compiler.Env = append(os.Environ(), "CGO_ENABLED=0")
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/heatsink/heatsink/internal/report"
 	"github.com/heatsink/heatsink/internal/test/redistest"
@@ -189,8 +190,8 @@ func TestDrainingACounterUnderLoadLosesNothing(t *testing.T) {
 					defer close(done)
 					for range 25 {
 						before := h.count(route)
-						for tries := 0; h.count(route) < before+20 && tries < 100_000; tries++ {
-							drainer.Do("PING")
+						for tries := 0; h.count(route) < before+20 && tries < 10_000; tries++ {
+							time.Sleep(time.Millisecond)
 						}
 						drained += intOf(t, drainer.Do("GETDEL", "k"))
 					}

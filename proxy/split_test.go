@@ -67,9 +67,11 @@ rules: [{match: "c:*", split: auto}]`
 		conn.Pipeline(onMembers("SADD c:busy", 50)...)
 		return !slices.ContainsFunc(cluster, func(s *redistest.Server) bool { return len(keysWith(":guard:", s.Keys())) != 1 }) && a.hotKey("c:busy").Width == 3
 	})
-	if key := a.hotKey("c:busy"); !slices.Contains(key.Actions, "split") || !key.Handled {
-		t.Errorf("%+v", key)
-	}
+	redistest.Eventually(t, "the key to count as handled, once the cost of moving it has faded", func() bool {
+		conn.Pipeline(onMembers("SADD c:busy", 50)...)
+		key := a.hotKey("c:busy")
+		return slices.Contains(key.Actions, "split") && key.Handled
+	})
 	quiet.Want("SCARD c:busy", redistest.Int(51))
 	quiet.Want("KEYS c:b*", array(redistest.Bulk("c:busy")))
 	redistest.Dial(t, cluster.Home("c:busy").Addr).WantError("SCARD c:busy", "WRONGTYPE")

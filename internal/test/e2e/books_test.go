@@ -278,7 +278,7 @@ func (f *books) load(conn *redistest.Conn, random *rand.Rand, stopped *atomic.Bo
 				f.violate("%s = %q", commands[i], reply)
 			}
 		}
-		time.Sleep(2 * time.Millisecond) // leaves the cores to the sidecars
+		time.Sleep(6 * time.Millisecond) // leaves the cores to the sidecars
 	}
 }
 

@@ -138,7 +138,8 @@ func BenchmarkTenants(b *testing.B) {
 	const rate = 1000
 	redis, tenants := redistest.Start(b), table(b, "A limit per")
 	sidecars := serveMany(b, 2, redis.URL(), "--fleet", "web", "--config", writeFile(b, `
-rules: [{match: "sidecar:*", limit: {rate: 500}}, {match: "fleet:*", limit: {rate: 1000, per: fleet}}]`))
+rules: [{match: "sidecar:*", limit: {rate: 500}}, {match: "fleet:*", limit: {rate: 1000, per: fleet}},
+  {match: "*", writes: direct}] # merged, the SETs would stay under the cap`))
 	quiet := bench.Load{Addrs: addrsOf(sidecars), Clients: 4, PerSecond: 2000, For: 2 * time.Second, Request: coldGet}
 	for b.Loop() {
 		for _, per := range []string{"sidecar", "fleet"} {

@@ -63,6 +63,7 @@ spec:
             # The whole directory: a subPath never sees a change.
             - {name: heatsink-config, mountPath: /etc/heatsink, readOnly: true}
             - {name: heatsink-journal, mountPath: /var/lib/heatsink}
+            - {name: heatsink-socket, mountPath: /run/heatsink}
 
       containers:
         # Your application goes here, with 127.0.0.1:6380 as its Redis.
@@ -76,10 +77,15 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: heatsink-socket, mountPath: /run/heatsink}
 
       volumes:
         - name: heatsink-config
           configMap: {name: heatsink}
         # Outlives a crash of the container, though not the pod.
         - name: heatsink-journal
+          emptyDir: {}
+        # For a Unix socket; see configmap.yaml.
+        - name: heatsink-socket
           emptyDir: {}

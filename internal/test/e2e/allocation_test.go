@@ -35,7 +35,6 @@ func TestAHitOrAForwardedCommandAllocatesNothing(t *testing.T) {
 	if strings.Contains(os.Getenv("GOFLAGS"), "-race") {
 		t.Skip("the race detector makes pools drop what they are given")
 	}
-	const mostPerCommand = 0.5
 	large := redistest.Bulk(value100KB)
 	const rules = "hotkey: {threshold: 1000000000}\nrules: [{match: exact, pin: true}, {match: cached, pin: true, reads: cached}, {match: large, reads: direct}]"
 	for topology, url := range map[string]string{"server": redistest.Start(t).URL(), "Cluster": redistest.StartCluster(t, 2)[0].URL()} {
@@ -44,14 +43,16 @@ func TestAHitOrAForwardedCommandAllocatesNothing(t *testing.T) {
 		for _, test := range []struct {
 			name          string
 			depth, rounds int
+			most          float64 // allocations for each
 			command       func(i int) []byte
 			reply         string
 		}{
-			{"a forwarded read", 1000, 30, func(i int) []byte { return resp.Frame("GET", "none:"+strconv.Itoa(i)) }, redistest.Nil},
-			{"a forwarded write", 1000, 30, func(i int) []byte { return resp.Frame("SET", "key:"+strconv.Itoa(i), "v") }, redistest.OK},
-			{"an exact hit", 1000, 30, func(int) []byte { return resp.Frame("GET", "exact") }, redistest.Nil},
-			{"a cached hit", 1000, 30, func(int) []byte { return resp.Frame("GET", "cached") }, redistest.Nil},
-			{"a forwarded read of 100 KB", 1, 1000, func(int) []byte { return resp.Frame("GET", "large") }, large},
+			{"a forwarded read", 1000, 100, 0.1, func(i int) []byte { return resp.Frame("GET", "none:"+strconv.Itoa(i)) }, redistest.Nil},
+			{"a forwarded write", 1000, 100, 0.1, func(i int) []byte { return resp.Frame("SET", "key:"+strconv.Itoa(i), "v") }, redistest.OK},
+			{"an exact hit", 1000, 100, 0.1, func(int) []byte { return resp.Frame("GET", "exact") }, redistest.Nil},
+			{"a cached hit", 1000, 100, 0.1, func(int) []byte { return resp.Frame("GET", "cached") }, redistest.Nil},
+			// These are slow, so each bears more of the timers' allocations.
+			{"a forwarded read of 100 KB", 1, 1000, 0.5, func(int) []byte { return resp.Frame("GET", "large") }, large},
 		} {
 			name, depth, rounds := test.name, test.depth, test.rounds
 			var commands []byte
@@ -77,7 +78,7 @@ func TestAHitOrAForwardedCommandAllocatesNothing(t *testing.T) {
 			runtime.ReadMemStats(&after)
 			perCommand := float64(after.Mallocs-before.Mallocs) / float64(depth*rounds)
 			t.Logf("%s, %s: %.4f", topology, name, perCommand)
-			if perCommand > mostPerCommand || string(replies[:len(test.reply)]) != test.reply {
+			if perCommand > test.most || string(replies[:len(test.reply)]) != test.reply {
 				t.Errorf("%s, %s: %.2f allocations for each, and the reply %.40q", topology, name, perCommand, replies[:len(test.reply)])
 			}
 		}

@@ -31,7 +31,7 @@ func TestOnlyUnderAcksDoesEveryAcknowledgedWriteOutliveItsPrimary(t *testing.T) 
 			}
 		})
 	}
-	redistest.Eventually(t, "some orders", func() bool { return pair.Primary.Calls("wait") > 6 })
+	redistest.Eventually(t, "some orders", func() bool { return pair.Primary.Do("EXISTS", "order:5") == redistest.Int(1) })
 	pair.DropLink() // so that the replica falls behind for good
 	written := pair.Primary.Calls("set")
 	redistest.Eventually(t, "more writes", func() bool { return pair.Primary.Calls("set") > written+20 })

@@ -83,6 +83,7 @@ func StartPairs(t testing.TB, shards int, args ...string) (primaries Cluster, pa
 			return strings.Contains(p.Primary.must("CLUSTER", "NODES"), "slave "+p.Primary.must("CLUSTER", "MYID"))
 		})
 		p.AwaitSync()
+		p.Primary.must("CONFIG", "RESETSTAT") // or a test would count those WAITs, which are many on a slow machine
 	}
 	return primaries, pairs
 }

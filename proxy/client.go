@@ -178,9 +178,10 @@ func (c *client) handle(data []byte) (used int, err error) {
 			continue
 		}
 
-		op := c.load(cmd, used < len(data))
+		op := c.load(cmd, data[used:])
 		c.seat.BeginCommand(op)
 		c.route(op)
+		used += op.Repeats * len(op.Frame)
 		c.seat.EndCommand()
 		if c.skipping > 0 {
 			c.countSkipped()

@@ -121,11 +121,13 @@ func (c *client) jumpQueue(spec *command.Spec, request *upstream.Request) upstre
 }
 
 // load makes the client's op stand for its next command.
-func (c *client) load(cmd resp.Command, pipelined bool) *pipeline.Op {
+func (c *client) load(cmd resp.Command, following []byte) *pipeline.Op {
 	op := &c.current
 	op.Set(c.Redis, c.proxy.catalog.Lookup(cmd.Args, c.admitted), cmd)
 	op.Serial++
-	op.Pipelined = pipelined
+	op.Pipelined = len(following) > 0
+	op.Following = following
+	op.Repeats = 0
 	op.InMulti = c.transaction.InMulti()
 	c.Latest = op.Spec
 	return op

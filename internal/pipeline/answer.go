@@ -33,6 +33,9 @@ func Decline(op *Op) []byte {
 // Count notes the route of the command being routed.
 func (c *Conn) Count(route report.Route) { c.CountIn(c.Queue.next.gather, route) }
 
+// CountRepeats is Count for repeats that have been taken.
+func (c *Conn) CountRepeats(route report.Route, repeats int) { c.routes[route] += uint32(repeats) }
+
 // Uncounted routes a command that the client hasn't sent.
 func (c *Conn) Uncounted(route func()) {
 	counts := c.routes

@@ -16,7 +16,7 @@ const (
 	// keptBytes bounds each buffer of a pooled call.
 	keptBytes = 4 << 10
 	// inlineBytes is the room that a call starts with.
-	inlineBytes = 80 // which makes the whole 512 bytes
+	inlineBytes = 72 // which makes the whole 512 bytes
 )
 
 // Call is a command that is waiting for its reply, or a reply that is waiting for its turn.
@@ -31,6 +31,9 @@ type Call struct {
 	// Read and Attempt are told to Relief.Replied, if either is set.
 	Read    Read
 	Attempt Attempt
+	// Repeats is how many more of its command it stands for. It must be set before the call has its place. It is
+	// answered with a reply for each, or with one for all.
+	Repeats int
 	// Hazards are raised when it gets its place in the queue.
 	Hazards Hazard
 	// Unsent is set while it has a place, but a mechanism is holding it back.
@@ -209,8 +212,19 @@ func (call *Call) tellWitness(frames []byte) {
 	if call.Witness == nil {
 		return
 	}
-	if _, last := call.lastFrame(frames); len(last) > 0 && resp.IsError(last) {
-		call.Witness.NoteFailure(last)
+	if call.Repeats == 0 {
+		_, last := call.lastFrame(frames)
+		call.witness(last)
+		return
+	}
+	for frame := range eachReply(frames, call.Repeats) {
+		call.witness(frame)
+	}
+}
+
+func (call *Call) witness(outcome []byte) {
+	if len(outcome) > 0 && resp.IsError(outcome) {
+		call.Witness.NoteFailure(outcome)
 	}
 }
 
@@ -234,6 +248,8 @@ func (call *Call) wasRefused(reply upstream.Reply) bool {
 	switch {
 	case len(last) == 0:
 		return false
+	case call.Repeats > 0:
+		return allRefused(reply.Frame)
 	case call.Request.Extra > 0 && resp.HasError(last, "EXECABORT"):
 		return true
 	case call.Request.Script:

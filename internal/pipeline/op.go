@@ -26,6 +26,9 @@ type Op struct {
 	Serial uint64
 	// Pipelined is set if more bytes came with the command.
 	Pipelined bool
+	// Following is those bytes, if the op is straight from the client. Repeats counts the commands that have been taken from them.
+	Following []byte
+	Repeats   int
 	// InMulti is set if it comes while a transaction is open.
 	InMulti bool
 	// Prepaid is set for one part of a command that Relief.CheckWhole has charged to its limits.

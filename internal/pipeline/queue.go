@@ -39,8 +39,8 @@ type Queue struct {
 	mu         sync.Mutex
 	changed    sync.Cond
 	head, tail *Call
-	reserved   uint64 // the calls that have ever had a place
-	calls      int
+	reserved   uint64    // the calls that have ever had a place
+	calls      int       // in both, each repeat counts as one
 	sent       holding   // the calls' own memory
 	next       treatment // of the replies to the commands being routed
 	late       []byte    // invalidations that wait for next.gather
@@ -151,8 +151,8 @@ func (q *Queue) link(call *Call, t treatment) {
 		q.tail.next = call
 	}
 	q.tail = call
-	q.reserved++
-	q.calls++
+	q.reserved += uint64(1 + call.Repeats)
+	q.calls += 1 + call.Repeats
 	q.sent.add(call.size())
 }
 
@@ -220,12 +220,12 @@ func (q *Queue) complete(call *Call, frame []byte, last bool) (flush bool) {
 		return false
 	}
 
-	q.deliver(frame, call.treatment)
+	q.deliverTo(call, frame)
 	q.pop()
 	for q.head != nil && q.head.answered {
 		q.held -= len(q.head.reply)
 		q.release(q.head.reply)
-		q.deliver(q.head.reply, q.head.treatment)
+		q.deliverTo(q.head, q.head.reply)
 		q.pop()
 	}
 	if q.head == nil && q.onSpare {
@@ -240,7 +240,7 @@ func (q *Queue) complete(call *Call, frame []byte, last bool) (flush bool) {
 func (q *Queue) pop() {
 	call := q.head
 	q.head = call.next
-	q.calls--
+	q.calls -= 1 + call.Repeats
 	q.sent.add(-call.size())
 	call.recycle()
 }
@@ -252,6 +252,16 @@ func (q *Queue) hold(call *Call, frame []byte) {
 		call.reply = sock.Keep(reusable(call.frame), frame)
 		q.held += len(frame)
 		q.retain(call.reply)
+	}
+}
+
+func (q *Queue) deliverTo(call *Call, frames []byte) {
+	if call.Repeats == 0 {
+		q.deliver(frames, call.treatment)
+		return
+	}
+	for frame := range eachReply(frames, call.Repeats) {
+		q.deliver(frame, call.treatment)
 	}
 }
 

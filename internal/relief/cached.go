@@ -48,8 +48,11 @@ func (h *cacheHandler) Handle(c *Conn, op *Op) (taken bool) {
 func (h *cacheHandler) readCached(c *Conn, op *Op) {
 	read := c.readOf(op)
 	if reply := h.key.reads.Get(read); reply != nil {
-		c.engine.detector.ObserveReply(op.counted[0], h.key.db, op.Keys[0], len(reply))
-		c.Answer(report.Cached, reply)
+		repeats := c.takeRepeatedReads(op, len(reply))
+		c.engine.detector.ObserveReply(op.counted[0], h.key.db, op.Keys[0], (1+repeats)*len(reply))
+		for range 1 + repeats {
+			c.Answer(report.Cached, reply)
+		}
 		return
 	}
 	if err := c.goingToRedis(op); err != nil {

@@ -169,7 +169,9 @@ func (c *Conn) Replied(call *pipeline.Call, size int, refused bool) {
 		return
 	}
 	counted, _ := read.Counted.(*countedKey)
-	c.engine.weigh(counted, read.DB, read.Name, size)
+	for range 1 + call.Repeats {
+		c.engine.weigh(counted, read.DB, read.Name, size)
+	}
 }
 
 // SendHeld implements pipeline.Relief.

@@ -63,6 +63,8 @@ func (c *Conn) holdRead(op *Op, key *keyState) {
 		if found {
 			h.addHit(hit)
 			read.hits = 1
+			read.call.Repeats = c.takeRepeatedReads(op, hit.Size())
+			h.work += read.call.Repeats * hit.Work()
 		}
 		h.missed = !found
 	}
@@ -159,7 +161,8 @@ func (c *Conn) finishReads(followed bool) {
 		answered = c.answerFromCache(h)
 	}
 	for _, read := range h.reads[answered:] {
-		c.CountIn(read.gather, c.fetchHeld(read))
+		repeats := read.call.Repeats // since the call may be answered at once
+		c.countHeld(read, repeats, c.fetchHeld(read))
 	}
 	h.answers.Flush()
 
@@ -207,10 +210,19 @@ func (c *Conn) answerFromCache(h *heldReads) (answered int) {
 		if slices.ContainsFunc(own, reads.Hit.Paid) {
 			route = report.Passed
 		}
-		c.CountIn(read.gather, route)
+		c.countHeld(read, read.call.Repeats, route)
 		h.answers.Give(read.call, reply)
 	}
 	return len(h.reads)
+}
+
+// countHeld counts a read's route, and that of the repeats which share its reply.
+func (c *Conn) countHeld(read heldRead, repeats int, route report.Route) {
+	c.CountIn(read.gather, route)
+	if route == report.Passed {
+		route = report.Shared
+	}
+	c.CountRepeats(route, repeats)
 }
 
 // replyOf returns nil unless there are hits and all still hold. Several are those of an MGET.
@@ -259,7 +271,7 @@ func (c *Conn) fetchHeld(read heldRead) report.Route {
 
 func (r *heldRead) meterEach(count func(k *meter.Key, cost int)) {
 	if r.key != nil {
-		count(r.key.Meter(), 1)
+		count(r.key.Meter(), 1+r.call.Repeats)
 	}
 	for _, k := range r.meters {
 		count(k, 1)

@@ -49,6 +49,7 @@ func (c *Conn) Handle(op *Op) (taken bool) {
 	}
 	taken = c.offer(op.handlers(), op)
 	if taken {
+		c.detectRepeats(op)
 		return true
 	}
 	return c.offer(rules.last, op)

@@ -78,13 +78,14 @@ func (c *Conn) submit(op *Op, key *keyState, alone bool) {
 	merged.Alone = alone
 	merged.Caps = op.charged
 	merged.At = c.now(op)
+	merged.Load(&call.Request)
+	c.takeRepeatedIncrements(op, merged, call)
 	c.merge(merged, call, until)
 }
 
-// merge gives an operation its place among the replies, and submits it.
+// merge gives a loaded operation its place among the replies, and submits it.
 func (c *Conn) merge(merged *merge.Operation, call *pipeline.Call, until mono.Time) {
 	merged.Until = until
-	merged.Load(&call.Request)
 	c.Queue.Reserve(call)
 	waits := c.engine.merger.Submit(c.Session, &c.submitter, merged)
 	if !waits {

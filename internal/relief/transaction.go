@@ -86,6 +86,7 @@ func (c *Conn) submitTransaction(op *pipeline.Op, commands []hotCommand, alone b
 	}
 	merged.At = mono.Now()
 	merged.Alone = alone
+	merged.Load(&call.Request)
 	c.merge(merged, call, until)
 	return nil
 }

@@ -116,11 +116,15 @@ func (k *Key) sweep() {
 	}
 }
 
+// isFresh reports whether the grant holds, and isn't yet due for renewal.
+func (r *right) isFresh(now mono.Time, maxAge time.Duration) bool {
+	return r.grant.Holds(now, maxAge*7/10)
+}
+
 // claimRenewal reports whether it is time for one command to renew the grant, which is then the caller's errand.
 func (r *right) claimRenewal(now mono.Time, maxAge time.Duration) bool {
-	fresh := r.grant.Holds(now, maxAge*7/10)
 	refusedLately := r.denied != nil && now.Sub(r.denied.At()) < retryDeniedAfter && !r.denied.Superseded()
-	if fresh || refusedLately || now < r.nextTry {
+	if r.isFresh(now, maxAge) || refusedLately || now < r.nextTry {
 		return false
 	}
 	r.nextTry = now.Add(maxAge / 8)
@@ -204,6 +208,16 @@ func (k *Key) mayAdd(identity *upstream.Pool, c *Command, now mono.Time) bool {
 		return k.hasRoom(c) && own.allows(now, k.options.MaxAge)
 	}
 	return k.hasRoom(c) && own.grant.Holds(now, k.options.MaxAge)
+}
+
+// maySum reports whether Redis would take an increment's amount, many times over, in one command.
+func (k *Key) maySum(identity *upstream.Pool, c *Command, now mono.Time) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if c.How == command.KeySum && !k.right(identity, incrBy).grant.Holds(now, k.options.MaxAge) {
+		return false
+	}
+	return k.hasRoom(c) && k.right(identity, c.Spec).isFresh(now, k.options.MaxAge)
 }
 
 // hasRoom reports whether the number that a command adds to is known to be far from any limit. It needs the lock.

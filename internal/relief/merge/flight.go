@@ -77,7 +77,7 @@ func (s *step) build() {
 	request := &s.request
 	*request = upstream.Request{Frame: first.Frame, Extra: first.Extra, Slot: first.Slot, Keys: first.Keys, Writes: first.Writes, Script: first.Script}
 	switch {
-	case s.whole != nil:
+	case s.whole != nil && s.atomic:
 		return
 	case !s.atomic:
 		sends := s.runs[0].sends
@@ -152,7 +152,7 @@ func (s *step) answer(reply upstream.Reply, results [][]byte) {
 	for i, r := range s.runs {
 		own := results[:len(r.sends)]
 		results = results[len(r.sends):]
-		if len(r.members) == 1 {
+		if r.commands == 1 {
 			r.first().reply = own[0]
 		} else {
 			recipes[r.how].answer(r, own, w)
@@ -243,6 +243,8 @@ func (f *flight) resend() (overtaken []*Operation) {
 	placeOf := func(op *Operation) buffer.Place { return op.place }
 	return append(overtaken, f.batcher.Resend(again, placeOf, func(op *Operation) {
 		op.refusal = nil
-		f.lane.Send(f.merger.alone(op))
+		for _, part := range op.apart() {
+			f.lane.Send(f.merger.alone(part))
+		}
 	})...)
 }

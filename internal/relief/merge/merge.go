@@ -73,8 +73,10 @@ func (m *Merger) Submit(session *upstream.Session, from *Submitter, op *Operatio
 	op.identity = session.Pool()
 	op.client = session.ID()
 	if !op.mayJoin() {
-		m.routes[report.Passed].Add(1)
-		session.Queue(m.alone(op))
+		for _, part := range op.apart() {
+			m.routes[report.Passed].Add(1)
+			session.Queue(m.alone(part))
+		}
 		return false
 	}
 	waits = op.mayWait()
@@ -129,14 +131,15 @@ func (m *Merger) alone(op *Operation) *upstream.Request {
 // count notes the routes of a batch's operations. Of those that merged, as many count as passed on as
 // the commands that were sent would have stood for.
 func (m *Merger) count(ops []*Operation, steps []*step) {
-	offered, sent := 0, 0
+	commands, offered, sent := 0, 0, 0
 	for _, op := range ops {
+		commands += 1 + op.repeats()
 		offered += op.cost()
 	}
 	for _, s := range steps {
 		sent += s.cost()
 	}
-	passed := min((len(ops)*sent+offered-1)/offered, len(ops))
+	passed := min((commands*sent+offered-1)/offered, len(ops))
 	m.routes[report.Passed].Add(uint64(passed))
 	for _, op := range ops[:passed] {
 		op.charge()
@@ -148,7 +151,7 @@ func (m *Merger) count(ops []*Operation, steps []*step) {
 		}
 	}
 	m.routes[report.Shared].Add(uint64(shared))
-	m.routes[report.Merged].Add(uint64(len(ops) - passed - shared))
+	m.routes[report.Merged].Add(uint64(commands - passed - shared))
 }
 
 // The commands that heatsink may send in place of clients' own, or beside them.

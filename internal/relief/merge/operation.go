@@ -46,10 +46,11 @@ type Command struct {
 	// Edit, if set, may change the reply. It is called exactly once, with an error if there was none.
 	Edit func(reply []byte) []byte
 
-	op    *Operation
-	args  [][]byte  // nil until they are needed
-	few   [4][]byte // where most commands' args fit
-	reply []byte
+	op      *Operation
+	repeats int       // By includes theirs
+	args    [][]byte  // nil until they are needed
+	few     [4][]byte // where most commands' args fit
+	reply   []byte
 }
 
 var operations = sync.Pool{New: func() any { return new(Operation) }}
@@ -116,7 +117,7 @@ func (op *Operation) cost() int {
 	if op.isTransaction() {
 		return len(op.Commands) + command.TransactionCost
 	}
-	return op.Commands[0].Spec.Cost()
+	return (1 + op.repeats()) * op.Commands[0].Spec.Cost()
 }
 
 func (op *Operation) mayJoin() bool {

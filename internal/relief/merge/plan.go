@@ -51,7 +51,7 @@ func plan(ops []*Operation) (steps []*step) {
 
 func planTogether(ops []*Operation) []*step {
 	now := mono.Now()
-	if len(ops) == 1 {
+	if len(ops) == 1 && ops[0].repeats() == 0 {
 		return []*step{wholeStep(ops[0])}
 	}
 	steps, hindered := cheaperPlan(ops, now)

@@ -11,12 +11,13 @@ import (
 
 // run is commands on one key that take effect together, in the order of its members.
 type run struct {
-	key     *Key
-	how     command.Merge // that of its first member
-	members []*Command
-	sends   []outgoing
-	sum     int64 // of the amounts of the members that are like the first
-	bytes   int
+	key      *Key
+	how      command.Merge // that of its first member
+	members  []*Command
+	commands int // its members and their repeats
+	sends    []outgoing
+	sum      int64 // of the amounts of the members that are like the first
+	bytes    int
 	// Most runs have one member, and these spare them two allocations.
 	oneMember [1]*Command
 	oneSend   [1]outgoing
@@ -43,6 +44,7 @@ func newRun(c *Command) *run {
 
 func (r *run) add(c *Command) {
 	r.members = append(r.members, c)
+	r.commands += 1 + c.repeats
 	r.bytes += len(c.Frame)
 	if c.How == r.how {
 		r.sum += c.By
@@ -58,9 +60,13 @@ func (c *Command) with(args [][]byte) outgoing {
 	return outgoing{c.Spec, resp.AppendCommand(nil, args...)}
 }
 
-// asItIs has a run of one member send that.
+// asItIs has a run of one member send that, or the sum of it and its repeats.
 func (r *run) asItIs() *run {
-	r.sends = append(r.oneSend[:0], r.first().outgoing())
+	if r.commands > 1 {
+		r.sends = recipes[r.how].send(r)
+	} else {
+		r.sends = append(r.oneSend[:0], r.first().outgoing())
+	}
 	return r
 }
 
@@ -87,7 +93,7 @@ func (r *run) render(p *planner) (rendered bool) {
 }
 
 // offered is what the members would have cost Redis.
-func (r *run) offered() int { return len(r.members) * r.first().Spec.Cost() }
+func (r *run) offered() int { return r.commands * r.first().Spec.Cost() }
 
 func (r *run) cost() (cost int) {
 	for _, out := range r.sends {
@@ -124,6 +130,15 @@ func (w *replies) made(longer []byte) []byte {
 }
 
 func (w *replies) integer(n int64) []byte { return w.made(resp.AppendInt(w.bytes, n)) }
+
+// counts returns the replies to an increment and its repeats, which bring a number to last.
+func (w *replies) counts(c *Command, last int64) []byte {
+	longer, each := w.bytes, c.each()
+	for later := c.repeats; later >= 0; later-- {
+		longer = resp.AppendInt(longer, last-int64(later)*each)
+	}
+	return w.made(longer)
+}
 
 // aspect is a set of things about a key that a command can depend on, or change.
 type aspect uint8

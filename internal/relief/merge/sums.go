@@ -78,7 +78,7 @@ func answerSum(r *run, results [][]byte, w *replies) {
 		case c.How != r.how:
 			c.reply = results[1]
 		case added:
-			c.reply = w.integer(sum.Reply(c.By, last))
+			c.reply = w.counts(c, sum.Reply(c.By, last))
 		default:
 			c.fail(results[0])
 		}

@@ -40,9 +40,10 @@ type client struct {
 	seat    arrival.Seat
 	parser  resp.Parser
 	skipper resp.Skipper // of a command that is too large
-	current pipeline.Op
-	ended   bool // the client will send no more
+	serial  uint64       // of its latest command
 
+	ended     bool   // the client will send no more
+	skipping  uint8  // commands until CLIENT REPLY SKIP is over
 	admitted  bool   // Redis would take this connection's commands
 	authError []byte // its reply if it wouldn't
 
@@ -52,7 +53,6 @@ type client struct {
 	waiter      blocking.Waiter
 	subscriber  *pubsub.Subscriber // or nil
 	tunnel      *tunnel.Tunnel     // or nil
-	skipping    int                // commands until CLIENT REPLY SKIP is over
 	touchedAt   mono.Time
 }
 
@@ -102,7 +102,11 @@ func (c *client) converse() {
 		return
 	}
 
-	err := c.Socket.Consume(c.handle)
+	c.finish(c.Socket.Consume(c.handle))
+}
+
+// finish follows the last read, which ended with err.
+func (c *client) finish(err error) {
 	c.seat.Leave()
 	err = cmp.Or(c.handleRest(), err)
 	c.relief.StopLeasing()
@@ -149,7 +153,11 @@ func (c *client) shakeHands() error {
 // client is behind with its replies, it takes nothing; it is offered the same bytes
 // again when that is over.
 func (c *client) handle(data []byte) (used int, err error) {
-	defer func() { c.endBatch(len(data) - used) }()
+	op := pipeline.BorrowOp()
+	defer func() {
+		c.endBatch(len(data) - used)
+		op.Return()
+	}()
 	c.BeginBatch()
 	if !c.admitted || c.Session.Stale() {
 		c.checkAdmission()
@@ -178,7 +186,7 @@ func (c *client) handle(data []byte) (used int, err error) {
 			continue
 		}
 
-		op := c.load(cmd, data[used:])
+		c.load(op, cmd, data[used:])
 		c.seat.BeginCommand(op)
 		c.route(op)
 		used += op.Repeats * len(op.Frame)
@@ -204,7 +212,6 @@ func (c *client) endBatch(unparsed int) {
 		c.keepStateAlive()
 	}
 	c.listing.NoteActivity(c.Latest)
-	c.current.Reset()
 	c.seat.Resting()
 	c.relief.EndBatch()
 	c.Queue.Flush()

@@ -120,15 +120,14 @@ func (c *client) jumpQueue(spec *command.Spec, request *upstream.Request) upstre
 	return reply
 }
 
-// load makes the client's op stand for its next command.
-func (c *client) load(cmd resp.Command, following []byte) *pipeline.Op {
-	op := &c.current
+// load makes op stand for the client's next command.
+func (c *client) load(op *pipeline.Op, cmd resp.Command, following []byte) {
 	op.Set(c.Redis, c.proxy.catalog.Lookup(cmd.Args, c.admitted), cmd)
-	op.Serial++
+	c.serial++
+	op.Serial = c.serial
 	op.Pipelined = len(following) > 0
 	op.Following = following
 	op.Repeats = 0
 	op.InMulti = c.transaction.InMulti()
 	c.Latest = op.Spec
-	return op
 }

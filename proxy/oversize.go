@@ -32,7 +32,7 @@ func (c *client) skip(data []byte) (used int, err error) {
 	used, err = c.skipper.Skip(data)
 	if err == nil && c.skipper.Done() {
 		c.Latest = command.Unknown
-		c.current.Serial++
+		c.serial++
 		c.transaction.Reject(c.tooLarge("the command"))
 		c.Socket.Nudge()
 	}

@@ -16,7 +16,7 @@ const (
 	// keptBytes bounds each buffer of a pooled call.
 	keptBytes = 4 << 10
 	// inlineBytes is the room that a call starts with.
-	inlineBytes = 72 // which makes the whole 512 bytes
+	inlineBytes = 80 // which makes the whole 512 bytes
 )
 
 // Call is a command that is waiting for its reply, or a reply that is waiting for its turn.

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/heatsink/heatsink/internal/redis/command"
 	"github.com/heatsink/heatsink/internal/redis/resp"
@@ -10,8 +11,8 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
-// keptKeys bounds what an idle client holds on to after a command with many keys.
-const keptKeys = 64
+// KeptKeys bounds what a pooled op holds on to after a command with many keys.
+const KeptKeys = 128
 
 // Op is the unit of routing. It points into the client's read buffer, so it is valid only
 // until the next command is read.
@@ -61,14 +62,20 @@ func (op *Op) Set(redis *upstream.Redis, spec *command.Spec, cmd resp.Command) {
 	}
 }
 
-// Reset lets go of the read buffer.
-func (op *Op) Reset() {
+var ops = sync.Pool{New: func() any { return new(Op) }}
+
+// BorrowOp returns one for a batch of commands, so that an idle client needs none.
+func BorrowOp() *Op { return ops.Get().(*Op) }
+
+// Return ends the use of a borrowed op, and lets go of the read buffer.
+func (op *Op) Return() {
 	keys := op.Keys[:0]
-	if cap(keys) > keptKeys {
+	if cap(keys) > KeptKeys {
 		keys = nil
 	}
 	clear(keys[:cap(keys)])
-	*op = Op{Keys: keys, Serial: op.Serial}
+	*op = Op{Keys: keys}
+	ops.Put(op)
 }
 
 // EachCommand calls visit with each of a transaction's commands, or else with op itself.

@@ -69,8 +69,8 @@ type Queue struct {
 // treatment is what becomes of a reply when its turn comes.
 type treatment struct {
 	silent bool    // CLIENT REPLY has turned it off
-	gather *Gather // it is one of several that make up the client's
 	last   bool    // the connection ends in its place
+	gather *Gather // it is one of several that make up the client's
 
 	detention Detention
 }

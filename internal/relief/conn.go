@@ -2,6 +2,7 @@ package relief
 
 import (
 	"bytes"
+	"sync"
 
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/redis/command"
@@ -10,15 +11,12 @@ import (
 	"github.com/heatsink/heatsink/internal/report"
 )
 
-// keptKeys bounds what an idle client holds on to after a command with many keys.
-const keptKeys = 64
-
 // Conn is a client's connection, with what the mechanisms keep for it.
 type Conn struct {
 	*pipeline.Conn
 	engine      *Engine
 	caller      Caller
-	current     Op
+	current     *Op // nil between batches
 	scratch     []byte
 	lastCounted *countedKey // the first key of the latest command that had any
 
@@ -66,6 +64,17 @@ type Op struct {
 	foreseenSaved bool
 }
 
+var ops = sync.Pool{New: func() any { return new(Op) }}
+
+// recycle gives an op back to the pool, so that an idle client needs none.
+func (op *Op) recycle() {
+	op.reset(nil)
+	if cap(op.counted) > pipeline.KeptKeys {
+		op.counted = nil
+	}
+	ops.Put(op)
+}
+
 // reset keeps only the op's memory. It is cleared where it stands, which is quicker than copying a literal over it.
 func (op *Op) reset(to *pipeline.Op) {
 	counted := op.counted[:0]
@@ -94,8 +103,11 @@ func (c *Conn) Order(op *pipeline.Op) {
 
 // Detect shows an op's keys to the detector. The result is valid until the next call.
 func (c *Conn) Detect(op *pipeline.Op) *Op {
-	c.detect(&c.current, op)
-	return &c.current
+	if c.current == nil {
+		c.current = ops.Get().(*Op)
+	}
+	c.detect(c.current, op)
+	return c.current
 }
 
 func (c *Conn) detect(seen *Op, op *pipeline.Op) {
@@ -207,7 +219,8 @@ func (c *Conn) EndBatch() {
 	c.clock = clock{}
 	c.submitter = merge.Submitter{}
 	c.dirty.failed = nil
-	if cap(c.current.counted) > keptKeys {
-		c.current.counted = nil
+	if c.current != nil {
+		c.current.recycle()
+		c.current = nil
 	}
 }

@@ -42,7 +42,7 @@ func (c *Conn) sample(op *pipeline.Op, name []byte, counted *countedKey, otherKe
 	if !wanted && !followed {
 		return
 	}
-	seen := findings.Command{
+	seen := &findings.Command{
 		At: time.Now(), DB: c.Session.DB(), Key: name, Spec: op.Spec, Args: op.Args, Settings: c.engine.Settings(),
 		Size: len(op.Frame) / len(op.Keys), User: cmp.Or(c.Session.Identity().Username, "default"),
 	}

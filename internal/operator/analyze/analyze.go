@@ -154,12 +154,12 @@ func (a *analysis) replay(c *capture.Command) {
 		a.lastKey = append(a.lastKey[:0], a.keys[0]...)
 	}
 	for i, key := range a.keys {
-		seen := findings.Command{At: a.clock.now, DB: c.DB, Key: key, Spec: spec, Args: c.Args, Size: c.Size / len(a.keys), Script: ranBy}
+		seen := &findings.Command{At: a.clock.now, DB: c.DB, Key: key, Spec: spec, Args: c.Args, Size: c.Size / len(a.keys), Script: ranBy}
 		seen.Client = a.sidecar.client
 		seen.InTransaction = a.sidecar.open[seen.Client].begun
 		seen.Pipelined = a.sidecar.pipelined
 		seen.Mixed = seen.Pipelined && otherKey
-		counted := a.sidecar.use(&seen, i, len(a.keys))
+		counted := a.sidecar.use(seen, i, len(a.keys))
 		if counted && value != nil {
 			a.sampler.NoteWrite(seen)
 		}

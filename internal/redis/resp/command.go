@@ -5,6 +5,7 @@ package resp
 import (
 	"bytes"
 	"math"
+	"slices"
 )
 
 // The first three limits are Redis's defaults.
@@ -68,11 +69,11 @@ type Parser struct {
 	// Stranger is set while the client has yet to authenticate.
 	Stranger bool
 
-	pos       int // of the next byte to look at; 0 between commands
-	missing   int // arguments yet to come
-	known     int // the end of the latest argument that has been declared
-	spans     []span
 	irregular bool // a line didn't end in CRLF
+	pos       int  // of the next byte to look at; 0 between commands
+	missing   int  // arguments yet to come
+	known     int  // the end of the latest argument that has been declared
+	spans     []span
 	args      [][]byte
 	rebuilt   []byte
 }
@@ -126,7 +127,7 @@ func (p *Parser) parseSmall(data []byte) (length int) {
 	if pos == 0 || count > maxUnauthenticatedArgs {
 		return 0
 	}
-	p.args = p.args[:0]
+	p.args = slices.Grow(p.args[:0], count)
 	for range count {
 		size, width := smallSize(data[pos:])
 		start := pos + width

@@ -65,14 +65,14 @@ func (tr traffic) diagnose(t *testing.T) Diagnosis {
 
 var knownScripts = command.NewScripts(nil, false)
 
-func callOf(args [][]byte, c Command) Command {
+func callOf(args [][]byte, c Command) *Command {
 	c.Args = args
 	c.Spec = command.Lookup(args)
 	if c.Spec.Is(command.Lua) {
 		c.Spec = knownScripts.Refine(c.Spec, args)
 	}
 	c.Key = c.Spec.Keys(nil, args)[0]
-	return c
+	return &c
 }
 
 func (d Diagnosis) with(code string) []report.Finding {
@@ -253,7 +253,7 @@ func TestAWideGapBetweenP50AndP99MakesAShardHot(t *testing.T) {
 	sampler := NewSampler(1000)
 	for i := range 500 {
 		args := bytes.Fields(fmt.Append(nil, "GET k", i))
-		sampler.Add(Command{At: began, Key: args[1], Spec: command.Lookup(args), Args: args})
+		sampler.Add(&Command{At: began, Key: args[1], Spec: command.Lookup(args), Args: args})
 	}
 	settings, _ := config.Parse("defaults", nil, config.Flags{})
 	for p99, want := range map[float64]int{0.004: 0, 0.2: 1} {
@@ -279,7 +279,7 @@ func TestASamplerKeepsItsSizeAndItsEstimate(t *testing.T) {
 	sampler, args := NewSampler(1000), bytes.Fields([]byte("GET k"))
 	for i := range 500_000 {
 		if sampler.Wants() {
-			sampler.Add(Command{At: began.Add(time.Duration(i)), Key: args[1], Spec: command.Lookup(args), Args: args})
+			sampler.Add(&Command{At: began.Add(time.Duration(i)), Key: args[1], Spec: command.Lookup(args), Args: args})
 		}
 	}
 	estimate := 0.0

@@ -58,7 +58,7 @@ func TestALongKeyIsRedactedByItsEnd(t *testing.T) {
 	key := "secret" + strings.Repeat("x", 200) + ":token"
 	sampler, args := NewSampler(1000), bytes.Fields([]byte("GET "+key))
 	for range 500 {
-		sampler.Add(Command{At: began, Key: args[1], Spec: command.Lookup(args), Args: args, Settings: settings})
+		sampler.Add(&Command{At: began, Key: args[1], Spec: command.Lookup(args), Args: args, Settings: settings})
 	}
 	shards := []Shard{{Storage: &Storage{Bytes: 1 << 30, Keys: 1, Picked: []Stored{{key, 1 << 30}}}}, {Storage: &Storage{}}}
 	diagnosis := sampler.Diagnose(Scene{To: began.Add(time.Second), Settings: settings, Shards: shards, ShardOf: func(int) int { return 0 }})

@@ -125,30 +125,22 @@ func NewSampler(capacity int) *Sampler {
 func (s *Sampler) Wants() bool { return rand.Uint32()&s.skipMask.Load() == 0 }
 
 // Add keeps a command that Wants has picked.
-func (s *Sampler) Add(c Command) {
-	kept := sample{
-		keyID: idOf(c.DB, c.Key), hash: keyhash.Of(c.DB, c.Key), at: c.At, spec: c.Spec, user: c.User, host: c.Host,
-		weight: float64(s.skipMask.Load() + 1), size: c.Size, slot: slot.Of(c.Key), script: c.Script,
-		whole: c.Name, client: c.Client, mixed: c.Mixed, pipelined: c.Pipelined,
-	}
-	keys := len(c.Spec.Keys(nil, c.Args))
-	// Nothing in a transaction is cached, salted or split, and a command with a cold key too has to reach Redis.
-	if !c.InTransaction && keys == 1 {
-		kept.relief = c.Spec.Relief(keys)
-	}
-	kept.together = keys > 1 || c.Script != nil || c.InTransaction
-	kept.merging = c.Spec.Merging(c.Args)
-	kept.variant = forecast.Variant(c.Spec, c.Args)
-	kept.noteLongKey(c.Key, c.Settings)
-	if !kept.isCut() {
-		kept.whole = kept.name
-	}
-	if member := c.Spec.FirstMember(c.Args); member != nil {
-		kept.member = xxhash.Sum64(member)
-	}
+func (s *Sampler) Add(c *Command) {
+	// The sample is pooled because it is large enough to double the stack of a client's goroutine.
+	kept := drafts.Get().(*sample)
+	defer drafts.Put(kept)
+	*kept = sample{}
+	kept.weight = float64(s.skipMask.Load() + 1)
+	kept.describe(c)
+	s.keep(kept)
+}
+
+var drafts = sync.Pool{New: func() any { return new(sample) }}
+
+func (s *Sampler) keep(kept *sample) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.samples = append(s.samples, kept)
+	s.samples = append(s.samples, *kept)
 	if len(s.samples) < s.capacity {
 		return
 	}
@@ -156,6 +148,34 @@ func (s *Sampler) Add(c Command) {
 	s.samples = slices.DeleteFunc(s.samples, func(sample) bool { return rand.N(2) == 0 })
 	for i := range s.samples {
 		s.samples[i].weight *= 2
+	}
+}
+
+// describe fills in a sample that has only its weight.
+func (s *sample) describe(c *Command) {
+	s.keyID = idOf(c.DB, c.Key)
+	s.hash = keyhash.Of(c.DB, c.Key)
+	s.slot = slot.Of(c.Key)
+	s.at, s.size = c.At, c.Size
+	s.spec, s.script = c.Spec, c.Script
+	s.user, s.host, s.client = c.User, c.Host, c.Client
+	s.mixed, s.pipelined = c.Mixed, c.Pipelined
+
+	keys := len(c.Spec.Keys(nil, c.Args))
+	// Nothing in a transaction is cached, salted or split, and a command with a cold key too has to reach Redis.
+	if !c.InTransaction && keys == 1 {
+		s.relief = c.Spec.Relief(keys)
+	}
+	s.together = keys > 1 || c.Script != nil || c.InTransaction
+	s.merging = c.Spec.Merging(c.Args)
+	s.variant = forecast.Variant(c.Spec, c.Args)
+	s.noteLongKey(c.Key, c.Settings)
+	s.whole = c.Name
+	if !s.isCut() {
+		s.whole = s.name
+	}
+	if member := c.Spec.FirstMember(c.Args); member != nil {
+		s.member = xxhash.Sum64(member)
 	}
 }
 

@@ -30,7 +30,7 @@ type burstTracker struct {
 
 // NoteWrite must be called for every write to a key that the detector is counting, since sampling would
 // miss a burst.
-func (s *Sampler) NoteWrite(c Command) {
+func (s *Sampler) NoteWrite(c *Command) {
 	value := c.Spec.Value(c.Args)
 	if value == nil {
 		return

@@ -24,7 +24,7 @@ func BenchmarkFindings(b *testing.B) {
 		began := time.Now()
 		for range n {
 			if spec.Value(args) == nil && sampler.Wants() {
-				sampler.Add(findings.Command{At: time.Now(), Key: args[1], Spec: spec, Args: args})
+				sampler.Add(&findings.Command{At: time.Now(), Key: args[1], Spec: spec, Args: args})
 			}
 		}
 		sampling := microseconds(time.Since(began)) / n / deepColdGets.run(b, sidecar.contestant()).proxyCPU

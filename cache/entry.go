@@ -3,6 +3,7 @@ package cache
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -36,16 +37,19 @@ type Entry[C comparable, M any] struct {
 	filled       atomic.Bool
 	reply        []byte // set once, before filled
 
+	// room holds a short command and reply. With thousands of keys, each allocation that a hit
+	// reads is another miss in the CPU's cache.
+	room [128]byte
+
 	// Meta is the caller's.
 	Meta M
 }
 
 // NewEntry returns the entry for a fetch that is about to be sent. Find doesn't know of it yet.
 func (k *Key[C, M]) NewEntry(query Query[C], terms Terms) *Entry[C, M] {
-	return &Entry[C, M]{
-		id: k.idOf(query), command: bytes.Clone(query.Command), terms: terms,
-		sentAt: k.cache.now(), refreshPoint: 0.7 + 0.2*rand.Float64(),
-	}
+	e := &Entry[C, M]{id: k.idOf(query), terms: terms, sentAt: k.cache.now(), refreshPoint: 0.7 + 0.2*rand.Float64()}
+	e.command = slices.Clip(append(e.room[:0], query.Command...))
+	return e
 }
 
 // answers may be asked of a nil entry.
@@ -74,7 +78,8 @@ func (e *Entry[C, M]) Fill(reply []byte) {
 		e.Discard()
 		return
 	}
-	e.reply = bytes.Clone(reply)
+	used := min(len(e.command), len(e.room))
+	e.reply = slices.Clip(append(e.room[used:used], reply...))
 	e.filled.Store(true)
 	entries.put(e, len(reply))
 }

@@ -19,7 +19,7 @@ type cacheHandler struct {
 func (e *Engine) newCacheHandler(key *keyState) Handler {
 	key.reads = e.reader.NewKey(key.db, key.name, reads.Options{
 		Exact: key.policy.Reads != config.ReadsCached, MaxAge: key.settings.Cache.MaxAge, MaxStale: key.policy.MaxStale,
-		Writes: key.clocks.Writes, Meter: key.meter,
+		Writes: key.clocks.Writes, Meter: &key.meter,
 	})
 	return &cacheHandler{key: key}
 }

@@ -34,12 +34,12 @@ func (e *Engine) newCounterHandler(key *keyState, hot func() bool) Handler {
 	active := func() bool { return hot() && key.priorWritesDone() && !key.outdated.Load() }
 	if key.policy.Salt != 0 {
 		h.state = e.counters.NewState(key.db, key.name, key.clocks, settings.Salt.FoldInterval)
-		h.state.Meter = key.meter
+		h.state.Meter = &key.meter
 		h.salt = salt.Start(h.state, settings.Salt, key.policy.Salt, active)
 		h.salter = counter.NewSalter(h.state, h.salt)
 	} else {
 		h.state = e.counters.NewState(key.db, key.name, key.clocks, settings.Buffer.Interval)
-		h.state.Meter = key.meter
+		h.state.Meter = &key.meter
 		h.deferrers = counter.StartDeferring(h.state, e.deferOptions(settings), active)
 	}
 	key.counter = h

@@ -76,7 +76,7 @@ func (c *Conn) holdMGET(op *Op, hits []reads.Hit) {
 	read := heldRead{call: c.newCall(op), meters: make([]*meter.Key, len(op.counted))}
 	for i, counted := range op.counted {
 		c.pace(op, counted.State())
-		read.meters[i] = counted.State().meter
+		read.meters[i] = &counted.State().meter
 	}
 	length := 0
 	for _, hit := range hits {

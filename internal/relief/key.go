@@ -11,6 +11,7 @@ import (
 	"github.com/heatsink/heatsink/internal/pipeline"
 	"github.com/heatsink/heatsink/internal/relief/counter"
 	"github.com/heatsink/heatsink/internal/relief/merge"
+	"github.com/heatsink/heatsink/internal/relief/meter"
 	"github.com/heatsink/heatsink/internal/relief/pace"
 	"github.com/heatsink/heatsink/internal/relief/reads"
 )
@@ -55,7 +56,7 @@ func stateOf(counted *countedKey) *keyState {
 }
 
 func (e *Engine) firstKeyState(db int, name string, hot func() bool) *keyState {
-	return e.newKeyState(db, name, hot, e.coldWrites.of([]byte(name)), &watch{meter: e.savings.NewKey()})
+	return e.newKeyState(db, name, hot, e.coldWrites.of([]byte(name)), &watch{meter: meter.Key{Totals: &e.savings}})
 }
 
 // newKeyState builds a key's handlers from its policy. A new mechanism for hot keys is added here.

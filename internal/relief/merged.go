@@ -20,7 +20,7 @@ type mergeHandler struct {
 
 func (e *Engine) newMergeKey(key *keyState) *merge.Key {
 	return e.merger.NewKey(key.name, merge.Options{
-		MaxAge: key.settings.Cache.MaxAge, Replaces: key.replaces, Reached: key.noteReached, Meter: key.meter,
+		MaxAge: key.settings.Cache.MaxAge, Replaces: key.replaces, Reached: key.noteReached, Meter: &key.meter,
 		IncrementsChosen: key.policy.IncrementsChosen, WritesChosen: key.policy.WritesChosen,
 	})
 }

@@ -23,7 +23,7 @@ import (
 
 // watch is the measurements of one key. It outlasts the states that a reload replaces.
 type watch struct {
-	meter   *meter.Key
+	meter   meter.Key
 	callers meter.Callers
 	// leader is the first key of a script that names this one too. The calls are metered there.
 	leader atomic.Pointer[watch]
@@ -114,7 +114,7 @@ func (e *Engine) Incidents(n int) []report.Incident { return e.incidents.Largest
 // meterOf is for the mechanisms that work on cold keys too, and returns nil for those.
 func (e *Engine) meterOf(db int, name string) *meter.Key {
 	if key := stateOf(e.detector.Find(db, []byte(name))); key != nil {
-		return key.meter
+		return &key.meter
 	}
 	return nil
 }
@@ -179,7 +179,7 @@ func (op *Op) meterTransaction(sent bool) {
 func (op *Op) meterEach(count func(k *meter.Key, cost int)) {
 	for _, counted := range op.metered() {
 		if key := stateOf(counted); key != nil {
-			count(key.meter, op.Spec.Cost())
+			count(&key.meter, op.Spec.Cost())
 		}
 	}
 }

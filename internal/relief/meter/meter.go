@@ -25,7 +25,8 @@ const (
 
 // Key is one hot key's meter. It is safe for concurrent use, and a nil one counts nothing.
 type Key struct {
-	totals *Totals
+	// Totals must be set before it is used. It adds to them whenever it is read.
+	Totals *Totals
 
 	offered, sent, checks, diverted, foreseen, failed atomic.Int64
 	// surplus is by how much offered overstates the clients' commands, in parts of a whole one. Most commands add none.
@@ -42,9 +43,6 @@ type counts struct{ offered, sent, checks, diverted, foreseen, failed, surplus f
 
 // Totals are the clients' commands that all keys have saved, and that those under observe would have.
 type Totals struct{ Saved, WouldSave atomic.Uint64 }
-
-// NewKey returns a meter that adds to the totals whenever it is read.
-func (t *Totals) NewKey() *Key { return &Key{totals: t} }
 
 // Finder returns a key's meter, or nil if the key isn't hot.
 type Finder func(db int, name string) *Key
@@ -132,8 +130,8 @@ func (k *Key) advance(now mono.Time) {
 
 	k.commands += fresh.commands()
 	commands := fresh.commands() * fresh.succeeded()
-	k.totals.Saved.Add(k.saved.add(commands * fresh.saved() / fresh.offered))
-	k.totals.WouldSave.Add(k.wouldSave.add(commands * fresh.foreseen / fresh.offered))
+	k.Totals.Saved.Add(k.saved.add(commands * fresh.saved() / fresh.offered))
+	k.Totals.WouldSave.Add(k.wouldSave.add(commands * fresh.foreseen / fresh.offered))
 }
 
 func (c counts) commands() float64 { return max(c.offered-c.surplus/whole, 0) }

@@ -20,7 +20,7 @@ func offer(k *Key, cost, keys int) {
 
 func TestASavingIsWhatWasNeitherSentNorDiverted(t *testing.T) {
 	var totals Totals
-	k := totals.NewKey()
+	k := &Key{Totals: &totals}
 	offer(k, 4, 1)
 	k.Send(100)
 	k.Divert(100)
@@ -32,7 +32,7 @@ func TestASavingIsWhatWasNeitherSentNorDiverted(t *testing.T) {
 func TestACommandWithSeveralKeysIsSavedOnce(t *testing.T) {
 	var totals Totals
 	for range 4 {
-		k := totals.NewKey()
+		k := &Key{Totals: &totals}
 		offer(k, 1, 4)
 		k.Read(mono.Now())
 	}
@@ -43,7 +43,7 @@ func TestACommandWithSeveralKeysIsSavedOnce(t *testing.T) {
 
 func TestUpkeepIsMadeUpBeforeTheTotalRisesAndOldSharesFade(t *testing.T) {
 	var totals Totals
-	k := totals.NewKey()
+	k := &Key{Totals: &totals}
 	now := mono.Now()
 	offer(k, 1, 1)
 	k.Send(130)
@@ -72,7 +72,7 @@ func TestConnectionsThatSayTheSameAreOneClient(t *testing.T) {
 
 func TestCommandsThatFailAreNeitherSentNorSaved(t *testing.T) {
 	var totals Totals
-	k := totals.NewKey()
+	k := &Key{Totals: &totals}
 	offer(k, 1, 1)
 	k.Send(10)
 	for range 100 {

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heatsink/heatsink/internal/base/guard"
@@ -39,6 +40,7 @@ type conn struct {
 	ctx     context.Context
 	abort   context.CancelCauseFunc
 	wake    chan struct{}
+	wakeDue atomic.Bool
 	ready   chan struct{} // closed once the handshake has succeeded
 	oneCore bool
 
@@ -84,12 +86,13 @@ func newConn(parent *Conn, first queue) *conn {
 	c.silence.watchdog = time.AfterFunc(parent.redis.timeout/2, c.checkSilence)
 	if first.head != nil {
 		c.send(first)
+		c.wakeWriter()
 	}
 	parent.redis.goroutines.Go(c.run)
 	return c
 }
 
-// send queues requests, unless the connection has ended.
+// send queues requests, unless the connection has ended. wakeWriter must follow.
 func (c *conn) send(requests queue) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -122,12 +125,21 @@ func (c *conn) unpark() {
 		r := c.parked.pop()
 		c.exclusive = r.alone
 		c.enqueue(queueOf(r))
+		c.wakeWriter()
 	}
 }
 
-func (c *conn) wakeWriter() {
+// openBatch makes sure that there is a buffer to add to. wakeWriter must follow.
+func (c *conn) openBatch() {
 	if c.unwritten == nil {
 		c.unwritten = sock.Buffer()
+		c.wakeDue.Store(true)
+	}
+}
+
+// wakeWriter tells it of a new batch. That can take a system call, so a client does it with no lock held.
+func (c *conn) wakeWriter() {
+	if c.wakeDue.CompareAndSwap(true, false) {
 		c.wake <- struct{}{} // never blocks: the writer takes this before it takes the buffer
 	}
 }
@@ -139,8 +151,9 @@ func (c *conn) touch() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.link != nil && !c.ended {
-		c.wakeWriter()
+		c.openBatch()
 		c.unwritten = append(c.unwritten, blankLine...)
+		c.wakeWriter()
 	}
 }
 
@@ -148,14 +161,14 @@ func (c *conn) enqueue(requests queue) {
 	if r := requests.head; c.lastBatchWasSingle && c.quiet() && r.next == nil && !r.Script && len(r.Frame) < fullBatch {
 		rest := c.link.TryWrite(r.Frame)
 		if len(rest) > 0 {
-			c.wakeWriter()
+			c.openBatch()
 			c.unwritten = append(c.unwritten, rest...)
 		}
 		tellWritten(r.Written)
 		c.waiting = requests
 		return
 	}
-	c.wakeWriter()
+	c.openBatch()
 	c.written = requests.head.Written // a request that blocks travels alone
 	for r := requests.head; r != nil; r = r.next {
 		if len(r.Frame) >= largeFrame {

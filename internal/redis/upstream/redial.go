@@ -134,26 +134,35 @@ func (c *Conn) send(requests queue) {
 		commands += 1 + r.Extra
 	}
 	c.shard.commands.Add(uint64(commands))
+	if carrier := c.enqueue(requests); carrier != nil {
+		carrier.wakeWriter()
+	}
+}
+
+// enqueue returns the connection that has taken the requests, or nil if they have been refused.
+func (c *Conn) enqueue(requests queue) *conn {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed || c.redis.closing.Load() {
 		requests.refuse(replyClosed)
-		return
+		return nil
 	}
 	if c.conn != nil {
 		queued := c.conn.send(requests)
 		if queued {
-			return
+			return c.conn
 		}
 	}
 	switch {
 	case mono.Now() >= c.retryAt:
 		c.conn = newConn(c, requests)
+		return c.conn
 	case c.shard.Reachable(): // the shard is up, so the last dial failed for its credentials
 		requests.refuse(c.failure)
 	default:
 		c.shard.refuse(&requests, c.failure)
 	}
+	return nil
 }
 
 func (c *Conn) touch() {

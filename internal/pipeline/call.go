@@ -212,19 +212,14 @@ func (call *Call) tellWitness(frames []byte) {
 	if call.Witness == nil {
 		return
 	}
-	if call.Repeats == 0 {
-		_, last := call.lastFrame(frames)
-		call.witness(last)
+	_, last := call.lastFrame(frames)
+	if len(last) == 0 || !resp.IsError(last) { // repeats are taken to have succeeded if the first has
 		return
 	}
-	for frame := range eachReply(frames, call.Repeats) {
-		call.witness(frame)
-	}
-}
-
-func (call *Call) witness(outcome []byte) {
-	if len(outcome) > 0 && resp.IsError(outcome) {
-		call.Witness.NoteFailure(outcome)
+	for outcome := range eachReply(last, call.Repeats) {
+		if resp.IsError(outcome) {
+			call.Witness.NoteFailure(outcome)
+		}
 	}
 }
 

@@ -56,15 +56,16 @@ var heldReadsPool = sync.Pool{New: func() any { return new(heldReads) }}
 func (c *Conn) holdRead(op *Op, key *keyState) {
 	c.pace(op, key)
 	read := heldRead{call: c.newCall(op), key: key.reads}
-	c.Queue.Expect(key.reads.LongestReply())
+	longest := key.reads.LongestReply()
+	c.Queue.Expect(longest)
+	read.call.Repeats = c.takeRepeatedReads(op, longest)
 	h := c.holding()
 	if !h.missed {
 		hit, found := key.reads.Find(c.readOf(op))
 		if found {
+			hit.Repeats = read.call.Repeats
 			h.addHit(hit)
 			read.hits = 1
-			read.call.Repeats = c.takeRepeatedReads(op, hit.Size())
-			h.work += read.call.Repeats * hit.Work()
 		}
 		h.missed = !found
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/heatsink/heatsink/internal/relief/merge"
 )
 
-// takeRepeatedReads takes no more than a buffer could hold the replies to.
+// takeRepeatedReads takes no more than a buffer could hold the replies to. replySize is 0 if there is no telling.
 func (c *Conn) takeRepeatedReads(op *Op, replySize int) (repeats int) {
-	if !c.Repeated(op.Op) {
+	if replySize == 0 || !c.Repeated(op.Op) {
 		return 0
 	}
 	return c.TakeRepeats(op.Op, sock.BufferSize/replySize)

@@ -35,6 +35,9 @@ const RoundTripWork = 16
 
 // Hit is an entry that can answer an exact read once a Check has confirmed it.
 type Hit struct {
+	// Repeats is how many more reads it answers.
+	Repeats int
+
 	entry *entry
 	batch *batch
 	paid  bool
@@ -55,8 +58,8 @@ func (k *Key) Find(read Read) (hit Hit, ok bool) {
 	return Hit{entry: e}, true
 }
 
-// Work is about what fetching the reply again would cost Redis, in small commands.
-func (h Hit) Work() int { return h.entry.Meta.work }
+// Work is about what its reads would cost Redis, in small commands.
+func (h Hit) Work() int { return (1 + h.Repeats) * h.entry.Meta.work }
 
 // Size is that of the reply.
 func (h Hit) Size() int { return len(h.entry.Reply()) }
@@ -87,7 +90,7 @@ func (h Hit) Reply() []byte {
 	if h.batch.failed || !e.ValidAt(h.batch.endedAt.Elapsed()) {
 		return nil
 	}
-	if !h.paid || e.Meta.work > 1 {
+	if !h.paid || h.Work() > 1 {
 		e.Meta.key.markUsed()
 	}
 	return e.Reply()

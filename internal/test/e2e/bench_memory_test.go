@@ -56,7 +56,7 @@ func BenchmarkAllocations(b *testing.B) {
 		return 1000 * float64(after.Mallocs-before.Mallocs) / float64(w.n)
 	}
 	for b.Loop() {
-		for _, w := range []workload{coldGets, deepColdGets, deepColdSets, deepHotGets, deepCachedGets, deepHotIncrs, largeGets, wideMGETs} {
+		for _, w := range []workload{coldGets, deepColdGets, deepColdSets, deepHotGets, deepCachedGets, deepHotIncrs, mixedHotGets, mixedHotIncrs, largeGets, wideMGETs} {
 			allocations.Add(w.name, "One server", count(w.part(3), single))
 			allocations.Add(w.name, "Cluster", count(w.part(3), clustered))
 		}

@@ -24,6 +24,10 @@ var (
 	deepColdSets   = workload{"Cold SET, 16 deep", 600_000, 16, "-r 100000 SET key:__rand_int__ " + value64}
 	largeGets      = workload{"Cold GET of 100 KB", 10_000, 1, "-r 4000 GET large:__rand_int__"}
 	wideMGETs      = workload{"MGET of 100 keys", 5000, 1, "-r 100000 MGET" + strings.Repeat(" key:__rand_int__", 100)}
+
+	// In these a command is seldom the same as the one before it.
+	mixedHotGets  = workload{"GET of 20 hot keys, exact, 16 deep", 1_200_000, 16, "-r 20 GET key:__rand_int__"}
+	mixedHotIncrs = workload{"INCR of 20 hot keys, 16 deep", 1_000_000, 16, "-r 20 INCR id:__rand_int__"}
 )
 
 // taxRules keep the large values cold. At this speed, any of so few would be hot by its bandwidth.
@@ -43,7 +47,7 @@ func BenchmarkThroughput(b *testing.B) {
 
 	cpu, speed := table(b, "CPU for each command, µs"), table(b, "Throughput")
 	for b.Loop() {
-		for _, w := range []workload{coldGets, deepColdGets, deepHotGets, deepCachedGets, deepHotIncrs, deepColdSets, largeGets} {
+		for _, w := range []workload{coldGets, deepColdGets, deepHotGets, deepCachedGets, deepHotIncrs, mixedHotGets, mixedHotIncrs, deepColdSets, largeGets} {
 			w, ceiling := w.part(3), canned
 			brief := w
 			if w.name == largeGets.name {

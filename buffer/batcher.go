@@ -145,6 +145,13 @@ func (s *Sender) Flush() {
 	s.waitsIn = nil
 }
 
+// Hasten is Flush for a sender that is only going to wait. Its commands can then still be sent again; see Resend.
+func (s *Sender) Hasten() {
+	if s.waitsIn != nil {
+		s.waitsIn.flush(s.number, true)
+	}
+}
+
 func (s *Sender) flushUnless(b flusher) {
 	if s.waitsIn != b {
 		s.Flush()

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
@@ -13,8 +14,8 @@ const (
 	// The store is cut into shards of at least this size, each with its own lock.
 	minShardBytes = 16 << 20
 	maxShards     = 16
-	// entryOverhead is about what an entry and its place in the LRU take.
-	entryOverhead = 320
+	// placeSize is about what an entry's place in the LRU takes.
+	placeSize = 128
 	// touchEvery is how far out of date a busy entry's place in the LRU may be.
 	touchEvery = 100 * time.Millisecond
 )
@@ -87,7 +88,7 @@ func (s *store[C, M]) put(e *Entry[C, M], replySize int) {
 		return
 	}
 	shard.lru.Remove(e.id) // a plain replacement wouldn't run the evict hook
-	e.size = entryOverhead + len(e.command) + replySize
+	e.size = int(unsafe.Sizeof(*e)) + placeSize + len(e.command) + replySize
 	shard.lru.Add(e.id, e)
 	e.id.key.recent.Store(nil) // it is no longer the most recent of its key
 	shard.bytes += e.size

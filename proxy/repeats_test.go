@@ -56,6 +56,21 @@ func TestRepeatsOfAStaleReadAllGetTheNewValue(t *testing.T) {
 	}
 }
 
+func TestALongRunWhoseSumIsRefusedIsAnsweredAsByRedis(t *testing.T) {
+	t.Parallel()
+	for _, length := range []int{64, 66, 128, 300} {
+		for _, change := range []string{"SET n 9223372036854775800", "ACL SETUSER default -incrby"} {
+			server, h := standalone(t, allHot)
+			conn, direct := h.dial(), redistest.Dial(t, server.Addr)
+			h.repeatUntil(report.Merged, conn, "INCR n", "INCR n")
+			direct.Pipeline("SET n 0", change)
+			want := direct.Pipeline(repeated("INCR n", length)...)
+			direct.Pipeline("SET n 0", change)
+			wantReplies(t, conn.Pipeline(repeated("INCR n", length)...), want...)
+		}
+	}
+}
+
 func TestReplySkipSilencesOnlyTheFirstOfARun(t *testing.T) {
 	eachReadMode(t, func(t *testing.T, yaml string) {
 		_, h := standalone(t, yaml)

@@ -39,8 +39,8 @@ type Queue struct {
 	mu         sync.Mutex
 	changed    sync.Cond
 	head, tail *Call
-	reserved   uint64    // the calls that have ever had a place
-	calls      int       // in both, each repeat counts as one
+	reserved   uint64    // the calls that have ever had a place, and their repeats
+	calls      int       // those of them that still have one
 	sent       holding   // the calls' own memory
 	next       treatment // of the replies to the commands being routed
 	late       []byte    // invalidations that wait for next.gather
@@ -79,13 +79,25 @@ type treatment struct {
 func (q *Queue) Reserve(call *Call) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.newBatch && q.head == nil && !q.onSpare { // earlier replies say nothing of these
-		q.replySize = max(q.replySize, firstGuess)
-	}
+	q.replySize = q.nextReplySize()
 	q.newBatch = false
 	q.link(call, q.next)
 	q.scoreboard.raise(call.Hazards, q.reserved)
 	q.noteCrowding()
+}
+
+func (q *Queue) nextReplySize() int {
+	if q.newBatch && q.head == nil && !q.onSpare { // earlier replies say nothing of these
+		return max(q.replySize, firstGuess)
+	}
+	return q.replySize
+}
+
+// room returns how many more commands may be unanswered.
+func (q *Queue) room() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return min(maxCalls, (maxReplyBytes-q.held)/max(q.nextReplySize(), 1)) - q.calls
 }
 
 func (q *Queue) noteCrowding() {

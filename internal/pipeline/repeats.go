@@ -12,18 +12,19 @@ import (
 	"github.com/heatsink/heatsink/internal/redis/upstream"
 )
 
-// MaxRepeats bounds those that go with one command. The queue's limits can be passed by that many.
-const MaxRepeats = maxSharedCalls - 1
+// MaxRepeats bounds those that go with one command.
+const MaxRepeats = 63
 
 // Repeated reports whether the command being routed has a repeat that could be taken.
 func (c *Conn) Repeated(op *Op) bool {
 	return bytes.HasPrefix(op.Following, op.Frame) && c.Queue.next == treatment{}
 }
 
-// TakeRepeats removes up to most repeats of the command being routed from the client's input, and returns
-// how many. The caller must answer them and count their routes.
+// TakeRepeats removes up to most repeats of the command being routed from the client's input, as far as the queue has
+// room, and returns how many. The caller must answer them and count their routes.
 func (c *Conn) TakeRepeats(op *Op, most int) int {
-	for op.Repeats < min(most, MaxRepeats) && c.Repeated(op) {
+	most = min(most, MaxRepeats, c.Queue.room()-1)
+	for op.Repeats < most && c.Repeated(op) {
 		op.Following = op.Following[len(op.Frame):]
 		op.Repeats++
 	}

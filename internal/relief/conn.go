@@ -192,7 +192,7 @@ func (c *Conn) SendHeld() {
 	c.pacing.hurried = true
 	c.endPacing()
 	c.finishReads(false)
-	c.Session.Flush()
+	c.Session.Hasten()
 	c.Commit()
 }
 

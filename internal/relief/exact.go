@@ -56,18 +56,23 @@ var heldReadsPool = sync.Pool{New: func() any { return new(heldReads) }}
 func (c *Conn) holdRead(op *Op, key *keyState) {
 	c.pace(op, key)
 	read := heldRead{call: c.newCall(op), key: key.reads}
-	longest := key.reads.LongestReply()
-	c.Queue.Expect(longest)
-	read.call.Repeats = c.takeRepeatedReads(op, longest)
 	h := c.holding()
+	hit, found := reads.Hit{}, false
 	if !h.missed {
-		hit, found := key.reads.Find(c.readOf(op))
-		if found {
-			hit.Repeats = read.call.Repeats
-			h.addHit(hit)
-			read.hits = 1
-		}
-		h.missed = !found
+		hit, found = key.reads.Find(c.readOf(op))
+	}
+	h.missed = !found
+
+	length := key.reads.LongestReply()
+	if found {
+		length = max(length, hit.Size())
+	}
+	c.Queue.Expect(length)
+	read.call.Repeats = c.takeRepeatedReads(op, length)
+	if found {
+		hit.Repeats = read.call.Repeats
+		h.addHit(hit)
+		read.hits = 1
 	}
 	c.hold(read)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/heatsink/heatsink/internal/relief/merge"
 )
 
-// takeRepeatedReads takes no more than a buffer could hold the replies to. replySize is 0 if there is no telling.
+// takeRepeatedReads takes as many as would fill a buffer with replies of the expected size, which is 0 if there is no telling.
 func (c *Conn) takeRepeatedReads(op *Op, replySize int) (repeats int) {
 	if replySize == 0 || !c.Repeated(op.Op) {
 		return 0

@@ -191,6 +191,12 @@ func (s *Session) Flush() {
 	s.sender.Flush()
 }
 
+// Hasten sends the session's latest commands, so that it can wait for their replies.
+func (s *Session) Hasten() {
+	s.SendQueued()
+	s.sender.Hasten()
+}
+
 // Pause says that the client has no more commands for now. Queued ones are sent, and a batch that it has
 // joined may leave as soon as the previous batch has been answered.
 func (s *Session) Pause() {

@@ -42,10 +42,9 @@ func (c *Conn) sample(op *pipeline.Op, name []byte, counted *countedKey, otherKe
 	if !wanted && !followed {
 		return
 	}
-	seen := &findings.Command{
-		At: time.Now(), DB: c.Session.DB(), Key: name, Spec: op.Spec, Args: op.Args, Settings: c.engine.Settings(),
-		Size: len(op.Frame) / len(op.Keys), User: cmp.Or(c.Session.Identity().Username, "default"),
-	}
+	seen := sampled.Get().(*findings.Command)
+	defer sampled.Put(seen)
+	c.describe(seen, op, name)
 	if wanted {
 		seen.Client = c.ID()
 		seen.InTransaction = op.InMulti
@@ -59,6 +58,21 @@ func (c *Conn) sample(op *pipeline.Op, name []byte, counted *countedKey, otherKe
 	if followed {
 		d.NoteWrite(seen)
 	}
+}
+
+// sampled keeps a command off the stack of the client's goroutine, which it could double.
+var sampled = sync.Pool{New: func() any { return new(findings.Command) }}
+
+func (c *Conn) describe(seen *findings.Command, op *pipeline.Op, name []byte) {
+	*seen = findings.Command{}
+	seen.At = time.Now()
+	seen.DB = c.Session.DB()
+	seen.Key = name
+	seen.Spec = op.Spec
+	seen.Args = op.Args
+	seen.Size = len(op.Frame) / len(op.Keys)
+	seen.User = cmp.Or(c.Session.Identity().Username, "default")
+	seen.Settings = c.engine.Settings()
 }
 
 // Findings says why a shard is hot, and what to do. loads is what has lately reached each.

@@ -126,24 +126,26 @@ func (s *Sampler) Wants() bool { return rand.Uint32()&s.skipMask.Load() == 0 }
 
 // Add keeps a command that Wants has picked.
 func (s *Sampler) Add(c *Command) {
-	// The sample is pooled because it is large enough to double the stack of a client's goroutine.
-	kept := drafts.Get().(*sample)
-	defer drafts.Put(kept)
-	*kept = sample{}
+	// A sample is large enough to double the stack of a client's goroutine, so it is never copied there.
+	draft := drafts.Get().(*[1]sample)
+	defer drafts.Put(draft)
+	clear(draft[:])
+	kept := &draft[0]
 	kept.weight = float64(s.skipMask.Load() + 1)
 	kept.describe(c)
-	s.keep(kept)
-}
 
-var drafts = sync.Pool{New: func() any { return new(sample) }}
-
-func (s *Sampler) keep(kept *sample) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.samples = append(s.samples, *kept)
-	if len(s.samples) < s.capacity {
-		return
+	s.samples = append(s.samples, draft[:]...)
+	if len(s.samples) >= s.capacity {
+		s.thin()
 	}
+}
+
+var drafts = sync.Pool{New: func() any { return new([1]sample) }}
+
+// thin drops half of the samples, and takes half as many from now on. It needs the lock.
+func (s *Sampler) thin() {
 	s.skipMask.Store(2*s.skipMask.Load() + 1)
 	s.samples = slices.DeleteFunc(s.samples, func(sample) bool { return rand.N(2) == 0 })
 	for i := range s.samples {

@@ -18,6 +18,7 @@ func BenchmarkMemory(b *testing.B) {
 		redistest.Dial(b, s.addr).Do("PING")
 		s.get("/metrics")
 		idle := s.memoryKB("VmRSS")
+		memory.Add("heatsink", "Idle, apart from the program's file, MB", float64(s.memoryKB("RssAnon"))/1024)
 		var conns []*redistest.Conn
 		for i := range connections {
 			conns = append(conns, redistest.Dial(b, s.addr))

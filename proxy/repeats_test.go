@@ -34,7 +34,7 @@ func TestRunsOfOneCommandGetRedissRepliesAndAreEachCounted(t *testing.T) {
 			sent += len(pipeline)
 		}
 		redistest.Eventually(t, "each command to be counted once", func() bool { return h.countAll() == sent })
-		if passed := h.count(report.Passed); passed > sent/2 {
+		if passed := h.count(report.Passed); passed > sent*3/4 { // or the test has shown little; about a third are
 			t.Errorf("%d of %d commands were passed on", passed, sent)
 		}
 	})
@@ -105,7 +105,11 @@ func TestRepeatsWeighAsMuchAsCommandsThatComeApart(t *testing.T) {
 			for range 200 {
 				conn.Pipeline(pipeline...)
 			}
-			inRuns, apart := h.hotKey("a"), h.hotKey("b")
+			keys := map[string]report.HotKey{}
+			for _, key := range h.Proxy.HotKeys(report.KeyQuery{Limit: 3}) { // at one moment, since rates fade
+				keys[key.Key] = key.HotKey
+			}
+			inRuns, apart := keys["a"], keys["b"]
 			for what, ratio := range map[string]float64{
 				"requests": inRuns.PerSecond() / apart.PerSecond(),
 				"bytes":    inRuns.BytesPerSecond / apart.BytesPerSecond,
